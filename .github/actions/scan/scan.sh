@@ -56,9 +56,13 @@ esac
 
 # The evidence itself may hold secrets, so only what is derived from it is handed on.
 shopt -s nullglob
-for file in "$evidence"/{,*/}{report.{html,json,md,sarif},summary.md,diff.md}; do
-  name=${file#"$evidence"/}
-  [[ ! -f $file || $name == latest/* ]] || install -D -m 644 "$file" "$reports/$name"
+folders=("$evidence"/)
+# Many servers get a folder each. One server's holds its data, where it may have left any file or link.
+[[ -L $evidence/latest ]] || folders+=("$evidence"/*/)
+for folder in "${folders[@]}"; do
+  for file in "$folder"{report.{html,json,md,sarif},summary.md,diff.md}; do
+    [[ ! -f $file ]] || install -D -m 644 "$file" "$reports/${file#"$evidence"/}"
+  done
 done
 
 {
