@@ -30,6 +30,8 @@ jobs:
         with:
           init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      # The image has Rust's minimal profile.
+      - run: rustup component add clippy rustfmt
       - run: .ci/run
 
   action:

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::cmd;
 
-use crate::host;
+use crate::host::{self, MESSAGES};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,17 +20,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (shell, profile) = (host::shell()?, &args.profile);
     // Only the last step links, so the dependencies of an ordinary build serve as they are.
-    let messages = cmd!(
+    let cargo = cmd!(
         shell,
         "cargo rustc --locked --package detonate --bin detonate --profile {profile}
-         --message-format json-render-diagnostics -- -C target-feature=+crt-static -C strip=symbols"
-    )
-    .read()?;
-    let binary = messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
-        .context("cargo built no binary")?;
+         {MESSAGES} -- -C target-feature=+crt-static -C strip=symbols"
+    );
+    let [binary] = host::build(cargo, ["detonate"])?;
     let folder =
         std::path::absolute(args.out.clone().unwrap_or_else(|| host::root().join("dist")))?;
     let copy = shell.create_dir(folder)?.join("detonate");

@@ -3,7 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
+
+/// Makes cargo say what it built, and still show its diagnostics.
+pub const MESSAGES: &str = "--message-format=json-render-diagnostics";
 
 /// The root of the checkout.
 pub fn root() -> &'static Path {
@@ -24,6 +28,19 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     std::fs::create_dir_all(&folder)
         .with_context(|| format!("cannot create {}", folder.display()))?;
     Ok(folder)
+}
+
+/// Runs `cargo`, which has [`MESSAGES`], and gives the paths of the executables called `names`.
+pub fn build<const N: usize>(cargo: Cmd, names: [&str; N]) -> Result<[PathBuf; N]> {
+    let messages = cargo.read()?;
+    let messages: Vec<Value> = messages.lines().flat_map(serde_json::from_str).collect();
+    let mut paths = names.map(PathBuf::from);
+    for (name, path) in names.iter().zip(&mut paths) {
+        let mut named = messages.iter().filter(|message| message["target"]["name"] == *name);
+        let built = named.find_map(|message| message["executable"].as_str());
+        *path = built.with_context(|| format!("cargo did not build {name}"))?.into();
+    }
+    Ok(paths)
 }
 
 /// Whether this process is root.

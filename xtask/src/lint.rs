@@ -105,7 +105,11 @@ fn install(shell: &Shell) -> Result<PathBuf> {
     if tools.join("installed").exists() {
         return Ok(tools);
     }
-    cmd!(shell, "python3 -m venv {tools}/python").run()?;
+    let venv = cmd!(shell, "python3 -m venv --clear {tools}/python");
+    if venv.run().is_err() {
+        host::apt_install(&["python3-venv"])?;
+        venv.run()?;
+    }
     let requirements = "xtask/lint/requirements.txt";
     cmd!(shell, "{tools}/python/bin/pip -q --disable-pip-version-check install -r {requirements}")
         .run()?;

@@ -3,12 +3,13 @@
 //! That is systemd, cgroup v2 alone and Docker's systemd driver. The guest is the engine's base
 //! image with those added, and it has no network.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use anyhow::{Result, ensure};
+use xshell::cmd;
 
-use crate::{engine, host};
+use crate::engine;
+use crate::host::{self, MESSAGES};
 
 /// The tests that depend on how the host arranges its cgroups.
 const TESTS: [&str; 4] = [
@@ -39,7 +40,9 @@ pub fn run(args: &Args) -> Result<()> {
         cmd!(shell, "unshare --mount sh -ec {MAKE_GUEST} sh {root}").quiet().run()?;
     }
 
-    let binaries = build(&shell)?;
+    // The tests know the program by its absolute path.
+    let cargo = cmd!(shell, "cargo test --locked -p detonate --test e2e --no-run {MESSAGES}");
+    let binaries = host::build(cargo, ["detonate", "e2e"])?;
     for binary in &binaries {
         let copy = root.join(binary.strip_prefix("/")?);
         cmd!(shell, "install -D {binary} {copy}").quiet().run()?;
@@ -76,6 +79,7 @@ pub fn run(args: &Args) -> Result<()> {
     let console = String::from_utf8_lossy(&shell.read_binary_file(log)?).into_owned();
     print!("{console}");
     ensure!(console.contains(PASSED), "a check failed in the guest");
+    ensure!(!console.contains(" 0 passed"), "no test matches {filter}");
     Ok(())
 }
 
@@ -95,19 +99,6 @@ const MAKE_GUEST: &str = r#"
     # The cache of packages holds the paths that it had outside.
     mkdir -p etc/docker ".$(dirname "$1")"; ln -s / ".$1"
     echo '{"bridge": "none", "iptables": false, "data-root": "/engine/data"}' >etc/docker/daemon.json"#;
-
-/// The program and its end-to-end tests, which know its path.
-fn build(shell: &Shell) -> Result<[PathBuf; 2]> {
-    let build = "test --locked --package detonate --test e2e --no-run --message-format json";
-    let messages = cmd!(shell, "cargo").args(build.split(' ')).read()?;
-    let find = |name: &str| {
-        let messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
-        let mut ours = messages.filter(|message| message["target"]["name"] == name);
-        let path = ours.find_map(|message| message["executable"].as_str().map(PathBuf::from));
-        path.with_context(|| format!("cargo did not build {name}"))
-    };
-    Ok([find("detonate")?, find("e2e")?])
-}
 
 fn script(detonate: &Path, tests: &Path, filter: &str) -> String {
     format!(

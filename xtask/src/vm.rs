@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::host;
+use crate::host::{self, MESSAGES};
 
 const PASSED: &str = "vm: the tests exited with 0";
 /// The tests pivot their root, which the initramfs itself does not allow.
@@ -112,7 +112,7 @@ impl Machine {
             cmd!(shell, "install -D {from} {to}").quiet().run()
         };
         // The tests know the binary by its absolute path.
-        let (binary, tests) = self.build(shell, &gcc)?;
+        let [binary, tests] = self.build(shell, &gcc)?;
         install(&binary, &binary)?;
         install(&tests, "bin/e2e".as_ref())?;
         let busybox = self.unpack("^busybox-static$")?;
@@ -138,11 +138,9 @@ impl Machine {
     }
 
     /// Gives `detonate` and the end-to-end tests.
-    fn build(&self, shell: &Shell, gcc: &str) -> Result<(PathBuf, PathBuf)> {
-        let mut cargo = cmd!(
-            shell,
-            "cargo test --locked --workspace --test e2e --no-run --message-format json-render-diagnostics"
-        );
+    fn build(&self, shell: &Shell, gcc: &str) -> Result<[PathBuf; 2]> {
+        let mut cargo =
+            cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {MESSAGES}");
         if self.arch != std::env::consts::ARCH {
             host::apt_install(&[self.compiler, &format!("libc6-dev-{}-cross", self.debian)])?;
             let target = format!("{}-unknown-linux-gnu", self.arch);
@@ -151,15 +149,7 @@ impl Machine {
             cargo = cargo.args(["--target", &target]).env(format!("{setting}_LINKER"), gcc);
             cargo = cargo.env(format!("{setting}_RUSTFLAGS"), sysroot);
         }
-        let messages = cargo.quiet().read()?;
-        let built = |name: &str| {
-            let messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
-            let mut named = messages.filter(|message| message["target"]["name"] == name);
-            let path =
-                named.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)));
-            path.with_context(|| format!("cargo did not build {name}"))
-        };
-        Ok((built("detonate")?, built("e2e")?))
+        host::build(cargo.quiet(), ["detonate", "e2e"])
     }
 
     fn kernel(&self, series: &str) -> Result<PathBuf> {

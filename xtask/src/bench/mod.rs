@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 pub use frame::*;
 use xshell::cmd;
 
-use crate::host;
+use crate::host::{self, MESSAGES};
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
@@ -66,9 +66,8 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn build() -> Result<PathBuf> {
     let shell = host::shell()?;
-    cmd!(shell, "cargo build --quiet --locked --release").quiet().run()?;
-    let target = shell.var("CARGO_TARGET_DIR").unwrap_or("target".into());
-    Ok(host::root().join(target).join("release/detonate"))
+    let cargo = cmd!(shell, "cargo build --quiet --locked --release {MESSAGES}");
+    host::build(cargo, ["detonate"]).map(|[binary]| binary)
 }
 
 fn machine() -> Result<String> {
