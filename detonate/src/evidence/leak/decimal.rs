@@ -20,7 +20,7 @@ impl Decimals {
             text = rest;
             if byte.is_ascii_digit() {
                 self.number = Some(self.number.unwrap_or(0).min(256) * 10 + u16::from(byte - b'0'));
-            } else if !self.end_number() || !b", \r\n".contains(byte) {
+            } else if !self.end_number() || !b", \t\r\n".contains(byte) {
                 self.end(search);
                 // Only a comma can be part of a list, so go on at the number before the next one.
                 let comma = memchr::memchr(b',', text).unwrap_or(text.len());

@@ -1,7 +1,7 @@
 //! Undoes the escapes of URLs, JSON and HTML, all in one pass.
 
 use super::Encoding;
-use super::layer::{Child, Search};
+use super::layer::{Child, Search, is_text};
 
 /// How much text before the first escape is decoded with it: an encoded run may have begun there.
 const LOOK_BACK: usize = 4 << 10;
@@ -16,6 +16,8 @@ pub(super) struct Escapes {
     /// What is decoded, but not yet given to the child.
     decoded: Vec<u8>,
     child: Option<Child>,
+    /// The kind of escape that has yielded a binary byte. Compressed data must be decoded exactly.
+    binary: Option<Encoding>,
 }
 
 impl Escapes {
@@ -27,19 +29,30 @@ impl Escapes {
         while done < ready {
             let plain = memchr::memchr3(b'%', b'\\', b'&', &self.held[done..ready]);
             let next = plain.map_or(ready, |length| done + length);
+            let start = self.decoded.len();
             self.decoded.extend_from_slice(&self.held[done..next]);
+            // A form writes a space so. In text it is more likely a digit of base64.
+            if self.binary == Some(Encoding::UrlEscapes) {
+                self.decoded[start..]
+                    .iter_mut()
+                    .filter(|byte| **byte == b'+')
+                    .for_each(|byte| *byte = b' ');
+            }
             done = next;
             if plain.is_none() {
                 break;
             }
-            // Each level of quoting doubles the backslashes. All are undone at once.
-            if self.held[done..].starts_with(br"\\") {
+            // Each level of quoting doubles the backslashes. In text, all are undone at once.
+            if self.binary.is_none() && self.held[done..].starts_with(br"\\") {
                 done += 1;
                 continue;
             }
             let (byte, length) = match unescape(&self.held[done..]) {
                 Some((encoding, byte, length)) => {
                     self.child.get_or_insert_with(|| Child::new(encoding, search));
+                    if !is_text(byte) {
+                        self.binary = Some(encoding);
+                    }
                     (byte, length)
                 }
                 None => (self.held[done], 1),
@@ -57,6 +70,7 @@ impl Escapes {
         self.decoded.drain(..self.decoded.len().saturating_sub(keep));
         if let Some(child) = self.child.take_if(|_| ends) {
             child.finish(search);
+            self.binary = None;
         }
     }
 }
@@ -73,7 +87,9 @@ fn unescape(text: &[u8]) -> Option<(Encoding, u8, usize)> {
         [b'\\', b'n', ..] => json(b'\n', 2),
         [b'\\', b'r', ..] => json(b'\r', 2),
         [b'\\', b't', ..] => json(b'\t', 2),
-        [b'\\', byte @ (b'/' | b'"'), ..] => json(byte, 2),
+        [b'\\', b'b', ..] => json(0x08, 2),
+        [b'\\', b'f', ..] => json(0x0c, 2),
+        [b'\\', byte @ (b'/' | b'"' | b'\'' | b'\\'), ..] => json(byte, 2),
         [b'&', b'#', ..] => {
             let end = text.iter().take(LONGEST).position(|&byte| byte == b';')?;
             let byte = match &text[2..end] {

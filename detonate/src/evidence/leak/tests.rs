@@ -96,10 +96,28 @@ fn a_value_is_found_reversed_and_in_dns_labels() {
 }
 
 #[test]
+fn a_compressed_value_is_found_as_libraries_escape_bytes() {
+    for seed in 0..40 {
+        let bytes = GZIP(format!("{}{VALUE}", HEXLOWER.encode(&noise(seed, 99))).as_bytes());
+        let form: String = url::form_urlencoded::byte_serialize(&bytes).collect();
+        let json = each(&bytes, |&byte| match byte {
+            ..0x7f => serde_json::to_string(&char::from(byte))
+                .map(|it| it[1..it.len() - 1].into())
+                .unwrap(),
+            _ => format!("\\u{byte:04x}"),
+        });
+        for sent in [form.into(), json, bytes.escape_ascii().collect()] {
+            assert!(is_found(&sent), "{}", String::from_utf8_lossy(&sent));
+        }
+    }
+}
+
+#[test]
 fn a_value_is_found_in_a_list_of_byte_values() {
     let long = [&noise(4, 2 * layer::CHUNK), VALUE.as_bytes()].concat();
     for bytes in [VALUE.into(), GZIP(VALUE.as_bytes()), long] {
         assert!(is_found(format!(r#"{{"n":1000,"data":{bytes:?}}}"#).as_bytes()));
+        assert!(is_found(format!("{bytes:?}").replace(' ', "\n\t").as_bytes()));
     }
 }
 
