@@ -20,11 +20,14 @@ pub(super) fn of_body(media: &str, mut body: impl BufRead, take: Take) {
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
     let is_form =
         start.iter().find(|byte| !byte.is_ascii_graphic() || **byte == b'=') == Some(&b'=');
+    // Microsoft Graph takes a whole message so. Its padding would make it look like a form.
+    let is_base64 = (start.trim_ascii_end().iter().rev().skip_while(|byte| **byte == b'='))
+        .all(|byte| byte.is_ascii_alphanumeric() || b"+/-_\r\n".contains(byte));
     if matches!(start, [b'{' | b'[', ..]) || media.contains("json") {
         of_json(body, take);
     } else if media.starts_with("multipart/") {
         of_parts(body, take);
-    } else if media.starts_with("message/") {
+    } else if media.starts_with("message/") || (media.starts_with("text/plain") && is_base64) {
         let mut message = Vec::new();
         _ = body.take(VALUE as u64).read_to_end(&mut message);
         take(&["message".into()], &String::from_utf8_lossy(&message));

@@ -54,7 +54,6 @@ impl Mail {
         if !value.contains('@') || last.ends_with("name") {
             return;
         }
-
         if let Some(field) = names.iter().rfind(|name| is_recipient_field(&plain(name))) {
             self.add(field, value);
         }
@@ -69,7 +68,8 @@ impl Mail {
             other => other,
         };
         let mut digits: Vec<u8> = digits.map(standard).collect();
-        digits.truncate(digits.len() / 4 * 4);
+        // The padding is gone, and a long value was cut anywhere.
+        digits.resize(digits.len().next_multiple_of(4), b'A');
         let decoded = BASE64_NOPAD.decode(&digits);
         let message = decoded.as_deref().unwrap_or(value.as_bytes());
         let Ok((headers, _)) = mailparse::parse_headers(message) else { return };
@@ -153,6 +153,25 @@ mod tests {
         let raw = format!(r#"{{"raw":"{}"}}"#, BASE64URL.encode(message.as_bytes()));
         assert_eq!(found("api.test/", "", &raw), "To=a@b.test Bcc=x@evil.test");
         assert_eq!(found("api.test/", "message/rfc822", message), "To=a@b.test Bcc=x@evil.test");
+    }
+
+    #[test]
+    fn a_message_in_base64_is_read_to_its_last_byte() {
+        for address in ["x@evil.test", "xy@evil.test", "xyz@evil.test"] {
+            let message = BASE64URL.encode(format!("Subject: s\r\nBcc: {address}").as_bytes());
+            let expected = format!("Bcc={address}");
+            assert_eq!(found("api.test/", "", &format!(r#"{{"raw":"{message}"}}"#)), expected);
+            // Microsoft Graph takes it as the whole body.
+            assert_eq!(found("api.test/me/sendMail", "text/plain", &message), expected);
+        }
+    }
+
+    #[test]
+    fn a_domain_has_one_spelling() {
+        for to in ["a@Bücher.test", "a@xn--bcher-kva.test"] {
+            let body = format!(r#"{{"subject":"s","to":"{to}"}}"#);
+            assert_eq!(found("api.test/", "", &body), "to=a@xn--bcher-kva.test");
+        }
     }
 
     #[test]
