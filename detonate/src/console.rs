@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use crate::error::{Context as _, Result};
+
 /// How many texts wait for a slow reader. Later ones are dropped: the report has them all.
 const BACKLOG: usize = 1024;
 
@@ -24,9 +26,19 @@ pub fn say(text: impl Into<Vec<u8>>) {
     }
 }
 
-/// Writes a result to stdout, whose reader may have left.
+/// Writes a result to stdout. A reader that has seen enough, such as `head`, is no failure.
+pub fn try_print(text: impl AsRef<str>) -> Result<()> {
+    match anstream::stdout().write_all(text.as_ref().as_bytes()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print"),
+    }
+}
+
+/// [`try_print`], for what only tells of work that is done. A failure is a warning.
 pub fn print(text: impl AsRef<str>) {
-    _ = anstream::stdout().write_all(text.as_ref().as_bytes());
+    if let Err(error) = try_print(text) {
+        log::warn!("{error}");
+    }
 }
 
 /// From now on, [`say`] never waits.

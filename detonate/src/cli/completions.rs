@@ -46,8 +46,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         Target::Powershell => complete(Shell::PowerShell),
         Target::Man => man_page(command, &mut text).context("cannot make the man page")?,
     }
-    _ = io::stdout().write_all(&text);
-    Ok(0)
+    crate::console::try_print(String::from_utf8_lossy(&text)).map(|()| 0)
 }
 
 /// One page, with a section for each command. `clap_mangen` alone would make a page for each.

@@ -44,6 +44,6 @@ pub(super) fn run(args: Args) -> Result<u8> {
         Format::Markdown => diff.markdown(),
         Format::Json => diff.json(),
     };
-    crate::console::print(text);
+    crate::console::try_print(text)?;
     Ok(diff.status() as u8)
 }

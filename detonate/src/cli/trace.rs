@@ -1,7 +1,5 @@
 //! `detonate trace`.
 
-use std::io::Write as _;
-
 use serde_json::{Value, json};
 
 use super::run_flags::{OUTPUT, RunFlags};
@@ -63,19 +61,20 @@ pub(super) fn run(Args { mut call, decoys, mut flags }: Args) -> Result<u8> {
                 log::warn!("the server lists no tool `{tool}`{hint}");
             }
             let (result, error) = make_call(client, tool, arguments).await;
-            document["results"]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|results| results.push(result.clone()));
+            if let Value::Array(results) = &mut document["results"] {
+                results.push(result);
+            }
             trouble = trouble.or(error);
         }
         trouble.map_or(Ok(()), Err)
     }))?;
+    let mut printed = Ok(());
     if finished.connected {
         let text = serde_json::to_string_pretty(&document).unwrap_or_default();
-        _ = writeln!(std::io::stdout(), "{}", crate::text::inert_json(&text));
+        printed = crate::console::try_print(crate::text::inert_json(&text) + "\n");
     }
-    super::ending::conclude(&finished, plan.fail_on, crate::console::say)
+    let status = super::ending::conclude(&finished, plan.fail_on, crate::console::say)?;
+    printed.map(|()| status)
 }
 
 /// The call's entry in `results`, and the error if the server gave no answer.

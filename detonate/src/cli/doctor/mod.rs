@@ -99,6 +99,6 @@ pub(super) fn run(args: Args) -> Result<u8> {
             if ready { "This host can trace.\n" } else { "This host cannot trace yet.\n" };
         checks.iter().map(Check::show).chain(["\n".into(), verdict.into()]).collect()
     };
-    crate::console::print(text);
+    crate::console::try_print(text)?;
     Ok(if ready { Status::Clean } else { Status::CouldNotRun } as u8)
 }

@@ -84,6 +84,16 @@ fn an_incomplete_run_approves_nothing_and_passes_nothing() {
 }
 
 #[test]
+fn a_result_that_cannot_be_printed_is_an_error() {
+    let detonate = Detonate::new("native");
+    let trace = detonate.scripted("trace", "", &[]);
+    for mut command in [trace, detonate.command(&["diff", "out", "out", "--format", "json"])] {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        Outcome::of(command.stdout(full)).exits(4).says("cannot print: No space");
+    }
+}
+
+#[test]
 fn a_real_package_matches_its_own_lock_and_not_that_of_another_version() {
     let detonate = Detonate::new("native");
     let scan = |version: &str, flag: &str| {
