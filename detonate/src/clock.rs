@@ -12,6 +12,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const NANOS: u64 = 1_000_000_000;
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Nanoseconds since the Unix epoch. As text and in JSON: `"1798178000.123456789"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -97,6 +98,14 @@ impl Clock {
 fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock).expect("Linux always has the monotonic and real-time clocks");
     Duration::from(time).as_nanos() as u64
+}
+
+/// A time above zero, as a user writes it: `90s`, `2m`, `500ms`, or a number of seconds.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    (seconds.or_else(|| humantime::parse_duration(text).ok()))
+        .filter(|duration| !duration.is_zero())
+        .map(|duration| duration.min(YEAR))
 }
 
 #[cfg(test)]

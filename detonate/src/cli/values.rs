@@ -8,14 +8,9 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::sandbox::Mount;
 
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-
 /// `90s`, `2m`, `500ms`, or a number of seconds.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    (seconds.or_else(|| humantime::parse_duration(text).ok()))
-        .filter(|duration| !duration.is_zero())
-        .map(|duration| duration.min(YEAR))
+    crate::clock::parse_duration(text)
         .ok_or_else(|| "give a time above zero, such as 30s, 2m or 500ms".to_owned())
 }
 
@@ -92,12 +87,10 @@ pub(super) fn data_folder(path: &Path) -> Result<PathBuf> {
 }
 
 fn existing(path: &Path, flag: &str) -> Result<PathBuf> {
-    crate::gate::textfile::in_home(path).as_deref().unwrap_or(path).canonicalize().map_err(
-        |cause| {
-            Error::usage(format!("{flag}: cannot open {}: {cause}", path.display()))
-                .remedy("a path that exists, and that you can reach without root")
-        },
-    )
+    crate::textfile::in_home(path).as_deref().unwrap_or(path).canonicalize().map_err(|cause| {
+        Error::usage(format!("{flag}: cannot open {}: {cause}", path.display()))
+            .remedy("a path that exists, and that you can reach without root")
+    })
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use super::{Budget, Gap, Log, Run};
+use crate::draft;
 use crate::error::{Context, Error, Remedy, Result};
 
 const RUNS: &str = "runs";
@@ -114,14 +115,11 @@ impl Folder {
 
     /// Writes `run.json` in one step.
     pub fn write_run(&self, run: &Run) -> Result<()> {
-        let write = || -> io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(&serde_json::to_vec_pretty(run)?)?;
-            file.write_all(b"\n")?;
-            file.persist(self.path.join(super::RUN))?;
-            Ok(())
-        };
-        write()
+        let written = draft::replace(&self.path.join(super::RUN), |out| {
+            serde_json::to_writer_pretty(&mut *out, run)?;
+            writeln!(out)
+        });
+        written
             .context(format_args!("cannot write run.json in {}", self.path.display()))
             .remedy(ELSEWHERE)
     }
@@ -221,7 +219,9 @@ fn occupied(out: &Path) -> Vec<String> {
 }
 
 fn refuse_other_files(out: &Path) -> Result<()> {
-    let is_evidence = [super::RUN, super::TRACE, RUNS].iter().any(|name| out.join(name).exists());
+    // Many other tools have a folder called `runs`, so that is no sign.
+    let is_evidence = [super::RUN, super::TRACE].iter().any(|name| out.join(name).exists())
+        || fs::read_link(out.join(LATEST)).is_ok_and(|to| to.starts_with(RUNS));
     match occupied(out).first() {
         Some(name) if !is_evidence => Err(Error::usage(format!(
             "{} is not an evidence folder, and has its own {name}",
@@ -280,6 +280,7 @@ mod tests {
     fn a_users_own_report_is_left_alone() {
         let out = tempfile::tempdir().unwrap();
         fs::write(out.path().join("report.md"), "mine").unwrap();
+        fs::create_dir(out.path().join(RUNS)).unwrap();
         let error = Folder::create(out.path(), 100).unwrap_err();
         assert!(error.message.ends_with("has its own report.md"), "{error}");
     }

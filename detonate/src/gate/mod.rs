@@ -3,4 +3,5 @@
 pub mod diff;
 pub mod lock;
 pub mod policy;
-pub mod textfile;
+
+pub use crate::textfile;

@@ -9,13 +9,14 @@ pub mod sarif;
 mod terminal;
 mod words;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
 pub use self::markdown::{escape as escape_markdown, summary as markdown_summary};
 pub use self::terminal::{call_line, summary};
 use crate::analysis::Report;
+use crate::draft;
 use crate::error::{Context, Remedy, Result};
 use crate::evidence::{EVENTS, LATEST};
 
@@ -51,15 +52,11 @@ pub fn write_all(folder: &Path, report: &Report) -> Result<()> {
         FORMATS.iter().filter(|(name, _)| *name != EVENTS || report.exchanges.is_some())
     {
         let path = folder.join(name);
-        let write = || {
-            let mut out = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
-            format(report, &mut out)?;
-            out.into_inner()?.persist(&path)?;
-            io::Result::Ok(())
-        };
-        write().context(format_args!("cannot write {}", path.display())).remedy(
-            "detonate report --out DIR, with a folder that has room and that you can write",
-        )?;
+        draft::replace(&path, |out| format(report, out))
+            .context(format_args!("cannot write {}", path.display()))
+            .remedy(
+                "detonate report --out DIR, with a folder that has room and that you can write",
+            )?;
     }
     Ok(())
 }

@@ -37,7 +37,7 @@ pub fn summary(report: &Report) -> String {
     section(&mut out, "Gaps", &report.capture.gaps, GAPS, |out, gap| {
         _ = writeln!(out, "  {}: {}", log_line(&gap.kind), visible(&shorten(&gap.detail, 300)));
     });
-    section(&mut out, "Tools", &words::notable_tools(report).0, TOOLS, |out, tool| {
+    section(&mut out, "Tools", &words::notable_tools(report), TOOLS, |out, tool| {
         let (name, calls) = (
             shorten(&tool.name, 80),
             words::count(tool.calls, "call") + &words::shortfall(report, tool),

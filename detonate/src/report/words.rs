@@ -102,13 +102,12 @@ pub(super) fn culprits((finding, others): (&Finding, usize)) -> String {
     culprit(finding) + &more
 }
 
-/// The tools that were called or have a finding, worst first, and how many others there are.
-pub(super) fn notable_tools(report: &Report) -> (Vec<&ToolProfile>, usize) {
+/// The tools that were called or have a finding, worst first.
+pub(super) fn notable_tools(report: &Report) -> Vec<&ToolProfile> {
     let mut tools: Vec<_> =
         report.tools.iter().filter(|tool| tool.calls > 0 || tool.severity.is_some()).collect();
     tools.sort_by_key(|tool| std::cmp::Reverse(tool.severity));
-    let others = report.tools.len() - tools.len();
-    (tools, others)
+    tools
 }
 
 /// What follows the number of a tool's calls if none of them really worked.

@@ -121,11 +121,15 @@ fn section(section: &Section) -> Vec<Line> {
     let (first, last): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| it.needs_review());
     for (changes, most) in [(first, MAX_LISTED), (declared, MAX_LISTED), (last, MAX_NOTES)] {
         lines.extend(changes.iter().take(most).copied().flat_map(change));
-        if let more @ 1.. = changes.len().saturating_sub(most) {
-            lines.push((Mark::Note, format!("and {more} more: --format json lists them all")));
-        }
+        lines.extend(left_out(changes.len(), most));
     }
     lines
+}
+
+/// The line that ends a list of `all` items, if only `most` of them are shown.
+fn left_out(all: usize, most: usize) -> Option<Line> {
+    (all > most)
+        .then(|| (Mark::Note, format!("and {} more: --format json lists them all", all - most)))
 }
 
 fn change(change: &Change) -> Vec<Line> {
@@ -180,6 +184,7 @@ fn passages(old: &str, new: &str) -> Vec<Line> {
         );
         [(Mark::Removed, old), (Mark::Added, new)]
     })
+    .chain(left_out(groups.len(), MAX_LISTED))
     .collect()
 }
 

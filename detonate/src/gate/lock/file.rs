@@ -8,8 +8,8 @@ use std::fmt::{self, Display, Formatter, Write as _};
 use super::{Behaviour, FORMAT, Leaf, Lock};
 use crate::error::{Error, Result};
 use crate::gate::policy::toml_mistake;
-use crate::gate::textfile::TextFile;
 use crate::text::is_hidden;
+use crate::textfile::TextFile;
 
 const HEADER: &str = "\
 # The approved behaviour of an MCP server, written by `detonate scan --write-lock`.

@@ -12,10 +12,10 @@ use serde::Deserialize;
 
 pub use self::behaviour::{Behaviour, Kind, Part, TRIED};
 pub use self::definition::{Definition, Leaf};
-use super::textfile::{self, TextFile};
 use crate::analysis::{self, CoverageStatus, Report};
 use crate::error::{Error, Result, Status};
 use crate::evidence::{self, Canary, Run};
+use crate::textfile::{self, TextFile};
 
 /// The format that this version writes.
 pub const FORMAT: &str = "detonate-lock/1";

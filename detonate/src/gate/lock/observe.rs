@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{Behaviour, FORMAT, Kind, Lock, Part, Tool, definition};
 use crate::analysis::normalise::{Normaliser, is_installed};
-use crate::analysis::paths::is_within;
+use crate::analysis::paths::{file_name, is_within};
 use crate::analysis::{Action, CoverageStatus, Observation, Outcome, Phase, Report, Severity};
 use crate::evidence::Canary;
 use crate::evidence::traffic::RESOLVER;
@@ -178,5 +178,5 @@ impl Recorder<'_> {
 }
 
 fn program_name(seen: &Observation) -> Option<&str> {
-    seen.path.as_deref()?.rsplit('/').next()
+    seen.path.as_deref().map(file_name)
 }

@@ -11,12 +11,10 @@ use std::path::Path;
 use serde::Deserialize;
 
 pub use self::settings::{Call, Settings};
-use super::textfile::TextFile;
 use crate::error::{Error, Result};
 use crate::text::likely;
-
-/// The file that is read when no flag names one.
-pub const DEFAULT_FILE: &str = "detonate.toml";
+pub use crate::textfile::POLICY as DEFAULT_FILE;
+use crate::textfile::TextFile;
 
 /// A policy file.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -105,7 +105,7 @@ impl Settings {
     /// Makes host paths absolute, counting from the folder of the policy file.
     pub(super) fn resolve_paths(&mut self, policy: &Path) {
         let resolve = |path: &Path| {
-            let path = crate::gate::textfile::in_home(path)
+            let path = crate::textfile::in_home(path)
                 .unwrap_or_else(|| policy.parent().unwrap_or(policy).join(path));
             std::path::absolute(&path).unwrap_or(path)
         };

@@ -45,6 +45,15 @@ fn a_table_applies_once_under_any_of_the_servers_names() {
 }
 
 #[test]
+fn values_mean_what_they_would_on_the_command_line() {
+    let text =
+        "[defaults]\ntimeout = '90'\ncalls = [{ tool = 't', arguments = { on = [2026-01-02] } }]";
+    let settings = parse(text).unwrap().server("x", "npm:x");
+    assert_eq!(settings.timeout, Some(Duration::from_secs(90)));
+    assert_eq!(settings.calls[0].arguments["on"][0], "2026-01-02");
+}
+
+#[test]
 fn a_mistake_names_its_line_and_the_likely_word() {
     let exception = "[[defaults.exceptions]]\nrule = 'path-escape'";
     let cases = [

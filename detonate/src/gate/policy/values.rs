@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::analysis::rules;
+use crate::clock::parse_duration;
 use crate::evidence::Exception;
 use crate::text::likely;
 
@@ -92,7 +93,7 @@ pub(super) fn variables<'de, D: Deserializer<'de>>(
 pub(super) fn arguments<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Map<String, Value>, D::Error> {
-    match Value::deserialize(input)? {
+    match json(toml::Value::deserialize(input)?) {
         Value::Object(arguments) => Ok(arguments),
         Value::String(json) => serde_json::from_str(&json).map_err(|cause| {
             D::Error::custom(format!("the arguments are not a JSON object: {cause}"))
@@ -101,15 +102,22 @@ pub(super) fn arguments<'de, D: Deserializer<'de>>(
     }
 }
 
+/// JSON has no dates, so one becomes the string that it was written as.
+fn json(value: toml::Value) -> Value {
+    match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(json).collect(),
+        toml::Value::Table(table) => table.into_iter().map(|(key, it)| (key, json(it))).collect(),
+        plain => serde_json::json!(plain),
+    }
+}
+
 /// Seconds, or a time with its unit.
 pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     let value = Value::deserialize(input)?;
-    let duration = match &value {
-        Value::String(text) => humantime::parse_duration(text).ok(),
-        _ => value.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-    };
+    let duration = parse_duration(value.as_str().unwrap_or(&value.to_string()));
     let mistake = || D::Error::custom(format!("{value} is not a time such as \"30s\" or \"2m\""));
-    duration.filter(|duration| !duration.is_zero()).map(Some).ok_or_else(mistake)
+    duration.map(Some).ok_or_else(mistake)
 }
 
 /// A number from 0 to 1, or a percentage.

@@ -37,7 +37,7 @@ pub fn summary(report: &Report) -> String {
         vec![cell(&gap.kind), cell(&shorten(&gap.detail, 300))]
     });
     let head = ["Tool", "Calls", "Declared", "Did"];
-    table(&mut out, "Tools", &head, &words::notable_tools(report).0, TOOLS, |tool| {
+    table(&mut out, "Tools", &head, &words::notable_tools(report), TOOLS, |tool| {
         let deeds = words::deeds(tool, 3)
             .into_iter()
             .map(|(verb, objects)| format!("{verb} {}", cell(&objects)));

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use self::log::Log;
 use crate::analysis::Report;
+use crate::draft;
 use crate::error::{Context, Result};
 
 /// Writes the report.
@@ -41,13 +42,6 @@ pub fn merge(files: &[PathBuf], merged: &Path) -> Result<()> {
         log.results.extend(list("results"));
         log.invocations.extend(list("invocations"));
     }
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(merged.parent().unwrap_or(merged))?;
-        let mut text = Vec::new();
-        log.write(&mut text)?;
-        draft.write_all(&text)?;
-        draft.persist(merged)?;
-        io::Result::Ok(())
-    };
-    write().context(format_args!("cannot write {}", merged.display()))
+    draft::replace(merged, |out| log.write(out))
+        .context(format_args!("cannot write {}", merged.display()))
 }

@@ -13,12 +13,11 @@ use crate::analysis::normalise::Normaliser;
 use crate::analysis::{Evidence, Finding, Report, Severity, phase_name};
 use crate::report::escape_markdown;
 use crate::text::{shorten, visible};
+use crate::textfile::POLICY;
 
 const MAX_MESSAGE: usize = 1000;
 /// GitHub shows 100 locations of a result.
 const MAX_EVIDENCE: usize = 20;
-/// Where an alert points if no file of the user's named the server: where its exception would go.
-const POLICY: &str = "detonate.toml";
 const NOT_IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -97,7 +96,8 @@ fn fingerprint(server: &str, identity: [&str; 4]) -> String {
     format!("{}:1", data_encoding::HEXLOWER.encode(&hash[..8]))
 }
 
-/// The line of the user's own files that names the server. Evidence is not in their repository.
+/// The line of the user's own files that names the server, or else where its exception would go.
+/// Evidence is not in their repository.
 fn declaration(report: &Report) -> Value {
     let declared = report.server.declared_at.as_deref().and_then(|place| place.rsplit_once(':'));
     let (file, line) = declared.unwrap_or((POLICY, "1"));

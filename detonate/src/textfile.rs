@@ -5,9 +5,12 @@ use std::io::{self, Read as _, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
+use crate::draft;
 use crate::error::{Context, Error, Result, Status};
 use crate::text::is_hidden;
 
+/// The policy file that is read when no flag names one.
+pub const POLICY: &str = "detonate.toml";
 /// The longest file that is read. `~/.claude.json` holds chat history and reaches tens of MiB.
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -101,13 +104,12 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
             return fs::write(&target, bytes);
         }
         let mode = existing.map_or(Permissions::from_mode(new_mode), |file| file.permissions());
-        let mut draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))
-            .map_err(|cause| io::Error::from(cause.kind()))?;
-        draft.write_all(bytes)?;
-        draft.as_file().set_permissions(mode)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&target)?;
-        Ok(())
+        draft::replace(&target, |out| {
+            let mut file = *out.get_ref();
+            file.write_all(bytes)?;
+            file.set_permissions(mode)?;
+            file.sync_all()
+        })
     };
     write().context(format_args!("cannot write {}", path.display()))
 }
