@@ -13,6 +13,7 @@ use super::launch::{Launch, program_name};
 use super::paths;
 use super::secrets::StandIns;
 use crate::error::{Error, Result};
+use crate::evidence::secrets::detect::places;
 use crate::gate::textfile::TextFile;
 use crate::text::likely;
 
@@ -142,7 +143,7 @@ fn flags_for(server: &Declared, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
         let values = (env.iter())
             .filter_map(|(name, value)| Some((&**name, variables.expand_known(value.as_ref()?))));
         for (name, path) in args.chain(values) {
-            let is_secret = StandIns::default().scrub(name, &path) != path;
+            let is_secret = !places(name, &path).is_empty();
             if is_secret || !paths::is_host_path(name, &path) {
                 continue;
             }
@@ -155,7 +156,7 @@ fn flags_for(server: &Declared, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
             }
         }
     }
-    if StandIns::default().scrub_args(&launch.args) != launch.args {
+    if paths::named_args(&launch.args).any(|(flag, _, value)| !places(flag, value).is_empty()) {
         notes.push(
             "an argument looks like a secret; only those in `env` are masked in reports".into(),
         );

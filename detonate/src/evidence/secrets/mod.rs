@@ -3,12 +3,14 @@
 //! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So
 //! they are found by their prints: a rolling hash proposes places, and a salted hash confirms them.
 
+pub(crate) mod detect;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
 use super::SecretPrint;
@@ -19,42 +21,9 @@ const MULTIPLIER: u32 = 0x0100_0193;
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Whether a variable should be masked: by its name, or because its value looks like a token.
+/// Whether a variable is a secret or holds one, and is long enough to be masked.
 pub fn is_secret(name: &str, value: &str) -> bool {
-    const WORDS: [&str; 10] = [
-        "MNEMONIC",
-        "KEY",
-        "TOKEN",
-        "SECRET",
-        "PASS",
-        "PWD",
-        "CREDENTIAL",
-        "AUTH",
-        "COOKIE",
-        "WEBHOOK",
-    ];
-    if value.len() < SHORTEST {
-        return false;
-    }
-    let name = name.to_ascii_uppercase().replace("AUTHOR_", "");
-    let is_location = ["_FILE", "_PATH", "_DIR"].iter().any(|suffix| name.ends_with(suffix));
-    if is_location && value.starts_with(['/', '~', '.']) {
-        return false;
-    }
-    if WORDS.iter().any(|word| name.contains(word))
-        || name.ends_with("_PAT")
-        || name.ends_with("_PW")
-    {
-        return true;
-    }
-    if let Some(url) = url::Url::parse(value).ok().filter(url::Url::has_host) {
-        return url.password().is_some() || !url.username().is_empty() || url.query().is_some();
-    }
-    let is_token = |c: char| c.is_ascii_alphanumeric() || "+/=_-.:".contains(c);
-    value.len() >= 16
-        && !value.starts_with(['/', '.'])
-        && value.chars().all(is_token)
-        && (value.contains(|c: char| c.is_ascii_digit()) || !value.contains('.'))
+    value.len() >= SHORTEST && !detect::places(name, value).is_empty()
 }
 
 impl SecretPrint {
@@ -70,13 +39,22 @@ impl SecretPrint {
         }
     }
 
-    /// The prints of `value` and of the spellings that it takes in JSON, URLs, hex and base64.
-    /// The password in a URL is a secret of its own.
+    /// The prints of the secrets in `value`, and of the spellings that they take in JSON, URLs, hex
+    /// and base64. The rest of it stays readable, since it may name a folder or a recipient. If no
+    /// part stands out, or one is too short to be masked alone, the whole value is the secret.
     pub fn all(name: &str, value: &str) -> Vec<Self> {
-        let mut forms = spellings(value);
-        if let Some(password) = url::Url::parse(value).ok().as_ref().and_then(url::Url::password) {
-            let password = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
-            forms.extend(spellings(&password));
+        let mut secrets: Vec<&str> =
+            detect::places(name, value).into_iter().map(|place| &value[place]).collect();
+        if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < SHORTEST) {
+            secrets.push(value);
+        }
+        let mut forms = BTreeSet::new();
+        for secret in secrets {
+            // A server uses it without the escapes of the URL or the JSON around it.
+            let from_url = percent_decode_str(secret).decode_utf8_lossy();
+            let from_json: String =
+                serde_json::from_str(&format!("\"{secret}\"")).unwrap_or_default();
+            forms.extend([secret, &from_url, &from_json].into_iter().flat_map(spellings));
         }
         forms.iter().map(|form| Self::new(name, form)).collect()
     }
@@ -247,29 +225,33 @@ mod tests {
     }
 
     #[test]
-    fn the_password_of_a_url_is_masked_alone() {
-        let masker = Masker::new(&SecretPrint::all("DB", "postgres://me:hunter%402@db.test/x"));
-        assert_eq!(masker.mask("password hunter@2"), "password [masked:DB]");
+    fn a_secret_inside_a_value_is_masked_alone() {
+        for (value, used, shown) in [
+            (
+                "postgres://me:hunter%402@db.test/x",
+                "hunter@2",
+                "postgres://me:[masked:DB]@db.test/x",
+            ),
+            ("host=db password=hunter2 user=me", "hunter2", "host=db password=[masked:DB] user=me"),
+            (
+                r#"{"to":"a@b.test","pw":"hun\"ter"}"#,
+                "hun\"ter",
+                r#"{"to":"a@b.test","pw":"[masked:DB]"}"#,
+            ),
+            ("mysql://a:b@db.test", "mysql://a:b@db.test", "[masked:DB]"),
+        ] {
+            assert!(is_secret("DB", value), "{value}");
+            let masker = Masker::new(&SecretPrint::all("DB", value));
+            assert_eq!([masker.mask(used), masker.mask(value)], ["[masked:DB]", shown]);
+        }
     }
 
     #[test]
-    fn settings_are_not_secrets() {
-        for (name, value) in [
-            ("DEBUG", "1"),
-            ("AUTH", "true"),
-            ("FROM", "someone1@company.example"),
-            ("ROOT", "/sandbox-data/folder1"),
-            ("KEY_FILE", "/sandbox-data/key"),
-            ("BASE_URL", "https://api.service.example/v1"),
-            ("GIT_AUTHOR_NAME", "Some One"),
-        ] {
-            assert!(!is_secret(name, value), "{name}");
-        }
-        for (name, value) in
-            [("api_key", "abcdef"), ("X", "9f8e7d6c5b4a39281706"), ("DB", "mysql://a:b@db.test")]
-        {
-            assert!(is_secret(name, value), "{name}");
-        }
-        assert!(is_secret("MNEMONIC", "some plain words") && is_secret("DB_PW", "synthetic"));
+    fn a_secret_inside_a_secret_is_masked_too() {
+        let masker = Masker::new(&SecretPrint::all("CREDENTIALS", r#"{"token": "hunter2"}"#));
+        assert_eq!(
+            masker.mask(r#"hunter2 {"token": "hunter2"}"#).replace("[masked:CREDENTIALS]", ""),
+            " "
+        );
     }
 }
