@@ -78,19 +78,20 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
     let mut taken = HashSet::from(
         ["runs", "latest", "summary.md", "summary.json", "report.sarif"].map(String::from),
     );
-    let mut jobs = Vec::new();
+    let (mut jobs, mut all) = (Vec::new(), Vec::new());
     for (place, entry) in entries.into_iter().enumerate() {
         let plain = folder_name(&entry.name);
         let mut names =
             [plain.clone()].into_iter().chain((2..).map(|nth| format!("{plain}-{nth}")));
         let folder = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
+        let name = if folder == plain { entry.name.clone() } else { folder.clone() };
+        all.push(name.clone());
         if args.shard.unwrap_or_default().holds(place) {
-            let name = if folder == plain { entry.name.clone() } else { folder.clone() };
             jobs.push(job(args, Entry { name, ..entry }, file, &out.join(folder)));
         }
     }
     let batch = Batch { out, jobs: args.jobs.unwrap_or(1).into(), resume: !args.no_resume };
-    let table = host.block_on(batch.run(host, jobs))?;
+    let table = host.block_on(batch.run_shard(host, jobs, &all))?;
     print(format!("{table}Reports: {}/NAME/report.md\n", batch.out.display()));
     Ok(table.status() as u8)
 }

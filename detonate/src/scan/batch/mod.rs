@@ -75,6 +75,13 @@ pub struct Batch {
 impl Batch {
     /// Does every job that an interrupted batch has not done, and gives a row for each.
     pub async fn run(&self, host: &Host, jobs: Vec<Job>) -> Result<Table> {
+        let names: Vec<String> = jobs.iter().map(|job| job.name.clone()).collect();
+        self.run_shard(host, jobs, &names).await
+    }
+
+    /// [`Batch::run`] for a part of the list whose servers are `names`. The summary in the folder
+    /// keeps the rows of the other parts.
+    pub async fn run_shard(&self, host: &Host, jobs: Vec<Job>, names: &[String]) -> Result<Table> {
         let keys: Vec<&str> = jobs.iter().map(|job| &*job.key).collect();
         let mut journal = Journal::open(&self.out, &keys, self.resume)?;
         let mut rows: Vec<Option<Row>> = jobs
@@ -89,9 +96,9 @@ impl Batch {
             );
         }
         let waiting: Vec<usize> = (0..jobs.len()).filter(|&place| rows[place].is_none()).collect();
-        // Several servers' steps, interleaved, would tell nothing.
+        // Several servers' steps, interleaved, would tell nothing. A warning may qualify a result.
         if log::max_level() == log::LevelFilter::Info {
-            log::set_max_level(log::LevelFilter::Error);
+            log::set_max_level(log::LevelFilter::Warn);
         }
 
         let bar = progress(jobs.len(), jobs.len() - waiting.len());
@@ -132,7 +139,7 @@ impl Batch {
                 .remedy("the same command again, which goes on from here"));
         }
         let table = Table(rows.into_iter().flatten().collect());
-        table.write(&self.out)?;
+        table.publish(&self.out, names)?;
         journal.finish();
         Ok(table)
     }

@@ -1,6 +1,8 @@
 //! The summary of a batch, for a terminal and as files.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
 use std::path::Path;
 
 use super::{Outcome, Row};
@@ -9,6 +11,7 @@ use crate::gate::textfile::replace;
 use crate::report::{escape_markdown, sarif};
 use crate::text::{log_line, shorten, visible};
 
+const SARIF: &str = "report.sarif";
 const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Lesser", "Note"];
 
 /// A row for each server, in the order of the list.
@@ -16,13 +19,13 @@ const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Les
 pub struct Table(pub Vec<Row>);
 
 impl Table {
-    /// Findings outrank a server that was missed. A batch in which none ran could not run.
+    /// As for one server: if no handshake succeeded the batch could not run, whatever an install
+    /// script did. Otherwise findings outrank a server that was missed.
     pub fn status(&self) -> Status {
+        let none_answered = self.0.iter().all(|row| row.tools.is_none());
         match self.0.iter().map(|row| row.outcome).max() {
+            Some(Outcome::Findings | Outcome::CouldNotRun) if none_answered => Status::CouldNotRun,
             Some(Outcome::Findings | Outcome::Changed) => Status::Findings,
-            Some(Outcome::CouldNotRun) if self.0.iter().all(|row| row.tools.is_none()) => {
-                Status::CouldNotRun
-            }
             // Only remote servers: nothing was vetted, which must not pass for clean.
             Some(Outcome::CouldNotRun | Outcome::Incomplete | Outcome::NotScanned) => {
                 Status::Incomplete
@@ -31,10 +34,28 @@ impl Table {
         }
     }
 
+    /// Writes the summary of the list whose servers are `names`. The rows of the other shards are
+    /// taken from the summary that is there.
+    pub(super) fn publish(&self, out: &Path, names: &[String]) -> Result<()> {
+        let lock =
+            File::create(out.join(".summary.lock")).and_then(|file| file.lock().map(|()| file));
+        let _lock = lock.context(format_args!("cannot write to {}", out.display()))?;
+        let earlier = std::fs::read(out.join("summary.json")).unwrap_or_default();
+        let mut earlier: Vec<Row> = serde_json::from_slice(&earlier).unwrap_or_default();
+        earlier.retain(|row| row.evidence.as_ref().is_none_or(|run| run.join(SARIF).is_file()));
+        let rows: HashMap<&str, &Row> =
+            earlier.iter().chain(&self.0).map(|row| (&*row.name, row)).collect();
+        let all =
+            Self(names.iter().filter_map(|name| rows.get(&**name).copied().cloned()).collect());
+        all.write(out, names.len() - all.0.len())
+    }
+
     /// Writes `summary.md`, `summary.json`, and one `report.sarif` for all servers.
-    pub(super) fn write(&self, out: &Path) -> Result<()> {
+    fn write(&self, out: &Path, elsewhere: usize) -> Result<()> {
         let line = |cells: [String; 6]| format!("| {} |\n", cells.join(" | "));
-        let mut markdown = format!("# detonate: {}\n\n", self.totals());
+        let others = (elsewhere > 0).then(|| format!("; {elsewhere} left to other shards"));
+        let mut markdown =
+            format!("# detonate: {}{}\n\n", self.totals(), others.unwrap_or_default());
         markdown += &line(HEADINGS.map(str::to_owned));
         markdown += &line(["---", "---", "--:", "--:", "--:", "---"].map(str::to_owned));
         markdown
@@ -42,9 +63,8 @@ impl Table {
         replace(&out.join("summary.md"), markdown.as_bytes(), 0o600)?;
         let json = serde_json::to_string_pretty(&self.0).context("cannot write summary.json")?;
         replace(&out.join("summary.json"), format!("{json}\n").as_bytes(), 0o600)?;
-        let logs =
-            self.0.iter().filter_map(|row| Some(row.evidence.as_ref()?.join("report.sarif")));
-        sarif::merge(&logs.collect::<Vec<_>>(), &out.join("report.sarif"))
+        let logs = self.0.iter().filter_map(|row| Some(row.evidence.as_ref()?.join(SARIF)));
+        sarif::merge(&logs.collect::<Vec<_>>(), &out.join(SARIF))
     }
 
     fn totals(&self) -> String {

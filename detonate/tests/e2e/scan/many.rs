@@ -65,13 +65,59 @@ fn a_lines_own_call_wins_over_the_policys_skip() {
 #[test]
 fn shards_share_out_the_list() {
     let detonate = with_list(&["a", "crash", "c"]);
-    for (shard, status, names) in
-        [("1/2", 0, &["a", "c"][..]), ("2/2", 4, &["crash"]), ("4/4", 0, &[])]
-    {
+    for (shard, status, names) in [
+        ("1/2", 0, &["a", "c"][..]),
+        ("2/2", 4, &["a", "crash", "c"]),
+        ("4/4", 0, &["a", "crash", "c"]),
+    ] {
         Outcome::of(&mut scan(&detonate, &format!("--list list --shard {shard}"))).exits(status);
         assert_eq!(each(&detonate.json("out/summary.json"), "name"), names);
+        let is_partial = detonate.read("out/summary.md").contains("1 left to other shards");
+        assert_eq!(is_partial, names.len() == 2);
     }
     Outcome::of(&mut scan(&detonate, "--list list --shard 0/2")).exits(2).says("from 1 to N");
+}
+
+#[test]
+fn shards_at_once_in_one_folder_make_one_summary() {
+    let detonate = with_list(&["gone"]);
+    Outcome::of(&mut scan(&detonate, "--list list")).exits(0);
+    detonate.write("list", with_list(&["steal", "b", "c"]).read("list"));
+    let start = |shard| {
+        let mut scan = scan(&detonate, &format!("--list list --shard {shard}/3"));
+        scan.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    };
+    let statuses = [1, 2, 3].map(start).map(|mut shard| shard.wait().unwrap().code());
+    assert_eq!(statuses, [1, 0, 0].map(Some));
+    assert_eq!(each(&detonate.json("out/summary.json"), "name"), ["steal", "b", "c"]);
+    assert!(detonate.read("out/report.sarif").contains("canary-access"));
+}
+
+#[test]
+fn findings_with_no_handshake_give_a_list_the_status_of_a_single_scan() {
+    let detonate = with_list(&["good"]);
+    let (good, bad) = (detonate.read("list"), "dir:server -- cat /host-secrets/api-key");
+    let single = Outcome::of(&mut scan(&detonate, bad)).exits(4);
+    assert!(single.stdout.contains("canary-access"), "{single:?}");
+    std::fs::remove_dir_all(detonate.path("out")).unwrap();
+    for (list, status) in [(bad.to_owned(), 4), (good + bad, 1)] {
+        detonate.write("list", list);
+        Outcome::of(&mut scan(&detonate, "--list list")).exits(status);
+        assert_eq!(each(&detonate.json("out/summary.json"), "outcome").last(), Some(&"findings"));
+    }
+}
+
+#[test]
+fn a_secret_inside_a_variable_is_in_no_report() {
+    let detonate = Detonate::new("native");
+    let script = "@tool()\ndef show(): return json.loads(os.environ['DB'])['password']";
+    let variable = r#"DB={"host": "db.example", "password": "synthetic words"}"#;
+    super::scan(&detonate, &format!("import json\n{script}"), &["--env", variable]).exits(0);
+    for file in ["run.json", "report.json", "report.md", "report.html"] {
+        assert!(!detonate.read(&format!("out/{file}")).contains("synthetic words"), "{file}");
+    }
+    let shown = r#"{"host": "db.example", "password": "[masked:DB]"}"#;
+    assert_eq!(detonate.report()["server"]["env"]["DB"], shown);
 }
 
 #[test]
