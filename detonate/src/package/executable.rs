@@ -27,11 +27,14 @@ pub(super) fn choose(
 
 fn guess<'a>(package: &str, names: &[&'a str]) -> Option<&'a str> {
     let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
-    let own = plain(package.rsplit('/').next().unwrap_or(package));
-    let tests: [&dyn Fn(&str) -> bool; 4] =
-        [&|_| true, &|name| plain(name) == own, &|name| name.contains("mcp"), &|name| {
-            name.contains("stdio")
-        }];
+    let own = package.rsplit('/').next().unwrap_or(package);
+    let tests: [&dyn Fn(&str) -> bool; 5] = [
+        &|_| true,
+        &|name| name == own,
+        &|name| plain(name) == plain(own),
+        &|name| name.contains("mcp"),
+        &|name| name.contains("stdio"),
+    ];
     tests.iter().find_map(|test| {
         let mut fitting = names.iter().copied().filter(|name| test(name));
         fitting.next().filter(|_| fitting.next().is_none())
@@ -46,6 +49,7 @@ mod tests {
     fn the_server_is_guessed_only_when_one_name_stands_out() {
         assert_eq!(guess("x", &["anything"]), Some("anything"));
         assert_eq!(guess("@a/my-tool", &["my_tool", "setup"]), Some("my_tool"));
+        assert_eq!(guess("a-mcp", &["a-mcp", "a_mcp"]), Some("a-mcp"));
         assert_eq!(guess("x", &["x-mcp", "x-setup"]), Some("x-mcp"));
         assert_eq!(guess("x", &["a-mcp", "b-mcp"]), None);
     }

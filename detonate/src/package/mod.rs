@@ -40,9 +40,9 @@ pub struct Request {
     pub bin: Option<String>,
     /// Further dependencies of a package.
     pub with: Vec<String>,
-    /// Whether to fail rather than fetch or install.
+    /// Whether to fail unless the package has been fetched and installed before.
     pub skip_build: bool,
-    /// Whether the package is being vetted. If so, the registry is asked for the newest version that
+    /// Whether the package is being vetted. If so, the registry is asked again which version
     /// fits, and install scripts run again, so that this run's evidence holds them.
     pub vet: bool,
     /// The most that the package and its dependencies may unpack to.

@@ -95,10 +95,6 @@ pub(super) fn prepare(
     let installed = fetched.installed.clone().filter(|tree| tree.is_dir());
     let (files, install) = match installed {
         Some(tree) if !(request.vet && untrusted) => (tree, None),
-        Some(tree) if request.skip_build => {
-            log::warn!("with --skip-build, this run does not see the install scripts of {name}");
-            (tree, None)
-        }
         None if request.skip_build => return Err(not_cached(&name)),
         _ => {
             let install = Install::begin(entry, &fetched, untrusted)?;

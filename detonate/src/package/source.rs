@@ -11,9 +11,7 @@ use crate::error::{Error, Result};
 
 /// A name, then `@` and a version, range or tag. No colon or slash there: npm would read a URL or a path.
 static NPM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"^((?:@[a-zA-Z0-9~][\w.~-]*/)?[a-zA-Z0-9~][\w.~-]*)(?:@([\w^~<>=*][\w.+^~<>=*| -]*))?$",
-    )
+    pattern(r"^((?:@[\w.~-]+/[\w~-]|[a-zA-Z0-9~])[\w.~-]*)(?:@([\w^~<>=*][\w.+^~<>=*| -]*))?$")
 });
 
 /// A name, extras, then `@VERSION` as uvx writes it, or specifiers as pip does.
@@ -185,6 +183,7 @@ mod tests {
         for (text, shown, name) in [
             ("npm:@scope/server-x@1.2.3", "npm:@scope/server-x@1.2.3", "server-x"),
             ("npm:@scope/mcp@latest", "npm:@scope/mcp", "scope-mcp"),
+            ("npm:@_scope/_x", "npm:@_scope/_x", "_x"),
             ("pypi:some_tool[cli]@1.0", "pypi:some_tool[cli]==1.0", "some_tool"),
             ("pypi:tool >=1, <2", "pypi:tool>=1,<2", "tool"),
             ("image:host.test:5000/a/b:1", "image:host.test:5000/a/b:1", "b"),

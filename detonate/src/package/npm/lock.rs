@@ -24,6 +24,10 @@ pub(super) struct Locked {
     integrity: Option<String>,
     resolved: String,
     link: bool,
+    /// Whether it came inside another package's archive.
+    pub in_bundle: bool,
+    /// The registry's word, which the archive can contradict.
+    pub has_install_script: bool,
     pub bin: BTreeMap<String, String>,
     pub engines: Value,
     dependencies: BTreeMap<String, Value>,

@@ -13,9 +13,11 @@ use serde_json::Value;
 use super::Requirement;
 use super::fetched::{Fetched, GUEST, Manager, failure, first_line, run, words};
 use crate::error::{Context, Error, Result};
+use crate::mcp::envelope::without_lone_surrogates;
 use crate::sandbox::interpreters;
 
 const GUARD: &str = include_str!("guard.cjs");
+const LATEST: &str = "dist-tags.latest";
 
 /// Settings that override the user's: they keep a package's code and the host's files out.
 const SETTINGS: [(&str, &str); 13] = [
@@ -74,6 +76,17 @@ impl Npm {
         self.run(tree, name, &["ci"]).map(drop)
     }
 
+    /// What the registry says of `package`. With one field it is that field's value.
+    fn view(&self, folder: &Path, package: &Requirement, fields: &[&str]) -> Result<Value> {
+        let spec = package.to_string();
+        let query = ["view", "--json", "--fetch-retries=1", "--fetch-retry-mintimeout=500", &spec];
+        let answer = self.run(folder, &spec, &[&query, fields].concat())?;
+        // It prints nothing for a field that is missing.
+        let answer = if answer.trim().is_empty() { "null" } else { &answer };
+        serde_json::from_str(&without_lone_surrogates(answer))
+            .context(format_args!("cannot read what the registry says of {spec}"))
+    }
+
     fn run(&self, folder: &Path, subject: &str, arguments: &[&str]) -> Result<String> {
         let mut npm = Command::new(&self.node);
         npm.args(["-e", GUARD, "--"]).arg(&self.cli).args(arguments);
@@ -99,17 +112,21 @@ impl Npm {
 
 impl Manager for Npm {
     fn resolve(&self, requirement: &Requirement, scratch: &Path) -> Result<String> {
-        let spec = requirement.to_string();
         write(scratch, "package.json", "{}")?;
-        let query = ["view", "--json", "--fetch-retries=1", "--fetch-retry-mintimeout=500"];
-        let answer = self.run(scratch, &spec, &[&query[..], &[&spec, "version"]].concat())?;
-        // A range gives every match, oldest first.
-        let version = match serde_json::from_str(&answer).unwrap_or_default() {
-            Value::Array(mut versions) => versions.pop().unwrap_or_default(),
-            version => version,
+        let matches = match self.view(scratch, requirement, &["version", LATEST])? {
+            Value::Array(matches) => matches,
+            only => vec![only],
         };
-        version.as_str().map(|version| format!("@{version}")).ok_or_else(|| {
-            Error::new(format!("no version matches {spec}"))
+        // The matches come in no order. npm takes the one tagged `latest`, or else the highest.
+        let ranked = matches.iter().filter_map(|found| {
+            let version = found["version"].as_str().or(found.as_str())?;
+            let release = version.split(['-', '+']).next()?;
+            let numbers: Vec<u64> =
+                release.split('.').map_while(|part| part.parse().ok()).collect();
+            Some((found[LATEST] == version, numbers, !version.contains('-'), version))
+        });
+        ranked.max().map(|(.., version)| format!("@{version}")).ok_or_else(|| {
+            Error::new(format!("no version matches {requirement}"))
                 .remedy(format!("npm view {} versions", requirement.name))
         })
     }
@@ -142,7 +159,9 @@ impl Manager for Npm {
             executables,
             bin,
             node: package.engines["node"].as_str().map(str::to_owned),
-            scripts: scripts::in_order(&lock, tree),
+            scripts: scripts::in_order(&lock, tree, |spec| {
+                self.view(tree, &Requirement::npm(spec)?, &["scripts"])
+            })?,
             ..Fetched::default()
         })
     }

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::lock::Lock;
+use crate::error::{Context, Remedy, Result};
+use crate::mcp::envelope::without_lone_surrogates;
 use crate::package::fetched::{GUEST, Script, words};
 
 /// Gives a script the `node-gyp` that comes with the sandbox's Node, and that Node's own headers,
@@ -16,12 +19,30 @@ const WITH_NODE_GYP: &str = concat!(
     r#"PATH="$PATH:$prefix/lib/node_modules/npm/node_modules/@npmcli/run-script/lib/node-gyp-bin"; "#,
 );
 
-/// Every script of every package, in npm's order.
-pub(super) fn in_order(lock: &Lock, tree: &Path) -> Vec<Script> {
-    // The lock's `hasInstallScript` repeats the registry's word, which the archive can contradict.
-    let declared: Vec<_> = (lock.dependencies_first().into_iter())
-        .map(|folder| (folder, declared(&tree.join(folder))))
-        .collect();
+/// A package's scripts, by their events.
+type Events = BTreeMap<String, String>;
+
+/// Every script of every package, in npm's order. `listed` gives the `scripts` that the registry has
+/// for `NAME@VERSION`.
+///
+/// A publisher writes those apart from the archive's. npm runs the one or the other, depending on
+/// its version and on whether it has a lock file, so both are run here.
+pub(super) fn in_order(
+    lock: &Lock,
+    tree: &Path,
+    listed: impl Fn(&str) -> Result<Value>,
+) -> Result<Vec<Script>> {
+    let mut declared = Vec::new();
+    for folder in lock.dependencies_first() {
+        let (locked, own) = (&lock.packages[folder], in_archive(&tree.join(folder))?);
+        if locked.has_install_script && !locked.in_bundle {
+            let mut others =
+                events(&listed(&format!("{}@{}", locked.name(folder), locked.version))?);
+            others.retain(|event, text| own.get(event) != Some(text));
+            declared.push((folder, others));
+        }
+        declared.push((folder, own));
+    }
     let mut scripts = Vec::new();
     for event in ["preinstall", "install", "postinstall"] {
         for (folder, events) in &declared {
@@ -30,23 +51,39 @@ pub(super) fn in_order(lock: &Lock, tree: &Path) -> Vec<Script> {
             }
         }
     }
-    scripts
+    Ok(scripts)
 }
 
-fn declared(folder: &Path) -> BTreeMap<String, String> {
-    let text = std::fs::read_to_string(folder.join("package.json")).unwrap_or_default();
-    let manifest: Value =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
-    let mut events: BTreeMap<String, String> = (manifest["scripts"].as_object().into_iter())
-        .flatten()
+fn events(scripts: &Value) -> Events {
+    // Some versions of `npm view` answer with a list, even for one version.
+    (scripts.get(0).unwrap_or(scripts).as_object().into_iter().flatten())
         .filter_map(|(event, text)| Some((event.clone(), text.as_str()?.to_owned())))
         .filter(|(_, text)| !text.trim().is_empty())
-        .collect();
+        .collect()
+}
+
+/// Reads as leniently as Node does, since a script that only npm could read would go unseen.
+fn in_archive(folder: &Path) -> Result<Events> {
+    let path = folder.join("package.json");
+    let bytes = std::fs::read(&path).unwrap_or_else(|_| b"{}".into());
+    let text = String::from_utf8_lossy(&bytes);
+    let text = without_lone_surrogates(text.trim_start_matches('\u{feff}'));
+    let manifest: BTreeMap<String, &RawValue> = serde_json::from_str(&text)
+        .context(format_args!("cannot read {}", path.display()))
+        .remedy(
+            "name another version, or install the server yourself and use dir:PATH -- COMMAND",
+        )?;
+    let field = |name: &str| manifest.get(name).map_or("", |raw| raw.get());
+    let scripts: BTreeMap<String, &RawValue> =
+        serde_json::from_str(field("scripts")).unwrap_or_default();
+    let value =
+        |(event, raw): (String, &RawValue)| (event, raw.get().parse::<Value>().unwrap_or_default());
+    let mut events = events(&scripts.into_iter().map(value).collect());
     let has_own = events.contains_key("preinstall") || events.contains_key("install");
-    if !has_own && manifest["gypfile"] != false && folder.join("binding.gyp").is_file() {
+    if !has_own && field("gypfile") != "false" && folder.join("binding.gyp").is_file() {
         events.insert("install".to_owned(), "node-gyp rebuild".to_owned());
     }
-    events
+    Ok(events)
 }
 
 fn script(lock: &Lock, folder: &str, event: &str, text: &str) -> Script {

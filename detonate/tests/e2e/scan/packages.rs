@@ -102,6 +102,25 @@ fn install_scripts_run_only_in_the_sandbox(detonate: Detonate) {
     assert!(traced.json()["results"][0].to_string().contains("built"));
     // A second scan must not come out clean for having found the package in the cache.
     registry.run("scan npm:scripted@1.0.0 --idle 0").exits(1);
+    registry.run("scan npm:scripted --skip-build --idle 0").exits(1);
+}
+
+#[test]
+fn every_install_script_that_npm_would_run_is_run() {
+    let registry = Registry::start(Detonate::new("native"));
+    for package in ["listed", "garbled"] {
+        registry.run(&format!("scan npm:{package} --idle 0")).exits(1);
+        registry.assert_canary_was_read_while_installing();
+    }
+}
+
+#[test]
+fn a_range_gives_the_version_that_npm_would_install() {
+    let registry = Registry::start(Detonate::new("native"));
+    for (range, version) in [("^1", "1.10.0"), (">=1", "2.0.0")] {
+        registry.run(&format!("trace npm:ranged@{range}")).exits(0);
+        assert_eq!(registry.detonate.report()["server"]["packages"][0]["version"], version);
+    }
 }
 
 fn source_builds_run_only_in_the_sandbox(detonate: Detonate) {
