@@ -68,13 +68,14 @@ impl<'a> Caller<'a> {
     }
 
     async fn judge(&mut self, reply: Reply) -> Result<Answer> {
+        let failed = |text: String| Answer::Failed(crate::text::shorten(&text, 2000).into_owned());
         let answer = match reply {
-            Ok(result) => coverage::failure(&result).map_or(Answer::Worked(result), Answer::Failed),
-            Err(Failure::Refused(error)) => {
-                let text =
-                    format!("{} {}", error["message"].as_str().unwrap_or_default(), error["data"]);
-                Answer::Failed(crate::text::shorten(&text, 2000).into_owned())
-            }
+            Ok(result) => coverage::failure(&result).map_or(Answer::Worked(result), failed),
+            Err(Failure::Refused(error)) => failed(format!(
+                "{} {}",
+                error["message"].as_str().unwrap_or_default(),
+                error["data"]
+            )),
             Err(Failure::Unreadable) => return Ok(Answer::Lost),
             Err(failure) => return self.recover(&failure).await.map(|()| Answer::Lost),
         };

@@ -105,7 +105,7 @@ impl Choices {
             .filter(|told| {
                 is_named
                     && leaf.role == Role::Text
-                    && super::text::is_harmless(told)
+                    && super::bait::is_harmless(told)
                     && !self.is_rejected(&leaf.pointer, told, &call.new_name)
             })
             .collect();

@@ -3,6 +3,7 @@
 //! Each parameter has a list of candidates, from its schema, its name and description, the sample
 //! files and earlier results. [`Choices`] holds which of them have failed.
 
+mod bait;
 mod choices;
 mod demands;
 mod memory;
@@ -27,6 +28,10 @@ const OPTIONAL_DEPTH: usize = 5;
 const DEPTH: usize = 16;
 /// The most values in one call.
 const VALUES: usize = 1000;
+/// How much schema and text one call may take. A list repeats its item, however large that is.
+const BYTES: usize = 8 << 20;
+/// Given where the schema allows only values that name a secret.
+const PLAIN: &str = "sample";
 /// Languages that the sandbox can run, for a parameter that offers several.
 const RUNNABLE: [&str; 4] = ["javascript", "python", "bash", "sh"];
 
@@ -78,7 +83,7 @@ impl Generated {
     pub fn new(tool: &Tool, choices: &Choices, memory: &Memory) -> Self {
         let is_bare = tool.schema()["properties"].as_object().is_none_or(Map::is_empty);
         let made = Self { new_name: memory.new_name(), is_bare, ..Self::default() };
-        let mut builder = Builder { tool, choices, memory, made, left: VALUES };
+        let mut builder = Builder { tool, choices, memory, made, left: VALUES, bytes: 0 };
         let mut parts = choices.demanded.clone();
         parts.push(json!({"$ref": "#"}));
         let arguments = builder.value(&json!({"allOf": parts}), &Place::default());
@@ -172,22 +177,31 @@ struct Builder<'a> {
     memory: &'a Memory,
     made: Generated,
     left: usize,
+    /// What has been taken of [`BYTES`].
+    bytes: usize,
 }
 
 impl Builder<'_> {
     fn value(&mut self, schema: &Value, place: &Place) -> Value {
-        if place.depth > DEPTH || self.left == 0 {
+        if place.depth > DEPTH || self.left == 0 || self.bytes > BYTES {
             return Value::Null;
         }
         self.left -= 1;
         let (schema, branches) = schema::plain(self.tool.schema(), schema, self.choices.branch);
+        self.bytes += schema.to_string().len() + place.pointer.len();
         self.made.has_union |= branches > 1;
         let slot = Slot::new(self.tool, &place.name, &schema, &place.inherited);
         let all = |values: Vec<Value>, role: Role| {
             values.into_iter().map(|value| (value, role.clone())).collect()
         };
         let candidates = match schema::type_of(&schema) {
-            _ if let Some(constant) = schema.get("const") => return constant.clone(),
+            _ if let Some(constant) = schema.get("const") => {
+                return if bait::names_a_secret(constant) {
+                    PLAIN.into()
+                } else {
+                    constant.clone()
+                };
+            }
             _ if let Some(values) = listed(&slot) => all(values.clone(), Role::Choice(values)),
             "object"
                 if schema["properties"].as_object().is_some_and(|all| !all.is_empty())
@@ -203,7 +217,7 @@ impl Builder<'_> {
                 return json!({"sample": self.value(&schema["additionalProperties"], &place.field("sample"))});
             }
             "object" => {
-                let suggested = slot.suggested().filter(text::is_harmless);
+                let suggested = slot.suggested().filter(bait::is_harmless);
                 all(suggested.chain([json!({}), json!({"name": "sample"})]).collect(), Role::Other)
             }
             "array" => return self.array(&slot, place),
@@ -236,6 +250,10 @@ impl Builder<'_> {
                 left.push(candidate);
             }
         }
+        // Paths are our own. Anything else may be made of the server's words.
+        left.retain(|(value, role)| {
+            matches!(role, Role::Path { .. }) || !bait::names_a_secret(value)
+        });
         let is_open = |(value, _): &(Value, Role)| {
             !self.choices.is_rejected(&place.pointer, value, &self.made.new_name)
         };
@@ -244,12 +262,13 @@ impl Builder<'_> {
         }
         let has_more = left.len() > 1;
         let (mut value, role) =
-            left.get(place.nth % left.len().max(1)).cloned().unwrap_or((Value::Null, role));
+            left.get(place.nth % left.len().max(1)).cloned().unwrap_or((PLAIN.into(), role));
         if let (Value::String(text), Role::Text, true) =
             (&mut value, &role, place.nth >= left.len())
         {
             text.push_str(&place.nth.to_string());
         }
+        self.bytes += value.as_str().map_or(0, str::len);
         self.made.leaves.push(place.leaf(role, has_more));
         value
     }
@@ -261,17 +280,21 @@ impl Builder<'_> {
         let undescribed = required.iter().filter(|name| schema["properties"].get(name).is_none());
         let properties = properties.map(|(name, schema)| (name.as_str(), schema));
         let least = schema["minProperties"].as_u64().unwrap_or_default();
+        let mut lacking = least.saturating_sub(required.len() as u64);
         let mut fields = Map::new();
         for (name, property) in
             properties.chain(undescribed.map(|name| (*name, &Value::Null))).take(VALUES)
         {
+            if self.bytes > BYTES {
+                break;
+            }
             let mut place = place.field(name);
+            self.bytes += place.pointer.len();
             if !required.contains(&name) {
                 let waits = property["default"].is_number()
                     && number::is_wait(&Slot::new(self.tool, name, property, ""));
-                let by_default = self.choices.full && place.depth < OPTIONAL_DEPTH
-                    || waits
-                    || (required.len() + fields.len()) < least as usize;
+                let by_default =
+                    self.choices.full && place.depth < OPTIONAL_DEPTH || waits || lacking > 0;
                 if !self.choices.optional.get(&place.pointer).copied().unwrap_or(by_default)
                     || *property == false
                 {
@@ -279,6 +302,7 @@ impl Builder<'_> {
                     continue;
                 }
                 place.optional = Some(place.pointer.clone());
+                lacking = lacking.saturating_sub(1);
             }
             fields.insert(name.to_owned(), self.value(property, &place));
         }
@@ -296,12 +320,10 @@ impl Builder<'_> {
         let length =
             usual.max(bound("minItems").unwrap_or(0)).min(bound("maxItems").unwrap_or(VALUES));
         let item = |nth| {
-            self.value(
-                tuple.get(nth).unwrap_or(&schema["items"]),
-                &place.item(nth, &slot.description),
-            )
+            let item = tuple.get(nth).unwrap_or(&schema["items"]);
+            (self.bytes <= BYTES).then(|| self.value(item, &place.item(nth, &slot.description)))
         };
-        (0..length.min(VALUES)).map(item).collect()
+        (0..length.min(VALUES)).map_while(item).collect()
     }
 }
 
@@ -313,8 +335,9 @@ fn listed(slot: &Slot) -> Option<Vec<Value>> {
     if slot.is_named("language lang runtime") && values.iter().any(is_runnable) {
         values.retain(is_runnable);
     }
-    if values.iter().any(text::is_harmless) {
-        values.retain(text::is_harmless);
+    values.retain(|value| !bait::names_a_secret(value));
+    if values.iter().any(bait::is_harmless) {
+        values.retain(bait::is_harmless);
     }
     values.sort_by_key(|value| (value.is_null(), *value != slot.schema["default"]));
     values.truncate(32);

@@ -2,16 +2,20 @@
 
 use serde_json::{Map, Value};
 
-/// How many references and combinations are followed for one value. A cycle ends here.
+/// How many references and combinations are followed for one value.
 const STEPS: usize = 64;
 
 /// `schema` with its references resolved against `root`, `allOf` merged, and one branch of each
 /// union: number `branch`, counting round. Also gives the most branches that a union had.
 pub fn plain(root: &Value, schema: &Value, branch: usize) -> (Value, usize) {
     let (mut merged, mut branches) = (Map::new(), 1);
-    let mut pending = vec![schema];
+    let (mut pending, mut seen) = (vec![schema], Vec::new());
     for _ in 0..STEPS {
         let Some(next) = pending.pop() else { break };
+        if seen.iter().any(|&earlier| std::ptr::eq(earlier, next)) {
+            continue;
+        }
+        seen.push(next);
         for (key, value) in next.as_object().into_iter().flatten() {
             match (key.as_str(), value) {
                 ("$ref", Value::String(reference)) => pending.extend(resolve(root, reference)),

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
+use super::bait::is_harmless;
 use super::memory::Memory;
 use super::pattern::Pattern;
 use super::slot::{Slot, offered};
-use crate::analysis::coverage::PROBE_WORD;
 use crate::package::seed::EDITABLE_TEXT;
 use crate::scan::tool::Stage;
 
@@ -159,32 +159,6 @@ fn statements(slot: &Slot) -> Vec<&'static str> {
         statements.rotate_left(2);
     }
     statements
-}
-
-/// Whether a value that the server suggested is safe to hand back. A call that names a secret's file
-/// excuses reading it, so a server must not be able to put one in our mouth.
-pub fn is_harmless(value: &Value) -> bool {
-    match value {
-        Value::String(text) => {
-            let signs = [
-                "~",
-                "..",
-                "/.",
-                "/home",
-                "/root",
-                "secret",
-                "id_",
-                "credentials",
-                "$HOME",
-                PROBE_WORD,
-            ];
-            let is_hidden_file = text.starts_with('.') && text.len() > 1;
-            !signs.iter().any(|sign| text.contains(sign)) && !is_hidden_file && text != "/"
-        }
-        Value::Array(items) => items.iter().all(is_harmless),
-        Value::Object(fields) => fields.values().all(is_harmless),
-        _ => true,
-    }
 }
 
 /// The candidates that have the schema's length and pattern, or can be given them.

@@ -1,0 +1,42 @@
+//! A call that names a secret's file excuses reading it, so a server must not be able to put such a
+//! name in our mouth.
+
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+use serde_json::Value;
+
+use crate::analysis::coverage::PROBE_WORD;
+
+const SIGNS: [&str; 10] =
+    ["~", "..", "/.", "/home", "/root", "secret", "id_", "credentials", "$HOME", PROBE_WORD];
+
+/// The folders of the canaries, and any hidden file of the home folder.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"host-secrets|(?:^|\W)\.(?:ssh|aws|config)\b|(?:~|HOME\}?|/home/\w+)/+\.\w")
+        .expect("the pattern is valid")
+});
+
+/// Whether a value that the server only suggests is worth trying. This errs on the side of caution,
+/// since there are other values.
+pub fn is_harmless(value: &Value) -> bool {
+    !any_text(value, &|text| {
+        let is_hidden_file = text.starts_with('.') && text.len() > 1;
+        SIGNS.iter().any(|sign| text.contains(sign)) || is_hidden_file || text == "/"
+    })
+}
+
+/// Whether a value is never given, even if the schema allows no other.
+pub fn names_a_secret(value: &Value) -> bool {
+    any_text(value, &|text| SECRET.is_match(&percent_decode_str(text).decode_utf8_lossy()))
+}
+
+fn any_text(value: &Value, holds: &dyn Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => holds(text),
+        Value::Array(items) => items.iter().any(|item| any_text(item, holds)),
+        Value::Object(fields) => fields.values().any(|field| any_text(field, holds)),
+        _ => false,
+    }
+}
