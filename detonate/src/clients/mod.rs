@@ -97,6 +97,12 @@ fn for_scan(declared: &Declared) -> Result<Server, String> {
             None => env.insert(setting.clone(), configured.get(setting).cloned().flatten()),
         };
     }
+    if let Some(name) = launch.registry_variable(env.keys()) {
+        return Err(format!(
+            "{name} chooses another registry, which a config may not; try: set it for detonate, and scan {}",
+            launch.source
+        ));
+    }
     let mut paths = paths::Redirect::new(&launch);
     let env = (env.into_iter().filter(|(name, _)| !paths::describes_the_host(name)))
         .map(|(name, value)| {

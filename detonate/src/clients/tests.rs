@@ -107,6 +107,19 @@ fn one_bad_entry_spoils_no_other_and_shows_no_secret() {
 }
 
 #[test]
+fn a_package_from_another_registry_is_not_taken_for_the_public_one() {
+    let text = r#"{
+        "a": {"command": "npx a", "env": {"NPM_CONFIG_REGISTRY": "https://r.example"}},
+        "b": {"command": "env UV_INDEX=https://r.example uvx b"},
+        "c": {"command": "npx c", "env": {"PIP_INDEX_URL": "https://r.example"}}}"#;
+    let entries = parse(&file("a.json", text)).unwrap();
+    for entry in &entries[..2] {
+        assert!(entry.server.as_ref().unwrap_err().contains("another registry"), "{entry:?}");
+    }
+    assert!(entries[2].server.is_ok());
+}
+
+#[test]
 fn a_broken_file_is_refused_with_its_line_and_never_quoted() {
     let deep = "[".repeat(100_000);
     let cases = [

@@ -9,13 +9,19 @@ mod python;
 mod tests;
 
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::Regex;
+
+use self::options::Options;
 use crate::error::{Error, Result};
 
 /// Where a `dir:` folder is in the sandbox.
 pub(super) const SERVER_FOLDER: &str = "/srv/server";
 /// The most shells and `env`s that may stand before the real command.
 const MAX_WRAPPERS: usize = 8;
+/// The options of `env` and `wsl` that take a value.
+const WRAPPER_VALUES: [&str; 5] = ["-u", "--unset", "--user", "-d", "--distribution"];
 
 /// A server, in the terms of detonate's command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,8 +54,16 @@ impl Launch {
                     env.push(first.clone());
                     rest.to_vec()
                 }
-                ("env" | "exec" | "wsl", _) => skip_while(rest, |word| word.starts_with('-')),
-                ("cmd", _) => skip_while(rest, |word| word.len() == 2 && word.starts_with('/')),
+                ("env" | "exec" | "wsl", _) => {
+                    Options::parse(rest, |flag| WRAPPER_VALUES.contains(&flag)).rest.to_vec()
+                }
+                ("cmd", _) => {
+                    let is_switch = |word: &&String| word.len() == 2 && word.starts_with('/');
+                    if rest.iter().any(|word| word.contains(['&', '|']) && !word.contains(' ')) {
+                        return Err(not_one_program());
+                    }
+                    rest.iter().skip_while(is_switch).cloned().collect()
+                }
                 ("cd", [folder, "&&"]) => {
                     cwd = super::paths::on_host(folder, &cwd);
                     rest[2..].to_vec()
@@ -84,6 +98,29 @@ impl Launch {
             ("docker" | "podman" | "nerdctl", _) => container::parse(rest, cwd),
             _ => local::parse(words, cwd),
         }
+    }
+
+    /// The variable among `names` that points this server's launcher at another registry.
+    pub(super) fn registry_variable<'a>(
+        &self,
+        mut names: impl Iterator<Item = &'a String>,
+    ) -> Option<&'a String> {
+        names.find(|name| {
+            let name = name.to_lowercase();
+            match self.source.split(':').next() {
+                Some("npm") => {
+                    name.starts_with("npm_config_")
+                        && (name.ends_with("registry") || name.ends_with("userconfig"))
+                }
+                Some("pypi") => {
+                    (name.starts_with("uv_") || name.starts_with("pip_"))
+                        && ["_index", "_index_url", "_find_links"]
+                            .iter()
+                            .any(|end| name.ends_with(end))
+                }
+                _ => false,
+            }
+        })
     }
 
     /// Whether the server is a container image.
@@ -149,22 +186,20 @@ fn is_assignment(word: &str) -> bool {
     word.split_once('=').is_some_and(|(name, _)| !name.is_empty() && is_name(name))
 }
 
-fn skip_while(words: &[String], skip: fn(&str) -> bool) -> Vec<String> {
-    words.iter().skip_while(|word| skip(word)).cloned().collect()
-}
-
 /// The words of a shell command that runs one program, perhaps after `cd FOLDER &&`.
 fn split(script: &str) -> Result<Vec<String>> {
-    let is_simple = |words: &Vec<String>| {
-        let after_cd = if words.first().is_some_and(|first| first == "cd") { 3 } else { 0 };
-        let is_operator = |word: &String| {
-            word.starts_with(['&', '|', '<', '>']) || word.starts_with("2>") || word.ends_with(';')
-        };
-        !words.iter().skip(after_cd).any(is_operator)
-    };
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\\.|'[^']*'|"(?:[^"\\]|\\.)*""#).expect("the pattern is valid")
+    });
+    // An operator needs no space around it.
+    let bare = QUOTED.replace_all(script.trim(), "x");
+    let bare = if bare.starts_with("cd ") { bare.replacen(" && ", " ", 1) } else { bare.into() };
     let substitutes = ["$(", "`", "\n"].iter().any(|mark| script.trim().contains(mark));
-    shlex::split(script).filter(|words| is_simple(words) && !substitutes).ok_or_else(|| {
-        Error::usage("the command is a shell script that does more than start one program")
-            .remedy("put it in a file in the server's folder, and use dir:FOLDER -- sh FILE")
-    })
+    let is_simple = !substitutes && !bare.contains([';', '&', '|', '<', '>']);
+    shlex::split(script).filter(|_| is_simple).ok_or_else(not_one_program)
+}
+
+fn not_one_program() -> Error {
+    Error::usage("the command is a shell script that does more than start one program")
+        .remedy("put it in a file in the server's folder, and use dir:FOLDER -- sh FILE")
 }

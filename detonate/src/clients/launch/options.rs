@@ -43,7 +43,9 @@ impl<'a> Options<'a> {
 
     /// Refuses options that choose a registry. Ignoring one would fetch another package of that name.
     pub fn refuse_registry(&self, flags: &[&str], setting: &str) -> Result<()> {
-        match self.given.iter().find(|(flag, _)| flags.contains(flag)) {
+        // npm also takes one for a scope: `--@SCOPE:registry`.
+        let chooses = |flag: &str| flags.contains(&flag) || flag.ends_with(":registry");
+        match self.given.iter().find(|(flag, _)| chooses(flag)) {
             Some((flag, _)) => Err(Error::usage(format!("`{flag}` chooses another registry"))
                 .remedy(format!("remove the option, and name the registry in {setting}"))),
             None => Ok(()),
