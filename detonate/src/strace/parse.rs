@@ -76,8 +76,7 @@ impl<'a> Syscall<'a> {
             (result, duration) = (before, Some(nanos));
         }
         let call = Self { name, args: &rest[..end], result, duration };
-        (call.value().is_some() || call.errno().is_some() || result.starts_with('?'))
-            .then_some(call)
+        (call.value().is_some() || call.is_error() || result.starts_with('?')).then_some(call)
     }
 
     /// The argument at `index`, from 0.
@@ -94,9 +93,13 @@ impl<'a> Syscall<'a> {
             None if number.starts_with('0') => {
                 u64::from_str_radix(number, 8).ok().map(u64::cast_signed)
             }
-            None if self.errno().is_some() => None,
+            None if self.is_error() => None,
             None => number.parse().ok(),
         }
+    }
+
+    fn is_error(&self) -> bool {
+        self.errno().is_some() || self.result.starts_with("-1 (errno ")
     }
 
     /// The name of its error or restart code.
@@ -118,7 +121,8 @@ fn prefix(text: &str) -> Option<(Option<u32>, Timestamp, &str)> {
         Some(rest) => rest.trim_start_matches(' ').split_once("] ")?,
         None => {
             let (first, rest) = word(text)?;
-            if first.bytes().any(|byte| byte == b'.') { ("", text) } else { (first, rest) }
+            let is_time = first.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
+            if is_time { ("", text) } else { (first, rest) }
         }
     };
     // `-Y` adds the command's name, as in `4711<node>`.
@@ -151,11 +155,11 @@ fn body(text: &str) -> Option<Body<'_>> {
             Some(Body::Resumed { name, rest })
         }
         b'[' => Some(Body::Remark),
-        _ if text.ends_with(" ...>") => {
-            let (start, _) = text.rsplit_once(" <")?;
+        // The name of the file that a whole call returned can end in ` ...>` too.
+        _ => Syscall::parse(text).map(Body::Syscall).or_else(|| {
+            let (start, _) = text.strip_suffix(" ...>")?.rsplit_once(" <")?;
             split_name(start).map(|_| Body::Unfinished(start))
-        }
-        _ => Syscall::parse(text).map(Body::Syscall),
+        }),
     }
 }
 

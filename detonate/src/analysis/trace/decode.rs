@@ -226,7 +226,7 @@ pub(super) fn clone_flags(args: &str) -> Option<&str> {
 /// Tells the sandbox's refusals from other failures.
 pub(super) fn outcome(call: &Syscall<'_>, action: Action) -> Outcome {
     match call.errno() {
-        None if call.result.starts_with('?') => Outcome::Failed,
+        None if call.value().is_none() => Outcome::Failed,
         None | Some("EINPROGRESS") => Outcome::Allowed,
         Some("EACCES" | "EPERM" | "EROFS" | "ENETUNREACH" | "EHOSTUNREACH") => Outcome::Denied,
         Some("ENOSYS") if matches!(action, Action::System | Action::Spawn) => Outcome::Denied,

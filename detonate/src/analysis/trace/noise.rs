@@ -102,7 +102,7 @@ fn reading(event: &Event<'_>, path: &str) -> Option<&'static str> {
 /// Whether an argument names the file, which makes it the call's business wherever it lies.
 fn is_asked_for(event: &Event<'_>, path: &str) -> bool {
     let asked = event.on.path.as_deref().unwrap_or(path);
-    let names = |text: &str| text.contains('/') && (text == asked || text == path);
+    let names = |text: &str| (text == asked || text == path) && text.contains('/');
     event.owner.candidates().iter().any(|request| request.strings().take(32).any(names))
 }
 

@@ -211,12 +211,15 @@ pub(super) fn parse_ip(text: &str) -> Option<SocketAddr> {
 
 /// Reads a `sockaddr`, or the first one in a `msghdr` or a list of them.
 fn parse_address(text: &str) -> Option<Address> {
-    if text.starts_with('[') {
-        return args::items(text).find_map(parse_address);
+    let named = |message| parse_sockaddr(args::field(message, "msg_name")?);
+    match text.starts_with('[') {
+        true => args::items(text).find_map(|entry| named(args::field(entry, "msg_hdr")?)),
+        false => parse_sockaddr(text).or_else(|| named(text)),
     }
-    let Some(family) = args::field(text, "sa_family") else {
-        return parse_address(args::field(text, "msg_hdr").or(args::field(text, "msg_name"))?);
-    };
+}
+
+fn parse_sockaddr(text: &str) -> Option<Address> {
+    let family = args::field(text, "sa_family")?;
     let ip = || {
         let port = args::field(text, "sin_port").or(args::field(text, "sin6_port"))?;
         let port = port.strip_prefix("htons(")?.strip_suffix(')')?.parse().ok()?;

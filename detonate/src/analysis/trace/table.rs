@@ -74,7 +74,7 @@ pub(super) fn shape(syscall: &str) -> Shape {
         "chmod" | "chown" | "lchown" | "chown32" | "lchown32" | "utime" | "utimes" | "setxattr"
         | "lsetxattr" | "removexattr" | "lremovexattr" => Shape::File(Attributes, plain(0)),
         "fchmodat" | "fchmodat2" | "fchownat" | "utimensat" | "futimesat" | "setxattrat"
-        | "removexattrat" => Shape::File(Attributes, at(0)),
+        | "removexattrat" | "file_setattr" => Shape::File(Attributes, at(0)),
         "fchmod" | "fchown" | "fchown32" | "fsetxattr" | "fremovexattr" => {
             Shape::File(Attributes, OPENED)
         }
@@ -105,7 +105,7 @@ pub(super) fn shape(syscall: &str) -> Shape {
             Shape::Output(0, None)
         }
         "splice" | "copy_file_range" => Shape::Output(2, None),
-        "read" | "readv" | "recvfrom" => Shape::Input,
+        "read" | "readv" | "preadv2" | "recvfrom" | "recvmsg" => Shape::Input,
         "dup" | "dup2" | "dup3" | "fcntl" => Shape::Duplicate,
         "close" => Shape::Close,
 

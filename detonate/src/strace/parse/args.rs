@@ -37,8 +37,9 @@ fn opens_decoration(bytes: &[u8], at: usize) -> bool {
 }
 
 /// strace escapes `<` and `>` in a path, but `-yy` writes `->` and quoted paths inside `KIND:[…]`.
+/// A path that our tracer cut starts with dots.
 fn decoration_end(bytes: &[u8], open: usize) -> Option<usize> {
-    if bytes.get(open + 1) == Some(&b'/') {
+    if matches!(bytes.get(open + 1), Some(b'/' | b'.')) {
         return Some(open + memchr::memchr(b'>', &bytes[open..])?);
     }
     let mut at = open + 1;
@@ -134,13 +135,13 @@ impl<'a> Descriptor<'a> {
         Some(Self { number, decoration })
     }
 
-    /// The file's path.
+    /// The file's path, or `.../` and its end if it was too long to capture.
     pub fn path(&self) -> Option<Cow<'a, str>> {
         let text = self.decoration?;
         // `-yy` adds `<char 1:3>` to a device, and `-xx` escapes even the first slash.
         let path =
             unescape_text(&text[..memchr::memchr(b'<', text.as_bytes()).unwrap_or(text.len())]);
-        path.starts_with('/').then_some(path)
+        (path.starts_with('/') || path.starts_with(".../")).then_some(path)
     }
 
     /// The inode in `socket:[INODE]`.

@@ -30,6 +30,7 @@ fn every_prefix_gives_the_same_call() {
         ("12    5.000001", Some(12)),
         ("[pid    12] 5.000001", Some(12)),
         ("12<node> 5.000001000 [ 257] [00007f00]", Some(12)),
+        ("12<python3.11> 5.000001", Some(12)),
         ("5.000001", None),
     ] {
         let text = format!("{prefix} close(3)      = 0");
@@ -113,6 +114,26 @@ b
 ) = 4
 stray";
     assert_eq!(joined(log), ["1: 1.000000 clone(flags=SIGCHLD, tls=0) = 9", "6: damaged"]);
+}
+
+#[test]
+fn a_path_that_was_cut_ends_where_a_whole_one_does() {
+    for (shown, path) in [(".../a-", ".../a-"), (r#".../a\"b"#, ".../a\"b")] {
+        let text = format!(r#"1 1.0 renameat(3<{shown}>, "a", 4</b>, "c") = 0"#);
+        let call = syscall(&text);
+        assert_eq!(Descriptor::parse(call.arg(0).unwrap()).unwrap().path().unwrap(), path);
+        assert_eq!(call.arg(3), Some(r#""c""#));
+    }
+}
+
+#[test]
+fn a_files_name_cannot_make_a_call_look_unfinished() {
+    assert_eq!(syscall(r#"1 1.0 creat("a <b ...", 0666) = 3</a \74b ...>"#).value(), Some(3));
+}
+
+#[test]
+fn an_error_with_no_name_is_no_success() {
+    assert_eq!(syscall("1 1.0 unshare(CLONE_NEWNS) = -1 (errno 600)").value(), None);
 }
 
 proptest::proptest! {
