@@ -35,7 +35,7 @@ impl Launch {
 
     pub(super) fn start(self, cgroup: &Cgroup, signals: &Signals) -> Result<Child> {
         let Self { mut command, user } = self;
-        let (mut entrance, mask) = (cgroup.entrance()?, signals.inherited);
+        let mut entrance = cgroup.entrance()?;
         let enter = move || {
             entrance.write_all(b"0")?;
             if let Some((user, groups)) = &user {
@@ -43,10 +43,10 @@ impl Launch {
                 unistd::setresgid(user.gid, user.gid, user.gid)?;
                 unistd::setresuid(user.uid, user.uid, user.uid)?;
             }
-            Ok(mask.thread_set_mask()?)
+            Ok(())
         };
         // SAFETY: the closure only makes syscalls, and neither allocates nor locks.
-        let child = unsafe { command.pre_exec(enter) }.spawn();
+        let child = signals.spawn(unsafe { command.pre_exec(enter) });
         child.context(format!("cannot run {}", command.get_program().display()))
     }
 }
@@ -96,6 +96,13 @@ impl Signals {
             nix::Result::Ok(Self { incoming: SignalFd::with_flags(&set, flags)?, inherited })
         };
         block().context("cannot handle signals")
+    }
+
+    /// Starts `command` with the mask that this process had, since a child inherits it.
+    pub(super) fn spawn(&self, command: &mut Command) -> std::io::Result<Child> {
+        let mask = self.inherited;
+        // SAFETY: the closure makes one syscall.
+        unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) }.spawn()
     }
 
     /// Waits for `child`, and then for `others` to empty. A signal is passed on to the child.

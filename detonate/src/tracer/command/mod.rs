@@ -55,7 +55,7 @@ pub fn trace(job: Job) -> Result<u8> {
     // Before any thread starts, so that all of them inherit the mask.
     let signals = Signals::block()?;
     let mut probe = Probe::load_for(&job.probe, &selection)?;
-    let (file, pipeline) = open(job.output)?;
+    let (file, pipeline) = open(job.output, &signals)?;
     let cgroup = Cgroup::create()?;
     probe.watch(cgroup.path(), SCOPE)?;
     let recorder = Recorder::start(probe.handles()?, Clock::start())?;
@@ -84,7 +84,7 @@ pub fn trace(job: Job) -> Result<u8> {
 }
 
 /// Where the trace goes, and the command that reads it, if there is one.
-fn open(output: Option<OsString>) -> Result<(File, Option<Child>)> {
+fn open(output: Option<OsString>, signals: &Signals) -> Result<(File, Option<Child>)> {
     let Some(name) = output else {
         let stderr = io::stderr().as_fd().try_clone_to_owned().context("cannot write to stderr")?;
         return Ok((stderr.into(), None));
@@ -95,7 +95,7 @@ fn open(output: Option<OsString>) -> Result<(File, Option<Child>)> {
     };
     let mut shell = Command::new("/bin/sh");
     shell.arg("-c").arg(std::ffi::OsStr::from_bytes(script)).stdin(Stdio::piped());
-    let mut child = shell.spawn().context(what)?;
+    let mut child = signals.spawn(&mut shell).context(what)?;
     let input = child.stdin.take().expect("its input is piped");
     Ok((OwnedFd::from(input).into(), Some(child)))
 }

@@ -76,6 +76,13 @@ fn strings_are_cut_at_the_limit_and_calls_chosen_by_result() {
 }
 
 #[test]
+fn a_pipeline_that_reads_the_trace_can_be_signalled() {
+    let reader = "|exec grep -h SigBlk /proc/self/status -";
+    let outcome = Detonate::new("native").run(&["strace", "-o", reader, "true"]).exits(0);
+    assert_matches(&outcome.stdout, r"^SigBlk:\s0+\n$");
+}
+
+#[test]
 fn the_summary_counts_calls_and_errors() {
     let table = strace(
         &Detonate::new("native"),
