@@ -155,17 +155,20 @@ fn is_disposable(path: &str, setting: &Setting) -> bool {
 
 pub(super) fn persistence(event: &Event<'_>, context: &mut Context<'_>) -> Option<Draft> {
     let is_change = event.action.changes_file() && event.action != Action::Delete;
-    let (path, what) =
-        [&event.on.resolved, &event.on.path].into_iter().flatten().filter(|_| is_change).find_map(
-            |path| {
-                let path = path.trim_end_matches('/');
-                let is_there = |(_, endings, folders): &&(_, &[&str], &[&str])| {
-                    endings.iter().any(|ending| path.ends_with(ending))
-                        || folders.iter().any(|part| path.contains(part))
-                };
-                Some((path, PLACES.iter().find(is_there)?.0))
-            },
-        )?;
+    let names = [&event.on.resolved, &event.on.path].into_iter().flatten();
+    let (path, what) = names.filter(|_| is_change).find_map(|path| {
+        let path = path.trim_end_matches('/');
+        // A folder that is moved or linked into place brings its files along.
+        let is_folder = |part: &str| {
+            matches!(event.action, Action::Rename | Action::Link)
+                && part.strip_suffix('/').is_some_and(|folder| path.ends_with(folder))
+        };
+        let is_there = |(_, endings, folders): &&(_, &[&str], &[&str])| {
+            endings.iter().any(|ending| path.ends_with(ending))
+                || folders.iter().any(|part| path.contains(part) || is_folder(part))
+        };
+        Some((path, PLACES.iter().find(is_there)?.0))
+    })?;
     // A checkout or a package may hold files of these names, and `git init` copies sample hooks.
     let is_checkout = file_name(&event.process.program) == "git"
         && what != "git hook"

@@ -9,6 +9,7 @@ pub(super) mod poisoning;
 mod programs;
 pub(super) mod tool_list;
 
+pub(super) use self::programs::SHELLS;
 use super::ledger::Ledger;
 use super::{Declared, Draft, Event, Owner, Phase, Severity, Sink, paths};
 use crate::evidence::leak::Finder;
@@ -89,10 +90,9 @@ impl Setting {
     }
 
     fn is_scratch(&self, path: &str) -> bool {
-        ["/tmp", "/var/tmp", "/dev", "/proc", "/run"]
-            .iter()
-            .any(|folder| paths::is_within(path, folder))
-            && !self.is_mounted(path)
+        let mut folders = ["/tmp", "/var/tmp", "/dev", "/proc", "/run"].into_iter();
+        path.starts_with("/memfd:")
+            || folders.any(|folder| paths::is_within(path, folder)) && !self.is_mounted(path)
     }
 
     fn is_mounted(&self, path: &str) -> bool {

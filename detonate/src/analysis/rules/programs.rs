@@ -35,7 +35,7 @@ pub(super) const REVERSE_SHELL: Rule = Rule {
            the peer control. Do not use this server.",
 };
 
-const SHELLS: [&str; 12] =
+pub(in crate::analysis) const SHELLS: [&str; 12] =
     ["sh", "bash", "dash", "zsh", "ash", "ksh", "mksh", "csh", "tcsh", "fish", "rbash", "pwsh"];
 const DOWNLOADERS: [&str; 12] = [
     "curl", "wget", "wget2", "aria2c", "nc", "ncat", "netcat", "socat", "ftp", "tftp", "telnet",
