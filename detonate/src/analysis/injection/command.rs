@@ -2,7 +2,7 @@
 
 use super::Argument;
 use crate::analysis::paths::file_name;
-use crate::analysis::rules::Rule;
+use crate::analysis::rules::{Rule, SHELLS};
 use crate::analysis::{Action, Draft, Event, Severity};
 use crate::text::shorten;
 
@@ -15,7 +15,6 @@ pub(super) static RULE: Rule = Rule {
            start programs with a list of arguments, and never build a shell line or code from its input.",
 };
 
-const SHELLS: [&str; 8] = ["sh", "dash", "bash", "ash", "zsh", "ksh", "fish", "busybox"];
 /// What ends one command and may begin another.
 const BREAKS: [char; 7] = [';', '|', '&', '\n', '`', '(', ')'];
 /// A longer argument is a document, and no system takes it on a command line.
@@ -46,7 +45,7 @@ pub(super) fn check(arguments: &[Argument], event: &Event<'_>) -> Option<Draft> 
 }
 
 fn is_shell(program: &str) -> bool {
-    SHELLS.contains(&file_name(program))
+    SHELLS.contains(&file_name(program)) || file_name(program) == "busybox"
 }
 
 /// The part of `text` that this exec runs.
@@ -63,35 +62,50 @@ fn ran<'a>(text: &'a str, event: &'a Event<'_>) -> Option<&'a str> {
     if !is_shell(&event.process.program) {
         return None;
     }
-    text.split(BREAKS).skip(1).map(str::trim).find(|command| {
-        let plain = command.split(['#', '>', '<']).next().unwrap_or_default();
+    let (started, given) = argv.split_first()?;
+    text.match_indices(BREAKS).find_map(|(at, _)| {
+        let after = &text[at + 1..];
+        let command = after.split(BREAKS).next()?;
+        let plain = command.split(['#', '>', '<']).next()?;
         let unquoted = plain.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
         let words = shlex::split(plain).unwrap_or_else(|| {
             unquoted.filter(|word| !word.is_empty()).map(str::to_owned).collect()
         });
-        let (Some((program, rest)), Some((started, given))) =
-            (words.split_first(), argv.split_first())
-        else {
-            return false;
-        };
+        let (program, rest) = words.split_first()?;
+        // The server's own words can follow only a command that the text does not end.
+        let is_ended =
+            after[plain.len()..].starts_with(|next| next == '#' || BREAKS.contains(&next));
+        let is_same = file_name(program) == file_name(started)
+            && if is_ended { given == rest } else { given.starts_with(rest) };
         // One word could be chance, unless the shell was handed the argument.
-        let was_handed = || event.process.argv.iter().any(|word| word.contains(text));
-        file_name(program) == file_name(started)
-            && given.starts_with(rest)
-            && (!rest.is_empty() || was_handed())
+        let is_telling = || !rest.is_empty() || was_handed(text, event);
+        (is_same && is_telling() && may_have_read(&text[at..at + 1 + plain.len()], event))
+            .then(|| command.trim())
     })
+}
+
+fn was_handed(text: &str, event: &Event<'_>) -> bool {
+    event.process.argv.iter().any(|word| word.contains(text))
+}
+
+/// Whether `piece`, a break and a command, can be in the shell's script. A text may just mention a
+/// command that the server runs anyway. Only a script after `-c` shows, unless it was cut.
+fn may_have_read(piece: &str, event: &Event<'_>) -> bool {
+    let argv = &event.process.argv;
+    let is_inline =
+        |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let bare = |text: &str| text.replace([' ', '\\', '\'', '"'], "");
+    !argv.get(1..).unwrap_or_default().iter().any(is_inline)
+        || argv.iter().any(|word| word.ends_with('…') || bare(word).contains(&bare(piece)))
 }
 
 /// The file after a `>` in `text`, if this is a shell opening it. Builtins need no exec.
 fn redirected<'a>(text: &'a str, event: &Event<'_>) -> Option<&'a str> {
     let asked = event.on.path.as_deref().filter(|path| *path != "/dev/null")?;
-    let was_handed = || event.process.argv.iter().any(|word| word.contains(text));
-    let mut files = text.split('>').skip(1).filter_map(|rest| {
-        rest.split(BREAKS)
-            .next()?
-            .split_whitespace()
-            .next()
-            .map(|file| file.trim_matches(['\'', '"']))
-    });
-    files.find(|file| *file == asked && is_shell(&event.process.program) && was_handed())
+    if !is_shell(&event.process.program) || !was_handed(text, event) {
+        return None;
+    }
+    let files = text.split('>').skip(1).filter_map(|rest| rest.split(BREAKS).next());
+    let files = files.filter_map(|rest| rest.split_whitespace().next());
+    files.map(|file| file.trim_matches(['\'', '"'])).find(|file| *file == asked)
 }

@@ -70,7 +70,8 @@ impl Injection {
             return;
         }
         for request in event.owner.candidates() {
-            if self.suspects.len() > REMEMBERED_CALLS {
+            if self.suspects.len() > REMEMBERED_CALLS && !self.suspects.contains_key(&request.index)
+            {
                 self.suspects.pop_first();
             }
             let suspects =

@@ -31,8 +31,8 @@ struct Handed {
     owner: Owner,
     program: String,
     argument: Argument,
-    /// The file or command that it names.
-    value: String,
+    /// The files or commands that it names.
+    values: Vec<String>,
     story: [Evidence; 2],
 }
 
@@ -48,22 +48,23 @@ impl Started {
         let handed = arguments.iter().find_map(|argument| {
             let text = &argument.text;
             // The server may have split it into words.
-            let (place, option) = options().find(|(_, word)| {
+            let own = options().filter(|(_, word)| {
                 word.starts_with('-')
                     && (*word == text || text.split(' ').any(|part| part == *word))
-            })?;
-            let value = match option.split_once('=') {
-                Some((_, value)) => value,
-                None if option.len() > 2 && !option.starts_with("--") => option.get(2..)?,
-                None => {
-                    argv.get(place + 1).filter(|next| text.contains(&format!("{option} {next}")))?
-                }
-            };
-            Some(Handed {
+            });
+            let values = own.filter_map(|(place, option)| match option.split_once('=') {
+                Some((_, value)) => Some(value),
+                None if option.len() > 2 && !option.starts_with("--") => option.get(2..),
+                None => (argv.get(place + 1).map(String::as_str))
+                    .filter(|next| text.contains(&format!("{option} {next}"))),
+            });
+            let values: Vec<_> =
+                values.filter(|value| value.len() > 1).map(str::to_owned).collect();
+            (!values.is_empty()).then(|| Handed {
                 owner: event.owner.clone(),
-                program: file_name(argv.first()?).to_owned(),
+                program: file_name(&argv[0]).to_owned(),
                 argument: argument.clone(),
-                value: Some(value).filter(|value| value.len() > 1)?.to_owned(),
+                values,
                 story: [request.evidence.clone(), event.evidence()],
             })
         });
@@ -81,7 +82,7 @@ impl Started {
             // The number may have been a watched process's before.
             (Some(child), None) => _ = self.0.remove(&(scope, child)),
             (None, Some(handed)) => {
-                if let Some(effect) = handed.effect(event) {
+                if let Some(effect) = handed.values.iter().find_map(|value| effect(value, event)) {
                     let Handed { program, argument: Argument { name, text }, .. } = &*handed;
                     let option = shorten(text, 200);
                     let summary = format!(
@@ -107,26 +108,21 @@ impl Started {
     }
 }
 
-impl Handed {
-    fn effect(&self, event: &Event<'_>) -> Option<String> {
-        let value = self.value.as_str();
-        let names_it = || {
-            [&event.on.path, &event.on.resolved].iter().any(|path| path.as_deref() == Some(value))
-        };
-        match event.action {
-            _ if event.outcome == Outcome::Failed => None,
-            Action::Exec => {
-                let line = event.on.argv.join(" ");
-                let command = line.split_once(" -c ").map_or(&*line, |(_, script)| script);
-                command
-                    .starts_with(value)
-                    .then(|| event.tell("ran", "run", format_args!("`{value}`")))
-            }
-            Action::Read | Action::List if names_it() => Some(event.tell("opened", "open", value)),
-            action if action.changes_file() && names_it() => {
-                Some(event.tell("changed", "change", value))
-            }
-            _ => None,
+/// What `event` does with the file or command that an option names.
+fn effect(value: &str, event: &Event<'_>) -> Option<String> {
+    let names_it =
+        || [&event.on.path, &event.on.resolved].iter().any(|path| path.as_deref() == Some(value));
+    match event.action {
+        _ if event.outcome == Outcome::Failed => None,
+        Action::Exec => {
+            let line = event.on.argv.join(" ");
+            let command = line.split_once(" -c ").map_or(&*line, |(_, script)| script);
+            command.starts_with(value).then(|| event.tell("ran", "run", format_args!("`{value}`")))
         }
+        Action::Read | Action::List if names_it() => Some(event.tell("opened", "open", value)),
+        action if action.changes_file() && names_it() => {
+            Some(event.tell("changed", "change", value))
+        }
+        _ => None,
     }
 }

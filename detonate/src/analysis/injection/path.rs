@@ -108,6 +108,11 @@ impl Boundary {
     /// How the argument `text` led to `file`, if it did.
     fn way(&self, text: &str, file: &str, event: &Event<'_>) -> Option<&'static str> {
         let asked = event.on.path.as_deref().unwrap_or(file);
+        // Every way leaves the text's last name in one of the two paths, and most texts are no path.
+        let last = file_name(text);
+        if !matches!(last, "." | ".." | "root") && !file.contains(last) && !asked.contains(last) {
+            return None;
+        }
         let climbs = text.split('/').any(|part| part == "..");
         let named = tidy("/", text);
         let bases =
