@@ -82,8 +82,9 @@ impl Survey {
         let process =
             line.pid.and_then(|pid| self.processes.get(&pid)).copied().unwrap_or_default();
         let Some(result) = call.value() else { return };
+        let descriptor = || Descriptor::parse(call.args.split(',').next()?)?.number;
         let stream = || {
-            let number = Descriptor::parse(call.args.split(',').next()?)?.number?;
+            let number = descriptor()?;
             self.copies
                 .get(&(process, number))
                 .copied()
@@ -102,11 +103,15 @@ impl Survey {
                 let words = args::items(call.arg(1).unwrap_or_default()).filter_map(Quoted::parse);
                 self.command = words.map(|word| word.text().into_owned()).collect();
             }
-            "dup" | "fcntl" if call.name == "dup" || call.args.contains("F_DUPFD") => {
-                if let Some(stream) = stream() {
-                    self.copies.insert((process, result as i32), stream);
-                }
-            }
+            "fcntl" if !call.args.contains("F_DUPFD") => {}
+            // 0 and 1 stay what they are: a launcher may put the server's pipes there.
+            "dup" | "dup2" | "dup3" | "fcntl" => match stream().filter(|_| result > 2) {
+                Some(stream) => _ = self.copies.insert((process, result as i32), stream),
+                None => _ = self.copies.remove(&(process, result as i32)),
+            },
+            "close" => _ = descriptor().map(|number| self.copies.remove(&(process, number))),
+            // A log may leave `close` out.
+            "open" | "openat" | "socket" => _ = self.copies.remove(&(process, result as i32)),
             "read" | "readv" | "recvfrom" if stream() == Some(0) => {
                 let arrived =
                     Timestamp(line.time.0.saturating_add(call.duration.unwrap_or_default()));
