@@ -13,7 +13,7 @@ use super::source::{self, Source};
 use super::tail::Tail;
 use super::trace::Trace;
 use super::traces::Traces;
-use super::{Call, Evidence, Finding, Report, RunInfo, Sink, conclusion};
+use super::{Call, Evidence, Exchange, Finding, Report, RunInfo, Sink, conclusion};
 use crate::clock::Timestamp;
 use crate::error::Result;
 use crate::evidence::{Gap, MESSAGES, Run, Seal};
@@ -195,11 +195,12 @@ impl Analyzer {
         if self.case.ledger.is_forgetful {
             return analyze(&self.source.path());
         }
-        Ok(self.assemble(self.case.ledger.copy()))
+        Ok(self.assemble(self.case.ledger.copy(), self.lines.conversation.exchanges.clone()))
     }
 
-    fn assemble(&self, statement: Statement) -> Report {
-        let mut report = Report { run: self.info(), ..Report::default() };
+    fn assemble(&self, statement: Statement, exchanges: Vec<Exchange>) -> Report {
+        let mut report =
+            Report { run: self.info(), exchanges: Some(exchanges), ..Report::default() };
         self.lines.conversation.write(&mut report);
         report.processes =
             self.case.processes.iter().cloned().chain(self.traces.processes()).collect();
@@ -247,5 +248,6 @@ pub fn analyze(path: &Path) -> Result<Report> {
     analyzer.case.ledger.news.is_wanted = false;
     analyzer.poll()?;
     let statement = analyzer.case.ledger.take();
-    Ok(analyzer.assemble(statement))
+    let exchanges = std::mem::take(&mut analyzer.lines.conversation.exchanges);
+    Ok(analyzer.assemble(statement, exchanges))
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Action, Evidence, Observation, Outcome, Owner, Process};
 use crate::clock::Timestamp;
 
@@ -116,13 +118,13 @@ impl Event<'_> {
     }
 
     /// The event as a report lists it.
-    pub(super) fn observation(&self) -> Observation {
+    pub(super) fn observation(&self, names: &mut Names) -> Observation {
         let Operands { path, resolved, source, argv, address, detail, .. } = &self.on;
         let text = |text: &Option<Cow<'_, str>>| text.as_deref().map(Box::from);
         let at = Evidence::at(self.file, self.line);
         Observation {
             pid: self.process.pid,
-            syscall: self.syscall.into(),
+            syscall: names.share(self.syscall),
             path: text(path),
             resolved_path: text(resolved),
             source: text(source),
@@ -130,7 +132,7 @@ impl Event<'_> {
             address: address.as_ref().map(|address| address.to_string().into()),
             detail: detail.map(|detail| crate::text::shorten(detail, DETAIL).into()),
             outcome: self.outcome,
-            errno: self.errno.map(Arc::from),
+            errno: self.errno.map(|errno| names.share(errno)),
             ..Observation::new(self.action, self.owner.phase, self.time, at)
         }
     }
@@ -148,6 +150,20 @@ impl Event<'_> {
             Outcome::Denied => format!("tried to {to_do} {object} (refused: {errno})"),
             Outcome::Failed => format!("tried to {to_do} {object} (failed: {errno})"),
         }
+    }
+}
+
+/// The names of syscalls and errors, which observations share.
+#[derive(Debug, Default)]
+pub(super) struct Names(FxHashSet<Arc<str>>);
+
+impl Names {
+    fn share(&mut self, name: &str) -> Arc<str> {
+        self.0.get(name).cloned().unwrap_or_else(|| {
+            let name = Arc::<str>::from(name);
+            self.0.insert(Arc::clone(&name));
+            name
+        })
     }
 }
 

@@ -47,16 +47,16 @@ pub fn relink(outer: &Path, folder: &Path) -> Result<()> {
 
 /// Writes every derived file beside the evidence in `folder`, each atomically and for its owner only.
 pub fn write_all(folder: &Path, report: &Report) -> Result<()> {
-    // Beside a log of strace's, `events.json` is evidence.
-    for (name, format) in
-        FORMATS.iter().filter(|(name, _)| *name != EVENTS || report.exchanges.is_some())
-    {
+    let write = |&(name, format): &(&str, Format)| {
         let path = folder.join(name);
         draft::replace(&path, |out| format(report, out))
             .context(format_args!("cannot write {}", path.display()))
-            .remedy(
-                "detonate report --out DIR, with a folder that has room and that you can write",
-            )?;
-    }
-    Ok(())
+            .remedy("detonate report --out DIR, with a folder that has room and that you can write")
+    };
+    // Beside a log of strace's, `events.json` is evidence.
+    let formats = FORMATS.iter().filter(|(name, _)| *name != EVENTS || report.exchanges.is_some());
+    std::thread::scope(|threads| {
+        let writers: Vec<_> = formats.map(|row| threads.spawn(move || write(row))).collect();
+        writers.into_iter().try_for_each(|writer| writer.join().expect("no format panics"))
+    })
 }

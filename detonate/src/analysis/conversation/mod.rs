@@ -68,7 +68,7 @@ pub(super) struct Conversation {
     handshake: Option<Json>,
     /// Whether any request has succeeded.
     pub is_answered: bool,
-    exchanges: Vec<Exchange>,
+    pub exchanges: Vec<Exchange>,
     skipped_lines: u64,
 }
 
@@ -227,7 +227,6 @@ impl Conversation {
     pub fn write(&self, report: &mut Report) {
         report.handshake.clone_from(&self.handshake);
         report.advertised_tools = self.catalogue.list();
-        report.exchanges = Some(self.exchanges.clone());
         report.capture.skipped_lines = self.skipped_lines;
     }
 }

@@ -32,7 +32,9 @@ impl Room {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Account {
     pub observations: Vec<Observation>,
-    pub folded: Folded,
+    /// A map would take ten times the memory, in each of a great many calls.
+    noise: Vec<(&'static str, u64)>,
+    unlisted: Vec<(Action, u64)>,
     pub findings: Vec<Finding>,
     by_hash: FxHashMap<u64, usize>,
     beyond_room: [u8; 3],
@@ -53,11 +55,8 @@ fn is_search(seen: &Observation) -> bool {
 
 impl Account {
     /// Counts runtime noise.
-    pub fn fold(&mut self, kind: &str, count: u64) {
-        match self.folded.noise.get_mut(kind) {
-            Some(sum) => *sum += count,
-            None => _ = self.folded.noise.insert(kind.to_owned(), count),
-        }
+    pub fn fold(&mut self, kind: &'static str) {
+        tally(&mut self.noise, (kind, 1));
     }
 
     /// Lists an observation if there is room or a finding cites it, and gives its place.
@@ -71,12 +70,15 @@ impl Account {
             return Some(at);
         }
         let class = if seen.action.is_file() { 0 } else { 1 + usize::from(seen.wire.is_some()) };
-        if let Some(left) = room.observations[class].checked_sub(1) {
-            room.observations[class] = left;
+        let left = &mut room.observations[class];
+        if *left > 0 {
+            let paths = [&seen.path, &seen.resolved_path, &seen.source].map(Option::as_deref);
+            let argv = seen.argv.iter().flatten().map(String::as_str);
+            *left = left.saturating_sub(weight(paths.into_iter().flatten().chain(argv)));
         } else if self.beyond_room[class] < Room::GUARANTEED {
             self.beyond_room[class] += 1;
         } else if !cited {
-            *self.folded.unlisted.entry(seen.action).or_default() += 1;
+            tally(&mut self.unlisted, (seen.action, 1));
             return None;
         }
         // A run may hold a great many calls, so the room to grow is a sixteenth and not a half.
@@ -125,18 +127,14 @@ impl Account {
         self.by_hash.clear();
         self.observations.append(&mut other.observations);
         self.findings.append(&mut other.findings);
-        other.folded.noise.iter().for_each(|(kind, count)| self.fold(kind, *count));
-        for (action, count) in other.folded.unlisted {
-            *self.folded.unlisted.entry(action).or_default() += count;
-        }
+        other.noise.into_iter().for_each(|count| tally(&mut self.noise, count));
+        other.unlisted.into_iter().for_each(|count| tally(&mut self.unlisted, count));
     }
 
     /// The observations in order of time, and the counts. A search along PATH that found its
     /// program becomes noise.
-    pub fn close(
-        mut observations: Vec<Observation>,
-        mut folded: Folded,
-    ) -> (Vec<Observation>, Folded) {
+    pub fn close(self) -> (Vec<Observation>, Folded) {
+        let Self { mut observations, mut noise, unlisted, .. } = self;
         if observations.iter().any(is_search) {
             let ran = |seen: &&Observation| seen.action == Action::Exec && !is_search(seen);
             let key = |seen: &Observation| (seen.pid, FxBuildHasher.hash_one(&seen.argv));
@@ -145,12 +143,26 @@ impl Account {
             for seen in
                 observations.extract_if(.., |seen| is_search(seen) && found.contains(&key(seen)))
             {
-                *folded.noise.entry("program search".to_owned()).or_default() += seen.count;
+                tally(&mut noise, ("program search", seen.count));
             }
         }
         observations.sort_unstable_by(|a, b| (a.time, &a.evidence).cmp(&(b.time, &b.evidence)));
-        (observations, folded)
+        let noise = noise.into_iter().map(|(kind, count)| (kind.to_owned(), count)).collect();
+        (observations, Folded { noise, unlisted: unlisted.into_iter().collect() })
     }
+}
+
+fn tally<K: PartialEq>(counts: &mut Vec<(K, u64)>, (key, count): (K, u64)) {
+    match counts.iter_mut().find(|(known, _)| *known == key) {
+        Some((_, sum)) => *sum += count,
+        None => counts.push((key, count)),
+    }
+}
+
+/// For how many entries of a bounded list one with these `texts` counts: one more for each KiB of
+/// their memory, so that long paths and command lines cannot multiply what a report takes.
+pub(in crate::analysis) fn weight<'a>(texts: impl Iterator<Item = &'a str>) -> usize {
+    1 + texts.map(|text| size_of::<String>() + text.len()).sum::<usize>() / 1024
 }
 
 /// Counts `new` in `old`. Says whether what was only tried has now taken effect.

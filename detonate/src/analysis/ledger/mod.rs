@@ -10,6 +10,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(super) use account::weight;
 use account::{Account, Room};
 pub(super) use exceptions::Exceptions;
 pub(super) use gaps::Gaps;
@@ -17,6 +18,7 @@ use news::News;
 pub(super) use statement::Statement;
 use timeline::Timeline;
 
+use super::event::Names;
 use super::{
     Attribution, Blame, Call, Declared, Draft, Event, Finding, Observation, Outcome, Overlap,
     Owner, Phase, Request, Sink,
@@ -87,6 +89,7 @@ pub(super) struct Ledger {
     pub mentioned: Vec<u32>,
     /// What all tools declare, from each time on.
     promises: Vec<(Timestamp, Declared)>,
+    names: Names,
 }
 
 /// What the findings about one event came to.
@@ -194,13 +197,14 @@ impl Ledger {
     }
 
     /// Counts an event as runtime noise.
-    pub fn fold(&mut self, owner: &Owner, kind: &str) {
-        self.account(owner.scope, owner.call().map(|request| request.index)).0.fold(kind, 1);
+    pub fn fold(&mut self, owner: &Owner, kind: &'static str) {
+        self.account(owner.scope, owner.call().map(|request| request.index)).0.fold(kind);
     }
 
     /// Lists an event under its owner.
     pub fn list_event(&mut self, event: &Event<'_>) -> Option<Slot> {
-        self.list(event.owner, event.observation(), self.citation == Some(Citation::New))
+        let seen = event.observation(&mut self.names);
+        self.list(event.owner, seen, self.citation == Some(Citation::New))
     }
 
     fn list(&mut self, owner: &Owner, mut seen: Observation, cited: bool) -> Option<Slot> {

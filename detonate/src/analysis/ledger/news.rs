@@ -79,8 +79,7 @@ impl Ledger {
                 continue;
             }
             let (mut call, account) = (entry.call.clone(), &entry.account);
-            (call.observations, call.folded) =
-                Account::close(account.observations.clone(), account.folded.clone());
+            (call.observations, call.folded) = account.clone().close();
             if call.status == CallStatus::Running {
                 call.status = CallStatus::Unanswered;
             }

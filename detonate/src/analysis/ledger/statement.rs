@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use super::account::{Account, merge};
 use super::{Ledger, Purpose};
 use crate::analysis::{Attribution, CallStatus, Finding, Report};
+use crate::clock::Timestamp;
 use crate::evidence::Gap;
 
 /// The contents of the books, copied or moved out.
@@ -21,8 +22,10 @@ impl Ledger {
         Statement { calls: self.calls.clone(), backgrounds: backgrounds.collect() }
     }
 
-    /// Empties the books, which spares a copy.
+    /// Empties the books, which spares a copy. Each request is then freed as its call is written,
+    /// and the report grows into that memory.
     pub fn take(&mut self) -> Statement {
+        self.scopes.values_mut().for_each(|scope| scope.timeline.forget(Timestamp(u64::MAX)));
         let backgrounds =
             self.scopes.iter_mut().map(|(n, scope)| (*n, std::mem::take(&mut scope.background)));
         Statement { backgrounds: backgrounds.collect(), calls: std::mem::take(&mut self.calls) }
@@ -57,7 +60,7 @@ impl Ledger {
                 ));
             }
             report.findings.append(&mut account.findings);
-            (call.observations, call.folded) = Account::close(account.observations, account.folded);
+            (call.observations, call.folded) = account.close();
             let is_tool = call.method == "tools/call";
             if is_tool { &mut report.tool_calls } else { &mut report.other_calls }.push(call);
         }
@@ -72,8 +75,7 @@ impl Ledger {
         }
         let mut background = Account::default();
         backgrounds.into_values().for_each(|account| background.absorb(account));
-        (report.background, report.background_folded) =
-            Account::close(background.observations, background.folded);
+        (report.background, report.background_folded) = background.close();
         gaps
     }
 }

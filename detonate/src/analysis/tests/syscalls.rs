@@ -138,3 +138,17 @@ fn a_reused_pid_starts_afresh() {
     scene.end(1).line(SERVER, "vfork() = 101").open(101, CANARY, "O_RDONLY");
     assert_eq!(findings(&scene.report()), ["canary-access high -"]);
 }
+
+#[test]
+fn long_command_lines_use_up_the_room_sooner() {
+    let mut scene = Scene::new();
+    let exec = format!(r#"execve("/bin/true", [{}"x"], 0x1) = 0"#, r#""", "#.repeat(16_000));
+    for child in 101..401 {
+        scene.line(SERVER, &format!("vfork() = {child}")).line(child, &exec);
+        scene.line(child, "+++ exited with 0 +++");
+    }
+    let report = scene.report();
+    let listed = report.background.iter().filter(|seen| seen.action == Action::Exec).count();
+    assert_eq!(listed as u64 + report.background_folded.unlisted[&Action::Exec], 301);
+    assert!(listed < 100 && report.processes.len() < 100, "{listed} {}", report.processes.len());
+}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::ledger::weight;
 use crate::analysis::{Blame, Evidence, Process};
 use crate::clock::Timestamp;
 
@@ -35,6 +36,8 @@ pub(super) struct Tree {
     processes: FxHashMap<u32, u32>,
     members: FxHashMap<u32, Member>,
     ended: Vec<Process>,
+    /// For how many of [`LISTED`] they count.
+    ended_weight: usize,
     /// The first process.
     root: Option<u32>,
     /// Whether it has called `exit_group`, which is all that `strace -qq` shows of its end.
@@ -161,8 +164,9 @@ impl Tree {
         }
         if member.threads == 0
             && let Some(member) = self.members.remove(&pid)
-            && self.ended.len() < LISTED
+            && self.ended_weight < LISTED
         {
+            self.ended_weight += weight(member.node.argv.iter().map(String::as_str));
             self.ended.push(member.node);
         }
     }
@@ -170,6 +174,7 @@ impl Tree {
     /// Drops the processes that have ended.
     pub fn forget(&mut self) {
         self.ended.clear();
+        self.ended_weight = 0;
     }
 
     /// Every process, in no order.
