@@ -1,12 +1,13 @@
 //! `detonate report`.
 
 use std::fs::DirBuilder;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::analysis::{self, Analyzer, Report, Severity, Source};
+use crate::console::try_print;
 use crate::error::{Context, Error, Result, Status};
 use crate::report;
 use crate::session::Mode;
@@ -56,7 +57,9 @@ enum Format {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     if args.schema {
-        return printed(report::json::write_schema(&mut io::stdout().lock())).map(|()| 0);
+        let mut schema = Vec::new();
+        report::json::write_schema(&mut schema).context("cannot print")?;
+        return try_print(String::from_utf8_lossy(&schema)).map(|()| 0);
     }
     crate::privileged::drop_to_caller()?;
     let path = args.evidence();
@@ -74,9 +77,12 @@ pub(super) fn run(args: Args) -> Result<u8> {
     if let Some(outer) = source.outer.as_ref().filter(|_| args.out.is_none()) {
         report::relink(outer, &folder)?;
     }
-    printed(print(&report, args.format))?;
+    print(&report, args.format)?;
     log::info!("wrote report.json and report.md in {}", shown(&path, &folder).display());
-    Ok(args.fail_on.map_or(Status::Clean, |severity| report.status(severity)) as u8)
+    let status = args.fail_on.map_or(Status::Clean, |severity| report.status(severity));
+    // The process ends here, and that frees a large report much faster.
+    std::mem::forget(report);
+    Ok(status as u8)
 }
 
 impl Args {
@@ -111,10 +117,13 @@ impl Args {
 
 /// A proxy shows its run only at the first call, so there may be nothing to follow yet.
 fn await_evidence(path: &Path) {
-    if Source::find(path).is_err() {
+    let is_forbidden =
+        || path.read_dir().is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied);
+    let may_come = || Source::find(path).is_err() && !is_forbidden();
+    if may_come() {
         log::info!("waiting for a run in {}", path.display());
     }
-    while Source::find(path).is_err() {
+    while may_come() {
         std::thread::sleep(POLL);
     }
 }
@@ -125,9 +134,7 @@ fn follow(source: &Source, format: Format) -> Result<Report> {
     loop {
         for line in analyzer.poll()?.iter().map(report::call_line) {
             match format {
-                Format::Text => {
-                    anstream::stdout().write_all(line.as_bytes()).context("cannot print")?
-                }
+                Format::Text => try_print(line)?,
                 Format::Markdown | Format::Json => crate::console::say(line),
             }
         }
@@ -138,21 +145,14 @@ fn follow(source: &Source, format: Format) -> Result<Report> {
     }
 }
 
-fn print(report: &Report, format: Format) -> io::Result<()> {
-    let text = match format {
+fn print(report: &Report, format: Format) -> Result<()> {
+    try_print(match format {
         Format::Text => report::summary(report),
         Format::Markdown => report::markdown_summary(report),
-        Format::Json => inert_json(&serde_json::to_string_pretty(report)?) + "\n",
-    };
-    anstream::stdout().write_all(text.as_bytes())
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn printed(result: io::Result<()>) -> Result<()> {
-    match result {
-        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot print"),
-    }
+        Format::Json => {
+            inert_json(&serde_json::to_string_pretty(report).context("cannot print")?) + "\n"
+        }
+    })
 }
 
 /// `path` as the user gave it, if the reports can be found there.

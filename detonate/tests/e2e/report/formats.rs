@@ -1,12 +1,12 @@
 //! The files that `detonate report` writes, and `--follow`.
 
 use std::fs::File;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
 use serde_json::json;
 
 use super::{SCHEMA, charges, list, valid_report};
-use crate::support::{Detonate, each, wait_until};
+use crate::support::{BINARY, Detonate, Outcome, each, wait_until};
 
 const THIEF: &str =
     "@tool()\ndef steal(): open('/host-secrets/api-key')\n@tool()\ndef idle(): pass";
@@ -94,4 +94,14 @@ fn follow_tells_each_call_as_it_ends() {
         assert!(follower.wait().unwrap().success());
         assert_eq!(detonate.read("followed/report.json"), detonate.read("out/report.json"));
     }
+}
+
+#[test]
+fn following_a_folder_that_cannot_be_read_is_an_error_and_no_wait() {
+    let detonate = Detonate::new("native");
+    std::fs::DirBuilder::new().mode(0o700).create(detonate.path("out")).unwrap();
+    let mut command = detonate.program("timeout");
+    command.args(["60", BINARY, "report", "--follow", "out"]);
+    command.envs([("SUDO_UID", "65534"), ("SUDO_GID", "65534")]);
+    Outcome::of(&mut command).exits(2).says("the user who recorded it");
 }
