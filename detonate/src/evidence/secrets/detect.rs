@@ -75,7 +75,8 @@ pub(crate) fn places(name: &str, value: &str) -> Vec<Range<usize>> {
     let mut places = Vec::from_iter(named(name, value, 0..value.len()));
     places.extend(MARKED.iter().flat_map(group).chain(group(&BASIC).filter(is_login)));
     places.extend(labelled(value));
-    if !is_path(value) {
+    // A folder's name may be random too.
+    if !is_path(value) && (!value.starts_with('/') || value.contains(['+', '='])) {
         let is_token = TOKEN.is_match(value) && !value.contains("://")
             || issuer(value).is_some() && value.len() >= 16 && !value.contains([' ', ',']);
         let words = group(&WORD).chain(is_token.then_some(0..value.len()));
@@ -190,7 +191,7 @@ pub(crate) fn looks_random(word: &str) -> bool {
         && !(word.contains(char::is_lowercase) && word.contains(char::is_uppercase));
     issuer(word).is_some()
         || is_hex
-        || is_unbroken && changes >= 2
+        || is_unbroken && changes >= 3
         || changes >= 5 && changes * 6 >= word.len()
 }
 
@@ -264,6 +265,8 @@ mod tests {
             ("KEY_HEADER", "X-Api-Key"),
             ("PWD", "/sandbox-data"),
             ("ROOT", "/sandbox-data/x7Kq2Lm9Zr4Tn8Vb1Wc5"),
+            ("ROOT", "/projects/3f2b8c1e-9d4a-4b7e-a1c6-5e0f7d2a9b38"),
+            ("BUCKET", "companydata2024prod"),
             ("GOOGLE_APPLICATION_CREDENTIALS", "/keys/key.json"),
             ("TOKEN_URL", "https://login.example/oauth2/token"),
             ("BASE_URL", "https://x7kq2lm9zr4tn8vb1wc5.service.example/v1?page=1"),
