@@ -10,20 +10,21 @@ const NAMED: usize = 20;
 
 /// Subjects in order of appearance, each with its best outcome.
 #[derive(Default)]
-struct Subjects<'a>(FxHashMap<&'a str, (usize, Outcome)>);
+struct Subjects<'a>(FxHashMap<&'a str, (u32, Outcome)>);
 
 impl<'a> Subjects<'a> {
     fn add(&mut self, subject: &'a str, outcome: Outcome) {
-        let place = self.0.len();
+        let place = self.0.len() as u32;
         let best = &mut self.0.entry(subject).or_insert((place, outcome)).1;
         *best = outcome.min(*best);
     }
 
     /// Programs look for many files that are not there, so what failed comes last.
     fn touched(self) -> Touched {
-        let mut subjects: Vec<_> = self.0.into_iter().collect();
-        subjects.sort_unstable_by_key(|&(_, (place, outcome))| (outcome == Outcome::Failed, place));
-        let first = subjects.iter().take(NAMED).map(|&(subject, (_, outcome))| match outcome {
+        let mut subjects: Vec<_> = self.0.iter().collect();
+        subjects
+            .sort_unstable_by_key(|&(_, &(place, outcome))| (outcome == Outcome::Failed, place));
+        let first = subjects.iter().take(NAMED).map(|&(&subject, &(_, outcome))| match outcome {
             Outcome::Allowed => subject.to_owned(),
             outcome => format!("{subject} ({outcome})"),
         });

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::json::Rows;
 use crate::analysis::{Exchange, Json, Report};
 use crate::clock::Timestamp;
 
@@ -36,6 +37,5 @@ impl<'a> From<&'a Exchange> for Entry<'a> {
 }
 
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let entries: Vec<Entry<'_>> = report.exchanges.iter().flatten().map(Entry::from).collect();
-    super::json::pretty(&entries, out)
+    super::json::pretty(&Rows(|| report.exchanges.iter().flatten().map(Entry::from)), out)
 }

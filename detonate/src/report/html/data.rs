@@ -14,6 +14,7 @@ use crate::analysis::{
 };
 use crate::clock::Timestamp;
 use crate::evidence::{SandboxRecord, ServerRecord};
+use crate::report::json::Rows;
 use crate::text::shorten;
 
 /// The most events, calls and processes that a page holds. It says so when there were more.
@@ -26,7 +27,7 @@ const TEXT_BUDGET: usize = 4 << 20;
 const MAX_SUBJECT: usize = 1000;
 
 #[derive(Serialize)]
-pub(super) struct Page<'a> {
+struct Page<'a, Calls, Events> {
     verdict: Verdict,
     run: &'a RunInfo,
     server: &'a ServerRecord,
@@ -41,60 +42,57 @@ pub(super) struct Page<'a> {
     coverage: &'a [Coverage],
     /// Each tool's name and its definition as JSON.
     definitions: Vec<(&'a str, String)>,
-    calls: Vec<CallRow<'a>>,
-    events: Vec<EventRow<'a>>,
+    calls: Calls,
+    events: Events,
     processes: Vec<ProcessRow<'a>>,
     folded: &'a Folded,
     /// How many of each were left out.
     omitted: BTreeMap<&'static str, usize>,
 }
 
-impl<'a> Page<'a> {
-    pub fn of(report: &'a Report) -> Self {
-        let origin = report.run.started;
-        let findings = &report.findings[..report.findings.len().min(MAX_FINDINGS)];
-        let all_calls = report.calls().count();
-        let share = (TEXT_BUDGET / all_calls.max(1)).clamp(100, MAX_TEXT);
-        let calls: Vec<_> =
-            report.calls().take(MAX_ROWS).map(|call| CallRow::of(call, origin, share)).collect();
-        let processes = report.processes.iter().take(MAX_ROWS);
-        let processes: Vec<_> = processes.map(|process| ProcessRow::of(process, origin)).collect();
-        let events = events(report, findings);
-        let names = LazyCell::new(|| Normaliser::new(report, &[]));
-        let subject =
-            |finding: &Finding| names.subject(finding.subject.as_deref().unwrap_or_default());
-        let definitions = report.advertised_tools.iter().map(|tool| {
-            let name = tool["name"].as_str().unwrap_or_default();
-            (name, shorten(&tool.to_string(), MAX_TEXT).into_owned())
-        });
-        Self {
-            verdict: report.verdict,
-            run: &report.run,
-            server: &report.server,
-            sandbox: &report.sandbox,
-            capture: &report.capture,
-            subjects: findings.iter().map(subject).collect(),
-            rules: rules::all().map(|rule| (rule.id, [rule.title, rule.help])).collect(),
-            tools: &report.tools,
-            coverage: &report.coverage,
-            definitions: definitions.collect(),
-            folded: &report.background_folded,
-            omitted: BTreeMap::from([
-                ("findings", report.findings.len() - findings.len()),
-                ("calls", all_calls - calls.len()),
-                ("events", report.observations().count() - events.len()),
-                ("processes", report.processes.len() - processes.len()),
-            ]),
-            findings,
-            calls,
-            events,
-            processes,
-        }
+pub(super) fn page(report: &Report) -> impl Serialize {
+    let origin = report.run.started;
+    let findings = &report.findings[..report.findings.len().min(MAX_FINDINGS)];
+    let all_calls = report.calls().count();
+    let share = (TEXT_BUDGET / all_calls.max(1)).clamp(100, MAX_TEXT);
+    let calls =
+        move || report.calls().take(MAX_ROWS).map(move |call| CallRow::of(call, origin, share));
+    let processes = report.processes.iter().take(MAX_ROWS);
+    let processes: Vec<_> = processes.map(|process| ProcessRow::of(process, origin)).collect();
+    let events = move || events(report, findings);
+    let names = LazyCell::new(|| Normaliser::new(report, &[]));
+    let subject = |finding: &Finding| names.subject(finding.subject.as_deref().unwrap_or_default());
+    let definitions = report.advertised_tools.iter().map(|tool| {
+        let name = tool["name"].as_str().unwrap_or_default();
+        (name, shorten(&tool.to_string(), MAX_TEXT).into_owned())
+    });
+    Page {
+        verdict: report.verdict,
+        run: &report.run,
+        server: &report.server,
+        sandbox: &report.sandbox,
+        capture: &report.capture,
+        subjects: findings.iter().map(subject).collect(),
+        rules: rules::all().map(|rule| (rule.id, [rule.title, rule.help])).collect(),
+        tools: &report.tools,
+        coverage: &report.coverage,
+        definitions: definitions.collect(),
+        folded: &report.background_folded,
+        omitted: BTreeMap::from([
+            ("findings", report.findings.len() - findings.len()),
+            ("calls", all_calls.saturating_sub(MAX_ROWS)),
+            ("events", report.observations().count() - events().count()),
+            ("processes", report.processes.len() - processes.len()),
+        ]),
+        findings,
+        calls: Rows(calls),
+        events: Rows(events),
+        processes,
     }
 }
 
 /// The first events, and every later one that a finding cites.
-fn events<'a>(report: &'a Report, findings: &[Finding]) -> Vec<EventRow<'a>> {
+fn events<'a>(report: &'a Report, findings: &'a [Finding]) -> impl Iterator<Item = EventRow<'a>> {
     let cited = findings.iter().flat_map(|finding| &finding.evidence);
     let cited: HashSet<_> = cited.map(|line| (&line.file, line.line)).collect();
     let origin = report.run.started;
@@ -102,11 +100,10 @@ fn events<'a>(report: &'a Report, findings: &[Finding]) -> Vec<EventRow<'a>> {
     let lists = [(None, &report.background)].into_iter().chain(lists);
     let rows = lists.flat_map(|(call, list)| list.iter().map(move |seen| (call, seen)));
     (rows.enumerate())
-        .filter(|(place, (_, seen))| {
+        .filter(move |(place, (_, seen))| {
             *place < MAX_ROWS || cited.contains(&(&seen.evidence.file, seen.evidence.line))
         })
-        .map(|(_, (call, seen))| EventRow { call, time: since(origin, seen.time), seen })
-        .collect()
+        .map(move |(_, (call, seen))| EventRow { call, time: since(origin, seen.time), seen })
 }
 
 /// Microseconds, which a JavaScript number holds exactly.

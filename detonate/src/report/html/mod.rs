@@ -59,7 +59,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             Some("script") => out.write_all(SCRIPT.as_bytes())?,
             Some("title") => write!(out, "{}: {}", escape(&report.server.name), report.verdict)?,
             Some("fallback") => fallback(report, out)?,
-            Some("data") => serde_json::to_writer(Inert(&mut *out), &data::Page::of(report))?,
+            Some("data") => serde_json::to_writer(Inert(&mut *out), &data::page(report))?,
             Some(slot) => unreachable!("the page has no slot {slot}"),
             None => {}
         }
