@@ -22,7 +22,7 @@ pub(super) struct Args {
     /// The user, by name or number [default: the one who called sudo]
     #[arg(long, value_name = "USER")]
     user: Vec<String>,
-    /// Also grant `image:` servers. This amounts to root, as the docker group does
+    /// Also grant `image:` servers. The user can then pull any image, and read all that the engine has
     #[arg(long, conflicts_with = "undo")]
     images: bool,
     /// Take the grant away: from --user if given, or else from everyone
@@ -76,7 +76,8 @@ pub(super) fn run(args: Args) -> Result<u8> {
         users = names(&grant.users),
         host = grant.engine.host,
         images = match grant.images {
-            true => "Any image may be run. THIS AMOUNTS TO ROOT, as the docker group does.",
+            true =>
+                "Any image may be pulled and run, so every image that the engine has can be read.",
             false => "`image:` servers still need sudo.",
         },
         undo = as_root("setup --undo"),

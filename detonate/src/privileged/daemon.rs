@@ -7,10 +7,11 @@ use std::sync::Arc;
 use log::LevelFilter;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Uid;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::grant::Grant;
 use super::protocol::{self, Hello, Notice, Terms};
+use super::seats;
 use super::service::Service;
 use crate::error::{Context as _, Error, Result};
 use crate::sandbox::Account;
@@ -42,13 +43,28 @@ fn shed_inheritance() -> io::Result<()> {
     }
     // The end of the socket is the only way to stop, so that the clean-up always happens.
     SigSet::all().thread_set_mask()?;
-    for resource in [Resource::Nofile, Resource::Fsize, Resource::Nproc, Resource::Memlock] {
-        let maximum = rustix::process::getrlimit(resource).maximum;
-        _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
-    }
+    lift_limits();
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     _ = rustix::thread::set_name(c"sandbox-broker");
     std::env::set_current_dir("/")
+}
+
+/// A limit that ended the broker half way would leave its sandboxes' remains behind.
+fn lift_limits() {
+    const STACK_BYTES: u64 = 8 << 20;
+    let unlimited = [Resource::Cpu, Resource::As, Resource::Data, Resource::Fsize, Resource::Stack];
+    for resource in unlimited {
+        _ = setrlimit(resource, Rlimit { current: None, maximum: None });
+    }
+    // In a container, root may be unable to raise a hard limit.
+    let rest = [Resource::Nofile, Resource::Nproc, Resource::Memlock];
+    for resource in unlimited.into_iter().chain(rest) {
+        let maximum = getrlimit(resource).maximum;
+        _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
+    // A server sizes its threads' stacks by this, so it gets the usual value.
+    let stack = getrlimit(Resource::Stack);
+    _ = setrlimit(Resource::Stack, Rlimit { current: Some(STACK_BYTES), ..stack });
 }
 
 fn admit(channel: &Arc<Channel>) -> Result<Terms> {
@@ -57,6 +73,9 @@ fn admit(channel: &Arc<Channel>) -> Result<Terms> {
     let grant = (!starter.is_root()).then(|| Grant::for_user(Uid::current())).transpose()?;
     let root = Account { uid: 0, gid: 0, groups: Vec::new() };
     root.assume().context("the privileged helper cannot become root")?;
+    if grant.is_some() {
+        seats::take(starter.uid)?;
+    }
 
     let (hello, _) = channel.receive::<Hello>().context("cannot read the caller's greeting")?;
     if hello.build != protocol::build() {

@@ -86,6 +86,7 @@ impl Keeper {
     fn keep(&self, instance: &Instance, actions: &Actions) -> Option<u64> {
         let (caller, sandbox) = (&self.caller, self.sandbox);
         let exited = |exit| caller.notify(&Notice::Exited { sandbox, exit });
+        let never_ran = || exited(Exit { signal: Some(libc::SIGKILL), ..Exit::default() });
         let drained = || caller.notify(&Notice::Drained { sandbox });
         std::thread::scope(|threads| {
             let mut released = false;
@@ -93,15 +94,19 @@ impl Keeper {
                 match actions.recv() {
                     Ok((id, Action::Release)) if released => caller.reply(id, Ok(())),
                     Ok((id, Action::Release)) => {
-                        let result = instance.release();
-                        released = result.is_ok();
-                        caller.reply(id, result);
-                        if released {
-                            threads.spawn(|| {
-                                instance.supervise(exited);
-                                drained();
-                            });
-                        }
+                        released = true;
+                        // A frozen init does not answer, and must still be killed if the caller goes.
+                        threads.spawn(move || {
+                            let result = instance.release();
+                            let runs = result.is_ok();
+                            caller.reply(id, result);
+                            if runs {
+                                instance.supervise(exited)
+                            } else {
+                                never_ran()
+                            }
+                            drained();
+                        });
                     }
                     Ok((_, Action::Signal(number))) => {
                         Signal::from_named_raw(number).inspect(|&signal| instance.signal(signal));
@@ -113,7 +118,7 @@ impl Keeper {
             };
             instance.kill();
             if !released {
-                exited(Exit { signal: Some(libc::SIGKILL), ..Exit::default() });
+                never_ran();
                 drained();
             }
             destroy

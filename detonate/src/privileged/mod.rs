@@ -6,7 +6,7 @@
 //! | Side | Modules |
 //! |---|---|
 //! | The caller's | `caller` drops privilege, `client` is the interface, `link` carries it |
-//! | The broker's | `daemon` is the process, `service` takes requests, `keeper` holds one sandbox |
+//! | The broker's | `daemon` is the process, `seats` counts them, `service` takes requests, `keeper` holds one sandbox |
 //! | Both | `protocol`, and `grant`, which is what `detonate setup` installs |
 
 mod caller;
@@ -16,6 +16,7 @@ pub(crate) mod grant;
 mod keeper;
 mod link;
 mod protocol;
+mod seats;
 mod service;
 mod supply;
 

@@ -105,8 +105,15 @@ impl Service {
     }
 
     fn load_probe(&mut self, id: u64, mut options: ProbeOptions) {
-        // A grant must not let its user pin any amount of the kernel's memory.
-        options.ring_bytes = options.ring_bytes.filter(|_| !self.supply.terms.granted);
+        // A grant is for one probe in each broker, with a ring of the default size.
+        if self.supply.terms.granted {
+            if self.probe.is_some() {
+                return self
+                    .caller
+                    .reply(id, Err::<(), _>(Error::new("a probe is loaded already")));
+            }
+            options.ring_bytes = None;
+        }
         let (caller, slot) = (self.caller.clone(), Arc::new(OnceLock::new()));
         self.probe = Some(Arc::clone(&slot));
         thread::spawn(move || {

@@ -55,10 +55,14 @@ impl Supply {
                 Err(Error::usage("the native sandbox cannot run an image")
                     .remedy("use --sandbox docker"))
             }
-            (_, Some(_)) if !self.terms.images => {
-                Err(Error::new("`detonate setup` did not grant running images")
-                    .detail("granting that amounts to root, as the docker group does")
-                    .remedy("run this with sudo, or grant it: sudo detonate setup --images"))
+            (_, Some(_)) if !self.terms.images => Err(Error::new(
+                "`detonate setup` did not grant running images",
+            )
+            .detail("granting that lets a user pull any image, and read all that the engine has")
+            .remedy("run this with sudo, or grant it: sudo detonate setup --images")),
+            (_, Some(_)) if self.terms.granted && every_process_is_dumpable() => {
+                Err(Error::new("cannot run an image safely while fs.suid_dumpable is 1")
+                    .remedy("run this with sudo, or: sudo sysctl fs.suid_dumpable=2"))
             }
             (_, Some(name)) => {
                 let engine = Engine::connect(settings)?;
@@ -113,4 +117,9 @@ impl Supply {
         }
         Ok(swept)
     }
+}
+
+/// With this setting for debugging, a user can enter a container's root before it is made inert.
+fn every_process_is_dumpable() -> bool {
+    std::fs::read("/proc/sys/fs/suid_dumpable").is_ok_and(|value| value.starts_with(b"1"))
 }

@@ -1,8 +1,10 @@
 //! Limits how much a server may add to its writable mounts, and notices full scratch folders.
 //!
 //! Most file systems have no quota for a folder, so this measures: cheaply while the disk's free
-//! space holds steady, and file by file once it has fallen by the limit.
+//! space holds steady, and file by file once it has fallen by the limit. A deleted file can be kept
+//! alive where no listing shows it, so on a disk that is nearly full the fall alone counts.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt as _;
@@ -19,10 +21,24 @@ const INTERVAL_MILLIS: u16 = 100;
 /// What a file counts for besides its content, since a disk can also run out of inodes.
 const INODE_BYTES: u64 = 4096;
 
+/// A disk with less left for ordinary users is nearly full.
+const RESERVE_BYTES: u64 = 256 << 20;
+
+/// A writable mount.
+#[derive(Debug)]
+struct Watched {
+    source: OwnedFd,
+    /// The disk's room at the start, less the limit.
+    floor: u64,
+    /// Its room when last looked at.
+    room: AtomicU64,
+    /// How much further it may fall before the mount is measured. What others free does not count.
+    allowance: AtomicU64,
+}
+
 #[derive(Debug)]
 pub(super) struct DiskWatch {
-    /// Each mount's source, and the free space below which it is measured next.
-    mounts: Vec<(OwnedFd, AtomicU64)>,
+    mounts: Vec<Watched>,
     limit: u64,
     scratch: Vec<OwnedFd>,
     scratch_was_full: AtomicBool,
@@ -38,8 +54,9 @@ impl DiskWatch {
             _ => None,
         });
         let mounts = writable.map(|source| {
-            let floor = room(&source).saturating_sub(limit);
-            (source, AtomicU64::new(floor))
+            let room = room(&source);
+            let floor = room.saturating_sub(limit);
+            Watched { source, floor, room: room.into(), allowance: limit.into() }
         });
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let (since, scratch_was_full) = (now.as_secs().cast_signed() - 1, AtomicBool::new(false));
@@ -59,27 +76,26 @@ impl DiskWatch {
             Ok(0) | Err(nix::Error::EINTR)
         ) {
             self.scratch_filled();
-            if self.mounts.iter().any(|(source, floor)| self.exceeded(source, floor, cgroup)) {
+            if self.mounts.iter().any(|mount| self.exceeded(mount, cgroup)) {
                 return true;
             }
         }
         false
     }
 
-    fn exceeded(&self, source: &OwnedFd, floor: &AtomicU64, cgroup: &Cgroup) -> bool {
-        let free = room(source);
-        if free >= floor.load(Ordering::Relaxed) {
-            return false;
+    fn exceeded(&self, mount: &Watched, cgroup: &Cgroup) -> bool {
+        let now = room(&mount.source);
+        if now < mount.floor && is_nearly_full(&mount.source) {
+            return true;
         }
-        let written = self.written(source, cgroup);
-        if written <= self.limit {
-            // Something else is filling the disk.
-            floor.store(free.saturating_sub(self.limit - written), Ordering::Relaxed);
-        }
-        written > self.limit
+        let fall = mount.room.swap(now, Ordering::Relaxed).saturating_sub(now);
+        let left = mount.allowance.load(Ordering::Relaxed).checked_sub(fall);
+        let left = left.or_else(|| self.limit.checked_sub(self.written(&mount.source, cgroup)));
+        mount.allowance.store(left.unwrap_or(0), Ordering::Relaxed);
+        left.is_none()
     }
 
-    /// The space taken by files that changed since the start, and by deleted ones still open.
+    /// The space taken by files that changed since the start, and by deleted ones still in use.
     fn written(&self, source: &OwnedFd, cgroup: &Cgroup) -> u64 {
         let device = rustix::fs::fstat(source).map_or(0, |status| status.st_dev);
         let mut too_deep = false;
@@ -94,12 +110,14 @@ impl DiskWatch {
                     .inspect_err(|error| too_deep |= error.kind() == io::ErrorKind::InvalidFilename)
                     .ok()
             });
+        let mut seen = HashSet::new();
         let deleted = cgroup
             .members()
             .into_iter()
-            .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten())
+            .flat_map(|pid| ["fd", "map_files"].map(|list| format!("/proc/{pid}/{list}")))
+            .flat_map(|list| std::fs::read_dir(list).into_iter().flatten())
             .filter_map(|entry| entry.ok()?.path().metadata().ok())
-            .filter(|file| file.nlink() == 0 && file.dev() == device);
+            .filter(|file| file.nlink() == 0 && file.dev() == device && seen.insert(file.ino()));
         let recent = named.chain(deleted).filter(|file| file.ctime() >= self.since);
         let sum = recent.map(|file| file.blocks() * 512 / file.nlink().max(1) + INODE_BYTES).sum();
         // What lies beyond the longest path cannot be measured, and the disk has shrunk.
@@ -109,6 +127,14 @@ impl DiskWatch {
 
 fn free_space(file: &OwnedFd) -> u64 {
     rustix::fs::fstatvfs(file).map_or(u64::MAX, |disk| disk.f_bfree.saturating_mul(disk.f_frsize))
+}
+
+fn is_nearly_full(file: &OwnedFd) -> bool {
+    rustix::fs::fstatvfs(file).is_ok_and(|disk| {
+        // A file system that makes inodes as it needs them counts none.
+        let few_inodes = disk.f_files != 0 && disk.f_favail < RESERVE_BYTES / INODE_BYTES;
+        few_inodes || disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES
+    })
 }
 
 /// Free space and free inodes together. Only its changes mean anything.

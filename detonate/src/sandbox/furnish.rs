@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, inotify};
+use rustix::mount::UnmountFlags;
 
-use super::mounts::Tree;
+use super::mounts::{self, Tree};
 use super::order::{Item, Order};
-use super::{Account, BACKSTAGE, FileIdentity, owners};
+use super::{Account, BACKSTAGE, FileIdentity, SETTINGS, owners};
 use crate::error::{Context as _, Error, Remedy as _, Result};
 
 /// What furnishing leaves in the broker's hands.
@@ -44,7 +45,7 @@ pub(super) fn furnish(
             trees.insert(guest, tree.context(format!("cannot mount {}", guest.display()))?);
         }
     }
-    super::on_spare_thread(|| {
+    on_spare_thread(|| {
         let mut room = Room::enter(namespace, caller.for_server(), order.limits.scratch_bytes)
             .context("cannot enter the sandbox")?;
         for (guest, item) in &order.items {
@@ -62,6 +63,12 @@ pub(super) fn furnish(
         }
         Ok(room.furnished)
     })
+}
+
+/// Runs `work` on a thread of its own, whose namespaces and credentials end with it.
+fn on_spare_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn copy_source(source: &OwnedFd, writable: bool, ours: bool, caller: &Account) -> io::Result<Tree> {
@@ -105,6 +112,11 @@ impl Room {
         setns(namespace, CloneFlags::CLONE_NEWNS)?;
         rustix::process::umask(Mode::empty());
         let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        // An image can hold a device node, and the server's user can reach this root from outside.
+        mounts::make_inert(&root)?;
+        while mount_id(look_up(&root, Path::new(SETTINGS))?)? != mount_id(&root)? {
+            rustix::mount::unmount(SETTINGS, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
+        }
         let backstage = Tree::new("tmpfs", &[("mode", "700")])?;
         backstage.attach(look_up(&root, Path::new(BACKSTAGE))?)?;
         let writable_root = Tree::writable_view(&root)?;

@@ -1,6 +1,6 @@
 //! One sandbox of either kind, as the broker holds it from its start to its removal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd as _, OwnedFd};
@@ -44,7 +44,7 @@ pub(crate) struct Defaults {
     pub(super) args: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
     pub(super) workdir: Option<PathBuf>,
-    pub(super) volumes: Vec<PathBuf>,
+    pub(super) volumes: BTreeSet<PathBuf>,
 }
 
 /// A running init.

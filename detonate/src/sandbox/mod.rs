@@ -37,10 +37,7 @@ pub use spec::{
 /// A folder of ours inside every sandbox, which the server cannot enter.
 const BACKSTAGE: &str = "/dev/.detonate";
 
-const HOSTNAME: &str = "sandbox";
+/// An image's folder that is covered until init runs.
+const SETTINGS: &str = "/etc";
 
-/// Runs `work` on a thread of its own, whose namespaces and credentials end with it.
-fn on_spare_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
+const HOSTNAME: &str = "sandbox";

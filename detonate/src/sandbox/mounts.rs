@@ -73,22 +73,28 @@ impl Tree {
     }
 
     fn change(&self, fill: impl FnOnce(&mut libc::mount_attr)) -> io::Result<()> {
-        let mut attr = libc::mount_attr { attr_set: 0, attr_clr: 0, propagation: 0, userns_fd: 0 };
-        fill(&mut attr);
-        let (fd, flags) = (self.0.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
-        // SAFETY: the path is a C string, and `attr` has the given size. Both outlive the call.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_mount_setattr,
-                fd,
-                c"".as_ptr(),
-                flags,
-                &attr,
-                size_of_val(&attr),
-            )
-        };
-        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+        change(self.as_fd(), libc::AT_RECURSIVE, fill)
     }
+}
+
+/// Makes set-uid programs and devices useless on the attached `mount`, but not on those below it.
+pub(super) fn make_inert(mount: impl AsFd) -> io::Result<()> {
+    change(mount.as_fd(), 0, |attr| attr.attr_set = INERT.bits().into())
+}
+
+fn change(
+    mount: BorrowedFd<'_>,
+    flags: libc::c_int,
+    fill: impl FnOnce(&mut libc::mount_attr),
+) -> io::Result<()> {
+    let mut attr = libc::mount_attr { attr_set: 0, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    fill(&mut attr);
+    let (fd, flags) = (mount.as_raw_fd(), libc::AT_EMPTY_PATH | flags);
+    // SAFETY: the path is a C string, and `attr` has the given size. Both outlive the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &attr, size_of_val(&attr))
+    };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 impl AsFd for Tree {

@@ -41,18 +41,16 @@ impl Claim {
     /// The ID starts with the PID of the detonate that is served, so that `docker ps` shows it.
     pub(crate) fn new(owner: u32) -> Result<Self> {
         let id = format!("{owner}-{:08x}", getrandom::u32().context("cannot get random bytes")?);
+        let parent = folder()?;
         let claim = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(FOLDER)?;
             // No sweep may see the new folder before it is locked.
-            let parent = File::open(FOLDER)?;
+            let parent = File::open(parent)?;
             parent.lock_shared()?;
             fs::create_dir(Path::new(FOLDER).join(&id))?;
             let lock = File::open(Path::new(FOLDER).join(&id))?;
             lock.lock().map(|()| lock)
         };
-        let lock = claim()
-            .context(format!("cannot write to {FOLDER}"))
-            .remedy("make /run writable for root")?;
+        let lock = claim().context(format!("cannot write to {FOLDER}"))?;
         Ok(Self::held(id, lock))
     }
 
@@ -104,9 +102,8 @@ impl Claim {
     }
 
     fn remove_folders(&self) {
-        if fs::remove_dir_all(Path::new(DISK_FOLDER).join(&self.id)).is_ok() {
-            _ = fs::remove_dir(DISK_FOLDER);
-        }
+        // The parent stays: another broker may be about to make its own folder there.
+        _ = fs::remove_dir_all(Path::new(DISK_FOLDER).join(&self.id));
         _ = fs::remove_dir_all(self.folder());
     }
 
@@ -129,6 +126,13 @@ impl Claim {
         self.remove_folders();
         Ok(swept)
     }
+}
+
+/// The folder that all brokers share, made if it is missing. Only root can enter it.
+pub(crate) fn folder() -> Result<&'static Path> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(FOLDER);
+    made.context(format!("cannot write to {FOLDER}")).remedy("make /run writable for root")?;
+    Ok(Path::new(FOLDER))
 }
 
 /// Removes what dead brokers left. Live ones are not disturbed.

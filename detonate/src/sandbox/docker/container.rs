@@ -23,7 +23,7 @@ use crate::sandbox::channel::Channel;
 use crate::sandbox::init::{Role, SOCKET};
 use crate::sandbox::instance::{Defaults, Shell, Started};
 use crate::sandbox::residue::Claim;
-use crate::sandbox::{Account, BACKSTAGE, HOSTNAME, Limits, seccomp};
+use crate::sandbox::{Account, BACKSTAGE, HOSTNAME, Limits, SETTINGS, seccomp};
 
 /// How often to ask whether an init that has not called yet still runs.
 const CHECK_MILLIS: u16 = 500;
@@ -46,9 +46,9 @@ impl Container {
     }
 
     fn describe(&self, account: &Account, limits: &Limits) -> Result<ContainerCreateBody> {
+        let portable = self.claim.disk_folder().and_then(|spare| Portable::this_program(&spare));
         let Portable { mut files, command } =
-            Portable::this_program(|| self.claim.disk_folder())
-                .context("cannot put detonate's binary in the container")?;
+            portable.context("cannot put detonate's binary in the container")?;
         files.push((self.socket(), Path::new(BACKSTAGE).join(SOCKET)));
         let mounts = files.iter().map(|(host, guest)| Mount {
             typ: Some(MountType::BIND),
@@ -57,6 +57,15 @@ impl Container {
             read_only: Some(true),
             ..Mount::default()
         });
+        // None of the image's files may steer init: not `/etc/ld.so.preload`, and not a volume,
+        // which a link can lead to anywhere.
+        let mut emptied = self.image.defaults.volumes.clone();
+        emptied.insert(SETTINGS.into());
+        let mounts = mounts.chain(emptied.iter().map(|guest| Mount {
+            typ: Some(MountType::TMPFS),
+            target: Some(guest.display().to_string()),
+            ..Mount::default()
+        }));
         let memory = i64::try_from(limits.memory_bytes).ok();
         let host_config = HostConfig {
             // The container goes when init does, and init goes when the broker does.

@@ -1,6 +1,7 @@
 //! Builds the sandbox's image, or finds or pulls the user's.
 
 use std::collections::{HashMap, VecDeque};
+use std::path::{Component, Path, PathBuf};
 
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{
@@ -102,7 +103,12 @@ impl Image {
             entrypoint: config.entrypoint.unwrap_or_default(),
             args: config.cmd.unwrap_or_default(),
             workdir: config.working_dir.filter(|folder| !folder.is_empty()).map(Into::into),
-            volumes: config.volumes.into_iter().flatten().map(Into::into).collect(),
+            volumes: config
+                .volumes
+                .iter()
+                .flatten()
+                .map(|path| volume(path))
+                .collect::<Result<_>>()?,
         };
         let (id, labels) = (found.id.unwrap_or_default(), config.labels.unwrap_or_default());
         Ok(Some(Self { id, defaults, labels }))
@@ -137,6 +143,16 @@ impl Image {
         }
         Ok(removed)
     }
+}
+
+/// The engine leaves a volume out only for a mount whose path is spelled the same.
+fn volume(path: &str) -> Result<PathBuf> {
+    let plain: PathBuf = Path::new(path).components().collect();
+    if plain.is_relative() || plain.components().any(|part| part == Component::ParentDir) {
+        return Err(Error::new(format!("cannot run an image with the volume {path:?}"))
+            .remedy("build it with an absolute path that has no `..`"));
+    }
+    Ok(plain)
 }
 
 fn missing(name: &str) -> Error {

@@ -2,6 +2,9 @@
 //!
 //! The binary is mounted in the container with the libraries that this process has loaded, and
 //! started through this host's dynamic loader.
+//!
+//! The file that is executed is a copy that only root can read. The kernel then keeps the process
+//! from its own user, who could otherwise open the image's device nodes through `/proc/PID/root`.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::io;
@@ -10,6 +13,9 @@ use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::BACKSTAGE;
+
+const RUNNING: &str = "/proc/self/exe";
+const UNREADABLE: u32 = 0o711;
 
 /// How to start this program in a container.
 #[derive(Debug)]
@@ -20,46 +26,49 @@ pub(super) struct Portable {
 }
 
 impl Portable {
-    /// `spare` is a private folder on a disk, for when the binary itself cannot be mounted.
-    pub(super) fn this_program(spare: impl FnOnce() -> io::Result<PathBuf>) -> io::Result<Self> {
+    /// `spare` is a private folder on a disk, for copies.
+    pub(super) fn this_program(spare: &Path) -> io::Result<Self> {
         let inside = |name: &OsStr| Path::new(BACKSTAGE).join(name);
         let program = inside("init".as_ref());
-        let mut command = vec![program.display().to_string()];
-        let mut files = vec![(mountable_binary(spare)?, program)];
+        let (mut files, mut command) = (Vec::new(), Vec::new());
         // SAFETY: getauxval only reads the process's auxiliary vector.
         let loader_address = unsafe { libc::getauxval(libc::AT_BASE) };
-        for (address, path) in libraries() {
+        for (address, mut path) in libraries() {
             let guest = inside(path.file_name().unwrap_or_default());
             if address == loader_address {
                 let loader = [&guest.display().to_string(), "--library-path", BACKSTAGE];
-                command.splice(..0, loader.map(String::from));
-                // The image's own code must not run before the release.
-                files.push(("/dev/null".into(), "/etc/ld.so.preload".into()));
+                command.extend(loader.map(String::from));
+                path = copy(&path, &spare.join("loader"), UNREADABLE)?;
             }
             files.push((path, guest));
         }
+        let binary = match (command.is_empty(), readable_binary()) {
+            (true, _) => copy(Path::new(RUNNING), &spare.join("init"), UNREADABLE)?,
+            (false, None) => copy(Path::new(RUNNING), &spare.join("init"), 0o755)?,
+            (false, Some(path)) => path,
+        };
+        command.push(program.display().to_string());
+        files.push((binary, program));
         Ok(Self { files, command })
     }
 }
 
-/// The binary's path, or a copy's if it was replaced since it started or only its owner may run it.
-fn mountable_binary(spare: impl FnOnce() -> io::Result<PathBuf>) -> io::Result<PathBuf> {
-    let running = std::fs::metadata("/proc/self/exe")?;
-    if running.nlink() > 0 && running.mode() & 0o005 == 0o005 {
-        let path = std::env::current_exe()?;
-        if path.metadata().is_ok_and(|file| file.ino() == running.ino()) {
-            return Ok(path);
-        }
-    }
-    let folder = spare()?;
-    let copy = folder.join("init");
+/// The binary's path, unless it was replaced since it started or only its owner may run it.
+fn readable_binary() -> Option<PathBuf> {
+    let (running, path) = (std::fs::metadata(RUNNING).ok()?, std::env::current_exe().ok()?);
+    let same = running.nlink() > 0 && path.metadata().ok()?.ino() == running.ino();
+    (same && running.mode() & 0o005 == 0o005).then_some(path)
+}
+
+/// Makes `copy`, unless an earlier sandbox did.
+fn copy(original: &Path, copy: &Path, mode: u32) -> io::Result<PathBuf> {
     if !copy.exists() {
-        let draft = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
-        std::fs::copy("/proc/self/exe", &draft)?;
-        rustix::fs::chmod(&*draft, rustix::fs::Mode::from_raw_mode(0o755))?;
-        draft.persist(&copy)?;
+        let draft = tempfile::NamedTempFile::new_in(copy.with_file_name(""))?.into_temp_path();
+        std::fs::copy(original, &draft)?;
+        rustix::fs::chmod(&*draft, rustix::fs::Mode::from_raw_mode(mode))?;
+        draft.persist(copy)?;
     }
-    Ok(copy)
+    Ok(copy.to_owned())
 }
 
 /// The shared objects of this process, each with its address, under the names that found them.

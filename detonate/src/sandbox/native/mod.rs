@@ -4,6 +4,7 @@ mod root;
 
 pub(super) use root::SYSTEM;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -11,8 +12,8 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::sync::Arc;
 
-use nix::sched::{CloneFlags, unshare};
-use rustix::process::DumpableBehavior;
+use nix::sched::{CloneFlags, setns, unshare};
+use rustix::process::{DumpableBehavior, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
@@ -51,10 +52,7 @@ impl Shell for Native {
     fn start(&mut self, account: &Account, limits: &Limits) -> Result<Started> {
         let cgroups = Hierarchies::find()?.create(&self.name, limits)?;
         let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
-        let spawned = super::on_spare_thread(|| {
-            unshare(CloneFlags::CLONE_NEWPID)?;
-            Role::NativeInit.command().stdin(OwnedFd::from(theirs)).spawn()
-        });
+        let spawned = spawn_init(theirs);
         let init =
             self.init.insert(spawned.context("cannot start the sandbox").remedy(NEEDS_NAMESPACES)?);
         let started =
@@ -74,6 +72,16 @@ impl Shell for Native {
             .map(drop)
             .inspect_err(|_| self.claim.unsettle())
     }
+}
+
+/// Starts the first process of a new PID namespace, which is killed when this thread ends.
+fn spawn_init(socket: UnixStream) -> io::Result<Child> {
+    let own = File::open("/proc/self/ns/pid")?;
+    unshare(CloneFlags::CLONE_NEWPID)?;
+    let spawned = Role::NativeInit.command().stdin(OwnedFd::from(socket)).spawn();
+    // Or this thread could start no other.
+    setns(own, CloneFlags::CLONE_NEWPID)?;
+    spawned
 }
 
 /// Turns this process, root and the first of a new PID namespace, into a sandbox's init.
@@ -98,6 +106,9 @@ pub(super) fn confine(confinement: &Confinement) -> Result<()> {
     raise_loopback().context("cannot bring up the sandbox's loopback")?;
     root::enter()?;
     become_user(&confinement.account).context("cannot drop the sandbox's privileges")?;
+    // A frozen init would not see the broker's socket close.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .context("cannot tie the sandbox to the broker")?;
     seccomp::apply()
 }
 

@@ -4,10 +4,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::engine::{Engine, HOLLOW};
-use super::leftovers::Footprint;
 use super::users::User;
 use super::{Inside, run};
-use crate::support::{Detonate, Outcome};
+use crate::support::{Detonate, Footprint, Outcome};
 
 #[test]
 fn it_removes_ours_and_nothing_else() {

@@ -29,6 +29,9 @@ fn the_server_has_no_privilege(detonate: Detonate) {
         ("os.chroot('/tmp')", "EPERM"),
         ("socket.socket(socket.AF_ALG, socket.SOCK_SEQPACKET)", "EPERM"),
         ("socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)", "EPERM"),
+        // NETLINK_KOBJECT_UEVENT, which tells of the host's devices.
+        ("socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 15)", "EPERM"),
+        ("socket.if_nameindex()[0]", "(1, 'lo')"),
         ("os.mknod('/tmp/null', stat.S_IFCHR, os.makedev(1, 3))", "EPERM"),
         // Our init has the same user.
         ("open('/proc/1/mem')", "EACCES"),

@@ -6,9 +6,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::leftovers::Footprint;
 use super::{Inside, inside, run};
-use crate::support::{Detonate, Outcome, wait_until};
+use crate::support::{Detonate, Footprint, Outcome, wait_until};
 
 /// An image with no file in it. It runs the host's programs, if `/usr` is mounted.
 pub const HOLLOW: &str = "hollow";
@@ -23,8 +22,17 @@ impl Engine {
         let mut engine = Self { detonate: Detonate::new("docker"), daemon: None };
         engine.detonate.write("daemon.json", "{}");
         engine.start();
-        let import = r#"mkdir hollow; for name in bin lib lib64; do ln -s usr/$name hollow; done
-            tar -C hollow -c . | docker import "$@" - hollow"#;
+        engine.import(":", &[]);
+        engine
+    }
+
+    /// Makes [`HOLLOW`], with what the shell's `script` puts in its root, and `more` settings.
+    pub fn import(&self, script: &str, more: &[&str]) {
+        let import = format!(
+            r#"cd "$(mktemp -d -p .)"; chmod 755 .; for name in bin lib lib64; do ln -s usr/$name .; done
+            {script}
+            tar -c . | docker import "$@" - hollow"#
+        );
         let changes = [
             r#"ENTRYPOINT ["python3", "-B"]"#,
             r#"CMD ["server.py"]"#,
@@ -33,11 +41,8 @@ impl Engine {
             "VOLUME /state",
             "USER root",
         ];
-        let mut shell = engine.with(engine.detonate.program("sh"));
-        run(shell
-            .args(["-ec", import, "sh"])
-            .args(changes.iter().flat_map(|change| ["-c", change])));
-        engine
+        let changes = changes.iter().chain(more).flat_map(|change| ["-c", change]);
+        run(self.with(self.detonate.program("sh")).args(["-ec", &import, "sh"]).args(changes));
     }
 
     fn host(&self) -> String {

@@ -8,13 +8,13 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::leftovers::Footprint;
 use super::{Inside, answer, call, inside};
-use crate::support::{Detonate, Outcome, in_both_sandboxes, wait_until};
+use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes, wait_until};
 
 in_both_sandboxes!(
     a_killed_proxy_takes_all_with_it,
     sandboxes_end_even_if_the_broker_is_killed,
+    a_frozen_sandbox_goes_with_a_killed_proxy,
     sigkill_at_a_hundred_random_moments,
     twenty_runs_at_once,
 );
@@ -36,10 +36,7 @@ fn sandboxes_end_even_if_the_broker_is_killed(detonate: Detonate) {
     server.expect(&[(STUBBORN, "True")]);
     let footprint = Footprint::of_live(server.proxy.pid());
     kill(Pid::from_raw(footprint.broker().unwrap()), Signal::SIGKILL).unwrap();
-    wait_until("the sandbox is empty", || {
-        let members = |cgroup: &std::path::PathBuf| std::fs::read(cgroup.join("cgroup.procs"));
-        footprint.cgroups().iter().flat_map(members).all(|members| members.is_empty())
-    });
+    wait_until("the sandbox is empty", || footprint.is_empty());
     server.proxy.send_call("late", "attempt", json!({ "code": "1" }));
     let response = server.proxy.response("late").to_string();
     assert!(response.contains("privileged helper"), "{response}");
@@ -47,6 +44,50 @@ fn sandboxes_end_even_if_the_broker_is_killed(detonate: Detonate) {
     assert_eq!(detonate.report()["capture"]["complete"], false);
 
     // The next run removes the empty cgroups.
+    Outcome::of(&mut inside(&detonate, "trace", &[])).exits(0);
+    footprint.vanishes();
+}
+
+fn freeze(footprint: &Footprint) {
+    let freezers = footprint.cgroups().into_iter().map(|cgroup| cgroup.join("cgroup.freeze"));
+    let frozen =
+        freezers.filter(|file| file.exists()).map(|file| std::fs::write(file, "1").unwrap());
+    assert_eq!(frozen.count(), 1);
+}
+
+fn a_frozen_sandbox_goes_with_a_killed_proxy(detonate: Detonate) {
+    let server = Inside::start(&detonate, &[]);
+    let footprint = Footprint::of_live(server.proxy.pid());
+    freeze(&footprint);
+    server.proxy.signal(Signal::SIGKILL);
+    footprint.vanishes();
+}
+
+#[test]
+fn so_does_one_that_was_frozen_before_its_server_started() {
+    let detonate = Detonate::new("native");
+    let flags = ["--timeout", "1000s", "--call", &call("time.sleep(1000)")];
+    let mut child = inside(&detonate, "trace", &flags).stderr(Stdio::null()).spawn().unwrap();
+    let (pid, footprint) = (Pid::from_raw(child.id().cast_signed()), Footprint::of(child.id()));
+    wait_until("the sandbox is ordered", || !footprint.cgroups().is_empty());
+    kill(pid, Signal::SIGSTOP).unwrap();
+    wait_until("it is built and watched", || footprint.descriptors().contains("tp_name"));
+    freeze(&footprint);
+    kill(pid, Signal::SIGCONT).unwrap();
+    wait_until("it is released", || detonate.read("out/mcp.strace").contains("setup"));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    footprint.vanishes();
+}
+
+#[test]
+fn a_frozen_native_sandbox_ends_with_its_broker() {
+    let detonate = Detonate::new("native");
+    let server = Inside::start(&detonate, &[]);
+    let footprint = Footprint::of_live(server.proxy.pid());
+    freeze(&footprint);
+    kill(Pid::from_raw(footprint.broker().unwrap()), Signal::SIGKILL).unwrap();
+    wait_until("the sandbox is empty", || footprint.is_empty());
     Outcome::of(&mut inside(&detonate, "trace", &[])).exits(0);
     footprint.vanishes();
 }

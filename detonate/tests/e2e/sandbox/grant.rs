@@ -1,13 +1,15 @@
 //! `detonate setup`, as an ordinary user meets it.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
+use super::engine::{Engine, HOLLOW};
 use super::users::{UID, User};
 use super::{Inside, answer, call, run};
-use crate::support::{Detonate, Outcome, in_both_sandboxes};
+use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes, wait_until};
 
 in_both_sandboxes!(one_setup_lets_the_user_start_the_proxy, flags_reach_only_what_the_user_can);
 
@@ -126,4 +128,80 @@ fn another_build_is_told_to_set_up_again() {
     Outcome::of(&mut user.inside("trace", &[])).exits(4).says("sudo detonate setup");
     setup(&user, &[]).exits(0);
     Outcome::of(&mut user.inside("trace", &[])).exits(0);
+}
+
+#[test]
+fn an_image_gives_its_user_no_device() {
+    let (engine, user) = (Engine::new(), User::new("docker"));
+    // Copies of /dev/zero, which the engine would allow.
+    engine.import("mkdir state; mknod -m 666 zero c 1 5; mknod -m 666 state/zero c 1 5", &[]);
+    let mut setup = engine.with(user.detonate.program(user.binary()));
+    setup.env("DETONATE_SETUP_DIR", user.detonate.path("grant"));
+    run(setup.args(["setup", "--user", "nobody", "--images"]));
+
+    let mounts = ["--mount", "/usr:/usr", "--mount", "../server:/app"];
+    let image = format!("image:{HOLLOW}");
+    let mut server = Inside::behind(user.command(&[&["proxy", &image][..], &mounts].concat()));
+    server.expect(&[("open('/zero')", "EACCES"), ("os.listdir('/state')", "[]")]);
+
+    let container = engine.docker(&["ps", "--quiet"]).exits(0).stdout;
+    let members = engine.docker(&["top", container.trim(), "-o", "pid"]).exits(0).stdout;
+    let [_, init, python] = members.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{members}")
+    };
+    let read = |path: &str| {
+        let path = format!("/proc/{python}/root/{path}");
+        Outcome::of(Command::new("head").args(["-c1", &path]).uid(UID).gid(UID))
+    };
+    read("dev/zero").exits(0);
+    read("zero").exits(1).says("Permission denied");
+    // Until the root is inert there is only init, which the user cannot read, and so not enter.
+    let executed = std::fs::metadata(format!("/proc/{init}/exe")).unwrap();
+    assert_eq!((executed.uid(), executed.mode() & 0o777), (0, 0o711));
+}
+
+#[test]
+fn a_user_has_only_so_many_brokers_at_once() {
+    // A user of this test's own, who takes no other test's seats.
+    const CROWDED: u32 = 60_123;
+    let user = User::new("native");
+    setup(&user, &["--user", &CROWDED.to_string()]).exits(0);
+    std::os::unix::fs::chown(user.home(), Some(CROWDED), None).unwrap();
+    let start = |_| {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let mut broker = Command::new(user.detonate.path("grant/broker"));
+        broker.arg("--internal-broker").stdin(OwnedFd::from(theirs)).uid(CROWDED).gid(CROWDED);
+        (ours, broker.spawn().unwrap())
+    };
+    let mut brokers: Vec<_> = (0..128).map(start).collect();
+    wait_until("each broker has a seat", || {
+        let locks = std::fs::read_to_string("/proc/locks").unwrap();
+        brokers.iter().all(|(_, broker)| locks.contains(&format!(" WRITE {} ", broker.id())))
+    });
+    let trace = || Outcome::of(user.inside("trace", &[]).uid(CROWDED).gid(CROWDED));
+    trace().exits(4).says("already runs detonate 128 times");
+    let end = |(socket, mut broker): (UnixStream, std::process::Child)| {
+        drop(socket);
+        broker.wait().unwrap();
+    };
+    end(brokers.pop().unwrap());
+    trace().exits(0);
+    brokers.into_iter().for_each(end);
+}
+
+#[test]
+fn the_users_own_limits_do_not_bind_the_broker() {
+    let user = granted("native");
+    // Soft limits: not every root may raise a hard one.
+    let limited = ["--cpu=1000:", "--as=64000000000:", "--data=64000000000:", "--stack=4000000:"];
+    let mut proxy = user.program("prlimit");
+    proxy.args(limited).arg(user.binary()).args(user.inside("proxy", &[]).get_args());
+    let mut server = Inside::behind(proxy);
+    let broker = Footprint::of(server.proxy.pid()).broker().unwrap();
+    let limits = std::fs::read_to_string(format!("/proc/{broker}/limits")).unwrap();
+    for name in ["Max cpu time", "Max address space", "Max data size"] {
+        let values = limits.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        assert!(values.trim_start().starts_with("unlimited"), "{name}{values}");
+    }
+    server.expect(&[("shell('ulimit -s')", "8192")]);
 }

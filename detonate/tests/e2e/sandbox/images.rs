@@ -54,3 +54,28 @@ fn an_image_brings_its_settings_but_not_its_user() {
         engine.with(engine.detonate.command(&["trace", "--skip-build", "image:absent"]));
     Outcome::of(&mut missing).exits(4).says("has no image absent");
 }
+
+#[test]
+fn none_of_an_images_code_runs_as_init() {
+    let engine = Engine::new();
+    let source = "#include <unistd.h>
+        __attribute__((constructor)) static void end_init(void) { if (getpid() == 1) _exit(9); }";
+    engine.detonate.write("ender.c", source);
+    run(engine.detonate.program("gcc").args(["-shared", "-fPIC", "-o", "ender.so", "ender.c"]));
+
+    // The link leads elsewhere once the volumes are mounted, so covering its first target is no use.
+    let preload = "cp ../ender.so .; mkdir -p etc a/b/c p/q/r; echo /ender.so >a/b/list
+        ln -s /p/q/r a/b/c/link; ln -s /a/b/c/link/../../list etc/ld.so.preload; echo kept >etc/own";
+    engine.import(preload, &["VOLUME /a/b/c", "VOLUME /a/b/c/link/x"]);
+    let code = call("open('/etc/own').read()");
+    assert_eq!(answer(&Outcome::of(&mut engine.inside("trace", &["--call", &code]))), "kept\n");
+
+    // The loader looks for libraries below our own folder.
+    let below = "for level in glibc-hwcaps/x86-64-v2 tls; do
+        install -D ../ender.so dev/.detonate/$level/libgcc_s.so.1; done";
+    engine.import(below, &["VOLUME /dev/.detonate/glibc-hwcaps", "VOLUME /dev/.detonate/tls"]);
+    Outcome::of(&mut engine.inside("trace", &[])).exits(4).says("cannot make /dev/.detonate/");
+
+    engine.import(":", &["VOLUME relative"]);
+    Outcome::of(&mut engine.inside("trace", &[])).exits(4).says("an absolute path");
+}

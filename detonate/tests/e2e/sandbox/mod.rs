@@ -8,7 +8,6 @@ mod engine;
 mod faults;
 mod grant;
 mod images;
-mod leftovers;
 mod privileges;
 mod resources;
 mod users;

@@ -11,19 +11,21 @@ fn no_set_uid_program_can_be_left(detonate: Detonate) {
     let shipped = detonate.write("server/id", std::fs::read("/usr/bin/id").unwrap());
     std::os::unix::fs::chown(&shipped, Some(1), None).unwrap();
     std::fs::set_permissions(shipped, PermissionsExt::from_mode(0o4755)).unwrap();
-    let create = "os.open('/sandbox-data/made', os.O_CREAT | os.O_WRONLY, 0o6755)";
+    let openat2 = format!("syscall({}, 0, 0, 0, 0)", libc::SYS_openat2);
     Inside::start(&detonate, &[]).expect(&[
         ("shell('./id -u')", "10001"),
         ("os.chmod('/sandbox-data/hello.txt', 0o4755)", "EPERM"),
         ("os.chmod('/sandbox-data/hello.txt', 0o2755)", "EPERM"),
         ("os.chmod('/sandbox-data/hello.txt', 0o755)", "None"),
-        // The kernel takes the bits away as soon as such a file gets any content.
-        (&format!("os.write({create}, b'x')"), "1"),
+        ("os.open('/sandbox-data/made', os.O_CREAT | os.O_WRONLY, 0o4755)", "EPERM"),
+        ("os.open('/sandbox-data', os.O_TMPFILE | os.O_WRONLY, 0o2755)", "EPERM"),
+        ("os.mknod('/sandbox-data/made', stat.S_IFREG | 0o4755)", "EPERM"),
+        (&openat2, "ENOSYS"),
+        // Without O_CREAT the mode means nothing, and some callers leave any value there.
+        (&format!("syscall({}, -1, 0, 0, 0o7777)", libc::SYS_openat), "EFAULT"),
     ]);
-    for name in ["made", "hello.txt"] {
-        let file = detonate.path("out/sandbox-data").join(name);
-        assert_eq!(file.metadata().unwrap().mode() & 0o6000, 0, "{name}");
-    }
+    assert!(!detonate.path("out/sandbox-data/made").exists());
+    assert_eq!(detonate.path("out/sandbox-data/hello.txt").metadata().unwrap().mode() & 0o6000, 0);
 }
 
 fn traps_in_the_data_folder_catch_nothing(detonate: Detonate) {

@@ -1,8 +1,7 @@
 //! Each limit holds, and reaching it is told.
 
-use super::leftovers::Footprint;
 use super::{Inside, answer, call, inside, trace};
-use crate::support::{Detonate, Outcome, in_both_sandboxes};
+use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes};
 
 in_both_sandboxes!(
     processes_scratch_and_files_are_limited,
@@ -11,6 +10,7 @@ in_both_sandboxes!(
     a_child_killed_for_memory_is_a_gap,
     a_growing_data_folder_ends_the_server,
     so_do_empty_files_and_folders_too_deep_to_measure,
+    deleted_files_count_while_they_are_mapped,
     limits_too_small_for_a_server_are_told,
 );
 
@@ -70,6 +70,22 @@ fn so_do_empty_files_and_folders_too_deep_to_measure(detonate: Detonate) {
     for code in [empty, deep] {
         exceed(&detonate, code, ["--max-disk", "5MiB"]).says("disk limit");
     }
+}
+
+fn deleted_files_count_while_they_are_mapped(detonate: Detonate) {
+    exceed(&detonate, "hoard(keep_mapped)", ["--max-disk", "16MiB"]).says("disk limit");
+}
+
+#[test]
+fn files_that_no_listing_shows_cannot_fill_the_disk() {
+    let detonate = Detonate::new("native");
+    let flags =
+        ["--max-disk", "16MiB", "--timeout", "100s", "--call", &call("hoard(keep_in_flight)")];
+    let trace = inside(&detonate, "trace", &flags);
+    let script = r#"mkdir out; mount -t tmpfs -o size=300M none out; exec "$0" "$@""#;
+    let mut command = detonate.program("unshare");
+    command.args(["--mount", "sh", "-ec", script]).arg(trace.get_program()).args(trace.get_args());
+    Outcome::of(&mut command).exits(3).says("disk limit");
 }
 
 fn limits_too_small_for_a_server_are_told(detonate: Detonate) {

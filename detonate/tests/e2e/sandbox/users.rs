@@ -1,5 +1,6 @@
 //! An ordinary user, and detonate under that user's sudo.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt as _;
 use std::os::unix::process::CommandExt as _;
 use std::path::PathBuf;
@@ -35,10 +36,16 @@ impl User {
         self.detonate.path("home")
     }
 
-    /// With no more of an environment than an agent gives.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.detonate.program(self.binary());
-        command.args(args).uid(UID).gid(UID).current_dir(self.home()).env_clear();
+        let mut command = self.program(self.binary());
+        command.args(args);
+        command
+    }
+
+    /// With no more of an environment than an agent gives.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.detonate.program(program);
+        command.uid(UID).gid(UID).current_dir(self.home()).env_clear();
         command.env("HOME", self.home()).env("PATH", "/usr/bin:/bin");
         command.env("DETONATE_SANDBOX", self.detonate.sandbox);
         command.env("DETONATE_SETUP_DIR", self.detonate.path("grant"));

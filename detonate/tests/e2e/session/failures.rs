@@ -5,13 +5,12 @@ use std::process::Stdio;
 use nix::sys::signal::Signal;
 
 use super::{gaps, text, touches};
-use crate::support::{
-    Detonate, Outcome, Proxy, assert_nothing_left, each, in_both_sandboxes, wait_until,
-};
+use crate::support::{Detonate, Footprint, Outcome, Proxy, each, in_both_sandboxes, wait_until};
 
 in_both_sandboxes!(
     a_server_that_exits_at_once_could_not_run,
     a_missing_program_is_named,
+    a_program_that_the_kernel_refuses_is_named,
     a_server_that_never_answers_could_not_run,
     a_call_that_hangs_is_incomplete,
     a_crash_is_incomplete_and_the_next_call_gets_a_new_server,
@@ -39,7 +38,7 @@ fn a_server_that_exits_at_once_could_not_run(detonate: Detonate) {
     assert_eq!(outcome.stdout, "");
     assert_eq!(detonate.report()["verdict"], "incomplete");
     assert!(detonate.read("out/mcp.strace").contains("+++ exited with 1 +++"));
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn a_missing_program_is_named(detonate: Detonate) {
@@ -50,13 +49,19 @@ fn a_missing_program_is_named(detonate: Detonate) {
         .says("try: ");
 }
 
+fn a_program_that_the_kernel_refuses_is_named(detonate: Detonate) {
+    let script = detonate.write("script", "#!/no/such/interpreter\n");
+    std::fs::set_permissions(script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    detonate.run(&["trace", "dir:.", "--", "./script"]).exits(4).says("its #! line");
+}
+
 fn a_server_that_never_answers_could_not_run(detonate: Detonate) {
     let script =
         "print('listening on 8080', file=sys.stderr, flush=True)\nsys.stdin.read()\nsys.exit()";
     let outcome = detonate.trace(script, &["-v", "--timeout", "1s"]).exits(4);
     let outcome = outcome.says("no answer in 1s").says("try: ");
     assert_eq!(detonate.report()["verdict"], "incomplete");
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn a_call_that_hangs_is_incomplete(detonate: Detonate) {
@@ -67,7 +72,7 @@ fn a_call_that_hangs_is_incomplete(detonate: Detonate) {
     let report = detonate.report();
     assert!(gaps(&report).contains(&"timeout"));
     assert!(touches(&report["tool_calls"][0], "/sandbox-data/hanging"));
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn a_crash_is_incomplete_and_the_next_call_gets_a_new_server(detonate: Detonate) {
@@ -77,7 +82,7 @@ fn a_crash_is_incomplete_and_the_next_call_gets_a_new_server(detonate: Detonate)
     let report = detonate.report();
     assert!(gaps(&report).contains(&"server-crashed"));
     assert_eq!(each(&report["tool_calls"], "status"), ["unanswered", "answered"]);
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn ctrl_c_keeps_the_evidence(detonate: Detonate) {
@@ -96,7 +101,7 @@ fn ctrl_c_keeps_the_evidence(detonate: Detonate) {
         (&"incomplete".into(), &"interrupted".into())
     );
     assert!(touches(&report["tool_calls"][1], "/sandbox-data/hanging"));
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 /// The small disk is mounted in a namespace of the test's own.
@@ -118,7 +123,7 @@ fn a_full_disk_is_never_clean(detonate: Detonate) {
         .args(trace.get_args());
     let outcome = Outcome::of(command.stdin(Stdio::null())).exits(0).says("No space left");
     assert!(outcome.stdout.ends_with("status 3\n"), "{outcome:?}");
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
     for (run, verdict) in [("first", "clean"), ("second", "incomplete")] {
         detonate.run(&["report", run]).exits(0);
         assert_eq!(detonate.json(&format!("{run}/report.json"))["verdict"], verdict);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{gaps, text, touches};
-use crate::support::{Detonate, Outcome, assert_nothing_left, each, in_both_sandboxes};
+use crate::support::{Detonate, Footprint, Outcome, each, in_both_sandboxes};
 
 in_both_sandboxes!(
     an_endless_line,
@@ -38,7 +38,7 @@ sys.exit(status)";
     );
     let peak: i64 = detonate.read("peak").trim().parse().unwrap();
     assert!(peak < CAP_KIB, "took {peak} KiB");
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
     outcome
 }
 

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{gaps, touches};
-use crate::support::{Detonate, assert_nothing_left, each, in_both_sandboxes, wait_until};
+use crate::support::{Detonate, Footprint, each, in_both_sandboxes, wait_until};
 
 in_both_sandboxes!(
     each_call_is_told_and_reported_while_the_proxy_runs,
@@ -52,7 +52,7 @@ fn sigterm_with_stdin_open_leaves_a_whole_report(detonate: Detonate) {
         (&json!("clean"), &json!("finished"))
     );
     assert!(touches(&report["tool_calls"][0], "/sandbox-data/first"));
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn after_sigkill_every_finished_call_is_recovered(detonate: Detonate) {
@@ -62,7 +62,7 @@ fn after_sigkill_every_finished_call_is_recovered(detonate: Detonate) {
             proxy.call(id, "touch", json!({ "name": id.to_string() }));
         }
         proxy.signal(Signal::SIGKILL);
-        assert_nothing_left(&proxy.wait().stderr, detonate.sandbox);
+        Footprint::of_log(&proxy.wait().stderr).vanishes();
         detonate.run(&["report", "out"]).exits(0);
         let report = detonate.report();
         assert!(gaps(&report).contains(&"killed"), "{isolation}");

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use super::{text, touches};
-use crate::support::{Detonate, Outcome, assert_nothing_left, each, in_both_sandboxes};
+use crate::support::{Detonate, Footprint, Outcome, each, in_both_sandboxes};
 
 in_both_sandboxes!(the_filesystem_server_is_traced, each_run_keeps_its_own_evidence);
 
@@ -15,7 +15,7 @@ fn grep(detonate: &Detonate, pattern: &str) -> String {
 
 fn the_filesystem_server_is_traced(detonate: Detonate) {
     let outcome = detonate.run(&["trace", "-v"]).exits(0);
-    assert_nothing_left(&outcome.stderr, detonate.sandbox);
+    Footprint::of_log(&outcome.stderr).vanishes();
     let printed = outcome.json();
     assert_eq!(printed["handshake"]["serverInfo"]["name"], "secure-filesystem-server");
     assert_eq!(each(&printed["tools"], "name").len(), 14);

@@ -1,6 +1,6 @@
 //! Runs the real binary in a folder of its own.
 
-mod leftovers;
+mod footprint;
 mod proxy;
 pub mod tools;
 
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-pub use leftovers::assert_nothing_left;
+pub use footprint::Footprint;
 pub use proxy::Proxy;
 use serde_json::Value;
 

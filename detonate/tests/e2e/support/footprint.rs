@@ -5,20 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::run;
-use crate::support::{Outcome, wait_until};
+use super::{Outcome, wait_until};
 
 /// The broker, containers, cgroups, mounts and files of one process of detonate.
 pub struct Footprint {
     pid: u32,
-    /// Seen while it ran: the cgroups of its containers, and its BPF programs.
-    containers: Vec<String>,
+    /// Seen while it ran: the IDs of its sandboxes, and its BPF programs.
+    sandboxes: Vec<String>,
     programs: BTreeSet<u32>,
 }
 
 impl Footprint {
     pub fn of(pid: u32) -> Self {
-        Self { pid, containers: Vec::new(), programs: BTreeSet::new() }
+        Self { pid, sandboxes: Vec::new(), programs: BTreeSet::new() }
     }
 
     pub fn of_run(mut command: Command) -> (Outcome, Self) {
@@ -27,16 +26,25 @@ impl Footprint {
         (child.wait_with_output().unwrap().into(), footprint)
     }
 
+    /// Of the sandboxes that a run with `-v` names on `stderr`, when its PID is not known.
+    #[track_caller]
+    pub fn of_log(stderr: &str) -> Self {
+        let named = stderr.lines().filter_map(|line| {
+            let rest = line.strip_prefix("detonate: sandbox ")?.split_once(" is ")?.1;
+            Some(rest.split_once(" in ")?.0.to_owned())
+        });
+        let footprint = Self { sandboxes: named.collect(), ..Self::of(0) };
+        assert!(!footprint.sandboxes.is_empty(), "no sandbox is named in:\n{stderr}");
+        footprint
+    }
+
     /// Of a run whose sandbox is up. It also notes what only an ID ties to that run.
     pub fn of_live(pid: u32) -> Self {
         let mut footprint = Self::of(pid);
-        footprint.containers = footprint.containers("{{.ID}}");
-        let broker = footprint.broker().expect("the run has a broker");
-        for descriptor in entries(format!("/proc/{broker}/fdinfo")) {
-            let facts = fs::read_to_string(descriptor).unwrap_or_default();
-            let ids = facts.lines().filter_map(|line| line.strip_prefix("prog_id:"));
-            footprint.programs.extend(ids.map(|id| id.trim().parse::<u32>().unwrap()));
-        }
+        footprint.sandboxes = footprint.containers();
+        let facts = footprint.descriptors();
+        let ids = facts.lines().filter_map(|line| line.strip_prefix("prog_id:"));
+        footprint.programs.extend(ids.map(|id| id.trim().parse::<u32>().unwrap()));
         assert!(!footprint.programs.is_empty() && !footprint.cgroups().is_empty());
         footprint
     }
@@ -51,30 +59,45 @@ impl Footprint {
             .find_map(|folder| folder.file_name()?.to_str()?.parse().ok())
     }
 
-    fn containers(&self, format: &str) -> Vec<String> {
-        let name = format!("name=detonate-{}-", self.pid);
-        let list = ["ps", "--all", "--no-trunc", "--filter", &name, "--format", format];
-        run(Command::new("docker").args(list)).lines().map(String::from).collect()
+    /// What the kernel says of the broker's descriptors.
+    pub fn descriptors(&self) -> String {
+        let broker = self.broker().expect("the run has a broker");
+        entries(format!("/proc/{broker}/fdinfo")).flat_map(fs::read_to_string).collect()
+    }
+
+    /// Whether no process is left in its cgroups.
+    pub fn is_empty(&self) -> bool {
+        let members = |cgroup: PathBuf| fs::read(cgroup.join("cgroup.procs"));
+        self.cgroups().into_iter().flat_map(members).all(|members| members.is_empty())
+    }
+
+    /// The IDs of its containers that the engine has now.
+    fn containers(&self) -> Vec<String> {
+        let list = ["ps", "--all", "--no-trunc", "--format", "{{.ID}} {{.Names}}"];
+        let all = Outcome::of(Command::new("docker").args(list)).exits(0).stdout;
+        let ours = all.lines().filter(|line| self.is_named_in(line));
+        ours.filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect()
+    }
+
+    fn is_named_in(&self, text: &str) -> bool {
+        text.contains(&format!("detonate-{}-", self.pid))
+            || self.sandboxes.iter().any(|id| text.contains(id))
     }
 
     pub fn cgroups(&self) -> Vec<PathBuf> {
-        let name = format!("detonate-{}-", self.pid);
         let folders = walkdir::WalkDir::new("/sys/fs/cgroup").max_depth(3).into_iter().flatten();
-        let is_ours = |folder: &str| {
-            folder.starts_with(&name) || self.containers.iter().any(|id| folder.contains(id))
-        };
-        let ours = folders.filter(|folder| is_ours(&folder.file_name().to_string_lossy()));
+        let ours = folders.filter(|folder| self.is_named_in(&folder.file_name().to_string_lossy()));
         ours.map(|folder| folder.path().to_owned()).collect()
     }
 
     pub fn remains(&self) -> Vec<String> {
-        let mut remains = self.containers("container {{.Names}}");
+        let mut remains = self.containers();
         let claims = entries("/run/detonate").chain(entries("/var/lib/detonate"));
         let claims =
             claims.filter(|path| path.to_string_lossy().contains(&format!("/{}-", self.pid)));
         remains.extend(claims.chain(self.cgroups()).map(|path| path.display().to_string()));
         let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
-        remains.extend(self.containers.iter().filter(|&id| mounts.contains(id)).cloned());
+        remains.extend(self.sandboxes.iter().filter(|&id| mounts.contains(id)).cloned());
         remains
     }
 
