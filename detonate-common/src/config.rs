@@ -53,6 +53,10 @@ pub struct Registers {
 /// the kernel's, so the tracer rewrites these calls.
 pub const CAST_HELPER: u32 = 0x0ca5_7ca5;
 
+/// The programs load this, plus a field's offset in [`Config`], where they need that field. The
+/// tracer puts the field's value there, which spares the verifier and each event a read.
+pub const SETTING_MARK: u32 = 0x5e77_0000;
+
 /// How many scopes can be watched at once.
 pub const SLOTS: usize = 1024;
 

@@ -105,4 +105,7 @@ pub mod op {
     pub const MESSAGES: u8 = 13;
     /// An array of four-byte IDs whose length is argument `aux`.
     pub const IDS: u8 = 14;
+
+    /// The only ones that can run on entry, where [`STRINGS`] gives just the first.
+    pub const ON_ENTRY: [u8; 5] = [WORDS, FILE, DIRECTORY, CWD, STRINGS];
 }

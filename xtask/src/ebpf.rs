@@ -16,6 +16,9 @@ const RUST: &str = "1.95.0";
 const LLVM: &str = "22";
 const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
+/// Each object, the program that it is built from, and that one's features.
+const OBJECTS: [(&str, &str, &str); 3] =
+    [("probe", "probe", "casts"), ("probe-plain", "probe", ""), ("redirect", "redirect", "")];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,12 +37,21 @@ pub fn run(args: &Args) -> Result<()> {
     let target = ["--locked", "--release", "--target", TARGET, "-Zbuild-std=core"];
     if args.lint {
         cmd!(shell, "cargo fmt --check").run()?;
-        cmd!(shell, "cargo clippy --quiet {target...} -- -D warnings").run()?;
+        for features in ["", "casts"] {
+            cmd!(shell, "cargo clippy --quiet {target...} --features={features} -- -D warnings")
+                .run()?;
+        }
     }
-    let programs = if args.programs.is_empty() { programs()? } else { args.programs.clone() };
-    for name in programs {
-        cmd!(shell, "cargo build --quiet {target...} --bin {name}").quiet().run()?;
-        let built = shell.current_dir().join("target").join(TARGET).join("release").join(&name);
+    for program in &args.programs {
+        ensure!(OBJECTS.iter().any(|object| object.1 == program), "no program is called {program}");
+    }
+    for (name, program, features) in OBJECTS {
+        if !args.programs.is_empty() && !args.programs.iter().any(|wanted| wanted == program) {
+            continue;
+        }
+        let build = cmd!(shell, "cargo build --quiet {target...} --bin {program}");
+        build.args(["--features", features]).quiet().run()?;
+        let built = shell.current_dir().join("target").join(TARGET).join("release").join(program);
         let stripped = built.with_extension("o");
         strip(&shell, &built, &stripped)?;
         let object = shell.read_binary_file(stripped)?;
@@ -67,15 +79,6 @@ fn strip(shell: &Shell, built: &Path, stripped: &Path) -> Result<()> {
         mangled.enumerate().map(|(number, name)| format!("--redefine-sym={name}=local_{number}"));
     let objcopy = cmd!(shell, "{tools}/llvm-objcopy --strip-debug {renames...} {built} {stripped}");
     Ok(objcopy.quiet().run()?)
-}
-
-fn programs() -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(host::root().join("detonate-ebpf/src/bin"))? {
-        names.extend(entry?.path().file_stem().map(|name| name.to_string_lossy().into_owned()));
-    }
-    names.sort();
-    Ok(names)
 }
 
 /// A shell in the eBPF crate, in which cargo builds for the kernel.

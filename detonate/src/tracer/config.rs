@@ -1,14 +1,19 @@
 //! Fits the kernel programs to the running kernel.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::mem::offset_of;
+use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 
-use detonate_common::config::{CAST_HELPER, Config, Registers};
+use detonate_common::config::{CAST_HELPER, Config, Registers, SETTING_MARK};
 use detonate_common::offsets::Offsets;
+use memmap2::MmapOptions;
 
 use super::btf::Btf;
 use super::plan::Selection;
 use crate::error::{Context, Error, Remedy, Result};
+use crate::strace::captured::split;
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 const BTF_REMEDY: &str =
@@ -16,7 +21,9 @@ const BTF_REMEDY: &str =
 /// `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
+/// The programs for a kernel with `bpf_rdonly_cast`, and those for any.
 static OBJECT: &[u8] = include_bytes!("../../bpf/probe.o");
+static PLAIN_OBJECT: &[u8] = include_bytes!("../../bpf/probe-plain.o");
 
 /// The programs and their settings.
 pub(super) struct Fitted {
@@ -27,27 +34,47 @@ pub(super) struct Fitted {
 
 impl Fitted {
     pub(super) fn object(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.object)[..OBJECT.len()]
+        bytemuck::cast_slice(&self.object)
     }
 }
 
-/// The object, with its stand-in calls turned into calls of the kernel's function `cast`.
-fn link(cast: Option<u32>) -> Vec<u64> {
-    const CALL: u64 = 0x85;
-    const KERNEL_FUNCTION: u64 = 2 << 12;
-    let mut words = vec![0u64; OBJECT.len().div_ceil(8)];
-    bytemuck::cast_slice_mut::<_, u8>(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
-    if let Some(cast) = cast {
-        for word in words.iter_mut().filter(|word| **word == CALL | u64::from(CAST_HELPER) << 32) {
-            *word = CALL | KERNEL_FUNCTION | u64::from(cast) << 32;
+/// The object, with each mark replaced by its field of `config`, and each stand-in call by one of
+/// the kernel's function `cast`.
+fn link(config: &Config, cast: Option<u32>) -> Vec<u64> {
+    const CALL: u32 = 0x85;
+    const KERNEL_FUNCTION: u32 = 2 << 12;
+    const REGISTER: u32 = 0xf00;
+    const MOVE: u32 = 0xb7;
+    /// Unlike `MOVE`, it does not extend the sign.
+    const MOVE_32: u32 = 0xb4;
+    let object = if cast.is_some() { OBJECT } else { PLAIN_OBJECT };
+    let mut words = vec![0u64; object.len().div_ceil(8)];
+    bytemuck::cast_slice_mut::<_, u8>(&mut words)[..object.len()].copy_from_slice(object);
+    let settings = &bytemuck::bytes_of(config)[..offset_of!(Config, plans)];
+    let setting =
+        |mark: u32| Some(split(settings.get(mark.checked_sub(SETTING_MARK)? as usize..)?)?.0);
+    for [operation, constant] in bytemuck::cast_slice_mut::<_, [u32; 2]>(&mut words) {
+        if let (CALL, CAST_HELPER, Some(cast)) = (*operation, *constant, cast) {
+            (*operation, *constant) = (CALL | KERNEL_FUNCTION, cast);
+        } else if let (MOVE, Some(value)) = (*operation & !REGISTER, setting(*constant)) {
+            (*operation, *constant) = (*operation & REGISTER | MOVE_32, value);
         }
     }
     words
 }
 
+/// Since Linux 6.16 the file can be mapped, which spares a copy of several megabytes.
+fn kernel_types() -> io::Result<Box<dyn Deref<Target = [u8]>>> {
+    // SAFETY: the file is the kernel's read-only data, which never changes.
+    match unsafe { MmapOptions::new().map_copy_read_only(&File::open(BTF)?) } {
+        Ok(mapped) => Ok(Box::new(mapped)),
+        Err(_) => Ok(Box::new(fs::read(BTF)?)),
+    }
+}
+
 /// With `casts`, the programs use `bpf_rdonly_cast` if the kernel has it.
 pub(super) fn fit(selection: &Selection, ring_bytes: u32, casts: bool) -> Result<Fitted> {
-    let bytes = fs::read(BTF)
+    let bytes = kernel_types()
         .context(format_args!("cannot load the tracer: this kernel has no BTF at {BTF}"))
         .remedy(BTF_REMEDY)?;
     let btf = Btf::parse(&bytes).ok_or_else(|| {
@@ -64,10 +91,11 @@ pub(super) fn fit(selection: &Selection, ring_bytes: u32, casts: bool) -> Result
     let namespace = fs::metadata("/proc/self/ns/pid")
         .context("cannot load the tracer: cannot read /proc/self/ns/pid")?
         .ino();
-    let cast = btf.function("bpf_rdonly_cast").filter(|_| casts);
+    let word_type = btf.structure("timespec64").filter(|_| casts);
+    let cast = word_type.and_then(|_| btf.function("bpf_rdonly_cast"));
     let config = Config {
         ring_bytes,
-        word_type: cast.and(btf.structure("timespec64")).unwrap_or(0),
+        word_type: cast.and(word_type).unwrap_or(0),
         offsets: Offsets::resolve(find)?,
         registers: registers(find)?,
         flood_limit: ring_bytes - ring_bytes / 8,
@@ -76,7 +104,7 @@ pub(super) fn fit(selection: &Selection, ring_bytes: u32, casts: bool) -> Result
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         plans: *selection.plans,
     };
-    Ok(Fitted { object: link(cast), config })
+    Ok(Fitted { object: link(&config, cast), config })
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -8,6 +8,9 @@ use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use nix::sched::{CloneFlags, unshare};
 
+/// The programs that take the verifier longest, in rising order.
+const LARGEST: [&str; 3] = ["sched_process_exec", "sys_enter", "sys_exit"];
+
 /// A loader for programs that need no relocation against the kernel's BTF.
 ///
 /// aya's constructor parses that BTF whenever it can open it, which takes longer than all the
@@ -22,12 +25,12 @@ pub(crate) fn loader<'a>() -> EbpfLoader<'a> {
     loader
 }
 
-/// Has the kernel verify the programs called `names`, several at once, starting in that order.
+/// Has the kernel verify the programs called `names`, several at once.
 pub(super) fn verify(ebpf: &mut Ebpf, names: &[&str]) -> Result<(), ProgramError> {
-    let place = |name: &str| names.iter().position(|wanted| *wanted == name);
     let mut programs: Vec<_> =
-        ebpf.programs_mut().filter_map(|(name, program)| Some((place(name)?, program))).collect();
-    programs.sort_by_key(|&(place, _)| std::cmp::Reverse(place));
+        ebpf.programs_mut().filter(|(name, _)| names.contains(name)).collect();
+    // The last are taken first, so that the threads end together.
+    programs.sort_by_key(|(name, _)| LARGEST.iter().position(|large| large == name));
     let waiting = Mutex::new(programs);
     let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).pop();
     let work = || {

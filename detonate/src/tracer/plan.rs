@@ -146,3 +146,28 @@ fn steps(syscall: Syscall) -> Vec<Step> {
     }
     steps
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_smaller_programs_get_only_steps_that_they_know() {
+        let mut forks = 0;
+        for &syscall in Syscall::all() {
+            let (name, steps) = (syscall.name.unwrap_or_default(), steps(syscall));
+            for step in steps.iter().filter(|step| step.when == when::ENTRY) {
+                assert!(op::ON_ENTRY.contains(&step.op), "{name}: {step:?}");
+                assert!(step.op != op::STRINGS || step.aux == 1, "{name}: {step:?}");
+            }
+            if syscall.is(class::SCHEDULER) && !name.starts_with("exec") {
+                assert!(
+                    matches!(steps[..], [] | [Step { op: op::SIZED, .. }]),
+                    "{name}: {steps:?}"
+                );
+                forks += 1;
+            }
+        }
+        assert!(forks >= 2);
+    }
+}

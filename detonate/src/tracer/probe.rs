@@ -31,6 +31,8 @@ const DETAILS: [&str; 3] = ["sys_enter", "signal_deliver", "signal_generate"];
 /// The programs that only evidence needs.
 const HANDSHAKES: &str = "inet_sock_set_state";
 const DESTINATIONS: [&str; 4] = ["connect4", "connect6", "sendmsg4", "sendmsg6"];
+/// The program that only `-v` needs, and its tracepoint.
+const LOG: (&str, &str) = ("log_exec", "sched_process_exec");
 
 /// The kernel programs. Dropping it detaches them.
 pub struct Probe {
@@ -92,6 +94,7 @@ impl Probe {
 
         let mut tracepoints = [ESSENTIAL.as_slice(), &DETAILS].concat();
         tracepoints.extend(selection.terse.then_some(HANDSHAKES));
+        tracepoints.extend(options.verbose.then_some(LOG.0));
         let destinations: &[_] = if selection.terse { &DESTINATIONS } else { &[] };
         loading::verify(&mut ebpf, &[&tracepoints, destinations].concat()).map_err(refusal)?;
         Ok(Self {
@@ -144,7 +147,8 @@ impl Probe {
         self.publish_oldest()?;
         for name in &self.tracepoints[self.attached.len()..] {
             let program = program::<RawTracePoint>(&mut self.ebpf, name);
-            let link = program.attach(name).map_err(refusal)?;
+            let link =
+                program.attach(if *name == LOG.0 { LOG.1 } else { name }).map_err(refusal)?;
             self.attached.push(program.take_link(link).map_err(refusal)?);
         }
         Ok(())

@@ -3,11 +3,11 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helpers;
-use detonate_common::plan::{PLANS, op, when};
+use detonate_common::plan::{PLANS, Plan, op, when};
 use detonate_common::record::{CWD, MAX_DATA, MAX_ELEMENTS, MAX_STRING, RESULT, item};
 
-use crate::file::{file_of, push_cwd, push_file};
-use crate::kernel::{CONFIG, bounded, checked, opaque, read_user, setting, volatile};
+use crate::file::{push_cwd, push_descriptor};
+use crate::kernel::{CONFIG, bounded, checked, read_user, setting, up_to, volatile};
 use crate::record::Record;
 
 const AT_FDCWD: i32 = -100;
@@ -19,26 +19,45 @@ const MAX_COUNT: u64 = 512;
 const MESSAGE_SIZE: u64 = 56;
 const MULTI_MESSAGE_SIZE: u64 = 64;
 
-/// Runs the steps of plan `index` that are due on entry, or those that are due on exit.
+/// Runs the steps of plan `index` that are due on entry. Each program carries its own copy of what
+/// it calls, and the verifier's time follows its size, so this knows only [`op::ON_ENTRY`].
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn run_plan(record: &mut Record, index: u64, on_entry: u32) -> u32 {
+pub extern "C" fn run_entry_plan(record: &mut Record, index: u64) -> u32 {
     let Some(record) = checked(record) else { return 0 };
+    each_step(index, 1 << when::ENTRY, |op, slot, aux| entry_step(record, op, slot, aux))
+}
+
+/// Runs those that are due on exit.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn run_exit_plan(record: &mut Record, index: u64) -> u32 {
+    let Some(record) = checked(record) else { return 0 };
+    let failed = (-4095..0).contains(&record.header.result);
+    let due = 1 << when::EXIT | u32::from(!failed) << when::SUCCESS;
+    each_step(index, due, |op, slot, aux| exit_step(record, op, slot, aux))
+}
+
+/// Runs those of a call that has forked. It has at most one, which is [`op::SIZED`].
+#[inline(always)]
+pub fn run_fork_plan(record: &mut Record, plan: &Plan) {
+    if volatile(&plan.len) != 0 {
+        let (slot, aux) = (volatile(&plan.steps[0].arg).into(), volatile(&plan.steps[0].aux));
+        push_sized(record, slot, argument(record, slot), argument(record, aux.into()));
+    }
+}
+
+/// `due` has a bit for each moment.
+#[inline(always)]
+fn each_step(index: u64, due: u32, mut run: impl FnMut(u32, u32, u32) -> u32) -> u32 {
     let plan = &CONFIG.plans[index as usize % PLANS];
     let len = usize::from(volatile(&plan.len));
-    // A bit for each moment that is due.
-    let due = match (on_entry, record.header.result) {
-        (1.., _) => 1 << when::ENTRY,
-        (_, -4095..0) => 1 << when::EXIT,
-        _ => 1 << when::EXIT | 1 << when::SUCCESS,
-    };
-    for (position, step) in plan.steps.iter().enumerate() {
-        if position >= len {
+    for position in up_to(plan.steps.len() as u64) {
+        let Some(step) = plan.steps.get(position as usize).filter(|_| position < len as u64) else {
             break;
-        }
-        if due >> (volatile(&step.when) & 3) & 1u32 != 0 {
-            let (op, arg, aux) = (volatile(&step.op), volatile(&step.arg), volatile(&step.aux));
-            run_step(record, op.into(), arg.into(), aux.into());
+        };
+        if due >> (volatile(&step.when) & 3) & 1 != 0 {
+            run(volatile(&step.op).into(), volatile(&step.arg).into(), volatile(&step.aux).into());
         }
     }
     0
@@ -46,35 +65,63 @@ pub extern "C" fn run_plan(record: &mut Record, index: u64, on_entry: u32) -> u3
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn run_step(record: &mut Record, op: u32, slot: u32, aux: u32) -> u32 {
+extern "C" fn entry_step(record: &mut Record, op: u32, slot: u32, aux: u32) -> u32 {
+    let Some(record) = checked(record) else { return 0 };
+    let value = argument(record, slot);
+    match op as u8 {
+        op::STRINGS => push_element(record, slot, value),
+        op => common_step(record, op, slot, value, aux),
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn exit_step(record: &mut Record, op: u32, slot: u32, aux: u32) -> u32 {
     let Some(record) = checked(record) else { return 0 };
     let (value, other) = (argument(record, slot), argument(record, aux));
-    let relative = record.relative != 0;
-    let cwd_wanted = relative || setting!(terse) == 0;
-    let structure = tag(slot, item::STRUCT);
     match op as u8 {
         op::STRING => push_string(record, slot, value, 1),
         op::BUFFER => push_data(record, slot, value, other),
-        op::SIZED => copy(record, structure, value, u64::from(other as u32), MAX_STRUCT),
-        op::WORDS => copy(record, structure, value, u64::from(aux) * 4, MAX_DATA as u64),
-        op::SIZED_INDIRECTLY => read_user::<u32>(other)
-            .map_or(0, |len| copy(record, structure, value, len.into(), MAX_STRUCT)),
-        op::DIRECTORY if value as i32 == AT_FDCWD && cwd_wanted => push_cwd(record, slot),
-        op::FILE | op::DIRECTORY => push_file(record, slot, file_of(value as u32)),
-        op::CWD if relative => push_cwd(record, CWD.into()),
+        op::SIZED => push_sized(record, slot, value, other),
+        op::SIZED_INDIRECTLY => {
+            read_user::<u32>(other).map_or(0, |len| push_sized(record, slot, value, len.into()))
+        }
         op::FILE_PAIR => read_user::<[u32; 2]>(value).map_or(0, |[first, second]| {
             record.push(slot as u8, item::STRUCT, [first, second]);
-            push_file(record, slot, file_of(first));
-            push_file(record, slot, file_of(second))
+            push_descriptor(record, slot, first);
+            push_descriptor(record, slot, second)
         }),
-        op::IDS => copy(record, structure, value, u64::from(other as u32) * 4, MAX_STRUCT),
+        op::IDS => {
+            copy(record, tag(slot, item::STRUCT), value, u64::from(other as u32) * 4, MAX_STRUCT)
+        }
         op::STRINGS => push_strings(record, slot, value, aux.into()),
         op::COUNT => push_count(record, slot, value),
         op::VECTORS => push_vectors(record, slot, value, other),
         op::MESSAGE => push_message(record, slot, value, MESSAGE_SIZE),
         op::MESSAGES => push_messages(record, slot, value, u64::from(other as u32)),
+        op => common_step(record, op, slot, value, aux),
+    }
+}
+
+#[inline(always)]
+fn common_step(record: &mut Record, op: u8, slot: u32, value: u64, aux: u32) -> u32 {
+    let relative = record.relative != 0;
+    match op {
+        op::WORDS => {
+            copy(record, tag(slot, item::STRUCT), value, u64::from(aux) * 4, MAX_DATA as u64)
+        }
+        op::DIRECTORY if value as i32 == AT_FDCWD && (relative || setting!(terse) == 0) => {
+            push_cwd(record, slot)
+        }
+        op::FILE | op::DIRECTORY => push_descriptor(record, slot, value as u32),
+        op::CWD if relative => push_cwd(record, CWD.into()),
         _ => 0,
     }
+}
+
+#[inline(always)]
+fn push_sized(record: &mut Record, slot: u32, from: u64, len: u64) -> u32 {
+    copy(record, tag(slot, item::STRUCT), from, u64::from(len as u32), MAX_STRUCT)
 }
 
 #[inline(always)]
@@ -86,13 +133,6 @@ fn argument(record: &Record, index: u32) -> u64 {
     }
 }
 
-/// Counts to `end` in the way that it is written. The compiler would merge this limit with the
-/// loop's others, into one that older verifiers cannot follow.
-#[inline(always)]
-fn up_to(end: u64) -> impl Iterator<Item = u64> {
-    (0..opaque(end as usize)).map(|index| opaque(index) as u64)
-}
-
 /// An item's slot and kind in one register.
 #[inline(always)]
 pub fn tag(slot: u32, kind: u8) -> u32 {
@@ -102,13 +142,7 @@ pub fn tag(slot: u32, kind: u8) -> u32 {
 #[inline(always)]
 fn push_data(record: &mut Record, slot: u32, from: u64, len: u64) -> u32 {
     let wanted = record.regular == 0 || setting!(terse) == 0;
-    copy(
-        record,
-        tag(slot, item::DATA),
-        from,
-        len,
-        if wanted { setting!(data_limit).into() } else { 0 },
-    )
+    copy(record, tag(slot, item::DATA), from, len, if wanted { setting!(data_limit) } else { 0 })
 }
 
 /// Appends up to `most` of the `len` bytes at the user's address `from`. Gives 1 if it could.
@@ -188,7 +222,7 @@ extern "C" fn push_element(record: &mut Record, slot: u32, element: u64) -> u32 
 #[inline(never)]
 extern "C" fn push_count(record: &mut Record, slot: u32, array: u64) -> u32 {
     let Some(record) = checked(record) else { return 0 };
-    for block in 0..MAX_COUNT / 16 {
+    for block in up_to(MAX_COUNT / 16) {
         let len = count_sixteen(array + block * 16 * 8);
         if len < 16 {
             record.push(slot as u8, item::NUMBER, block * 16 + len);
@@ -204,7 +238,7 @@ extern "C" fn push_count(record: &mut Record, slot: u32, array: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn count_sixteen(array: u64) -> u64 {
-    for index in 0..16 {
+    for index in up_to(16) {
         match read_user::<u64>(array + index * 8) {
             None => return u64::MAX,
             Some(0) => return index,

@@ -1,5 +1,7 @@
 //! Describes the file that the kernel really has open, whatever name it was asked for by.
 
+use core::mem::offset_of;
+
 use aya_ebpf::helpers::generated as helpers;
 use detonate_common::config::Watch;
 use detonate_common::record::{File, Item, Socket, item};
@@ -18,7 +20,7 @@ const S_IFSOCK: u16 = 0o140000;
 
 /// The `struct file` behind a descriptor of the running task, or 0.
 #[inline(always)]
-pub fn file_of(descriptor: u32) -> u64 {
+fn file_of(descriptor: u32) -> u64 {
     let table = Typed::current().follow(offset!(task_files)).follow(offset!(files_table));
     if descriptor >= table.get(offset!(table_len)) {
         return 0;
@@ -69,6 +71,13 @@ pub fn is_notable(watch: Watch, descriptor: u32, output: bool) -> bool {
     }
 }
 
+/// Appends the file behind a descriptor of the running task, if it is open.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn push_descriptor(record: &mut Record, slot: u32, descriptor: u32) -> u32 {
+    push_file(record, slot, file_of(descriptor))
+}
+
 /// Appends the `struct file` at `file`, unless that is 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -94,8 +103,7 @@ pub extern "C" fn push_file(record: &mut Record, slot: u32, file: u64) -> u32 {
         return 0;
     }
     let before = record.len;
-    let end = push_path(record, slot as u8, info, read(file + offset!(file_path)));
-    if end == path::DETACHED {
+    if push_path(record, slot, file + offset!(file_path)) == path::DETACHED {
         info.pseudo = read::<u64>(superblock + offset!(super_magic)) as u32;
         if info.pseudo == NSFS_MAGIC {
             record.len = before;
@@ -126,27 +134,34 @@ fn name_namespace(record: &mut Record, slot: u8, inode: u64) {
 pub extern "C" fn push_cwd(record: &mut Record, slot: u32) -> u32 {
     let Some(record) = checked(record) else { return 0 };
     let Some(start) = record.room(size_of::<File>()) else { return 0 };
-    // SAFETY: `room` checked the bounds, and both architectures allow unaligned stores.
-    let info = unsafe { &mut *start.cast::<File>() };
     for word in 0..size_of::<File>() / 8 {
-        // SAFETY: as above. A plain assignment would become a call to `memset`.
+        // SAFETY: `room` checked the bounds, and both architectures allow unaligned stores. A plain
+        // assignment would become a call to `memset`.
         unsafe { start.cast::<u64>().add(word).write_volatile(0) };
     }
-    let fs = Typed::current().follow(offset!(task_fs));
-    push_path(record, slot as u8, info, read(fs.address() + offset!(fs_pwd)))
+    // A global function takes no typed pointer, so this one is read as a number.
+    let fs: u64 = read(Typed::current().address() + offset!(task_fs));
+    push_path(record, slot, fs + offset!(fs_pwd))
 }
 
-/// Completes the item that starts with `info`, and tells how the walk ended.
-#[inline(always)]
-fn push_path(record: &mut Record, slot: u8, info: &mut File, path: [u64; 2]) -> u32 {
-    let start = record.len + size_of::<Item>();
-    let end = path::write(record, path, start + size_of::<File>());
+/// Completes the item whose [`File`] is written with the `struct path` at `path`, and tells how the
+/// walk ended.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn push_path(record: &mut Record, slot: u32, path: u64) -> u32 {
+    let Some(record) = checked(record) else { return path::TOO_LONG };
+    let [mount, dentry]: [u64; 2] = read(path);
     // An unlinked entry leaves the hash table. The root of a file system was never in it.
-    let dentry = path[1];
-    if read::<u64>(dentry + offset!(dentry_hashed)) == 0 {
-        info.deleted = (read::<u64>(dentry + offset!(dentry_parent)) != dentry).into();
+    if read::<u64>(dentry + offset!(dentry_hashed)) == 0
+        && let Some(info) = record.room(size_of::<File>())
+    {
+        let deleted = read::<u64>(dentry + offset!(dentry_parent)) != dentry;
+        // SAFETY: `room` checked the bounds, and a byte is always aligned.
+        unsafe { info.add(offset_of!(File, deleted)).write(deleted.into()) };
     }
+    let start = record.len + size_of::<Item>();
+    let end = path::write(record, [mount, dentry], start + size_of::<File>());
     let cut = if end == path::AT_ROOT || end == path::DETACHED { 0 } else { item::CUT };
-    record.commit(slot, item::FILE | cut, record.walk.position - start);
+    record.commit(slot as u8, item::FILE | cut, record.walk.position - start);
     end
 }

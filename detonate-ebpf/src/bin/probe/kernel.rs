@@ -5,28 +5,41 @@ use core::ffi::c_void;
 use core::mem::{MaybeUninit, transmute};
 
 use aya_ebpf::helpers::generated as helpers;
-use detonate_common::config::{CAST_HELPER, Config};
+use detonate_common::config::{CAST_HELPER, Config, SETTING_MARK};
 
 /// Replaced by the loader. Reads are volatile, or the compiler would fold these zeros in.
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 
-/// A field of [`CONFIG`].
+/// A 32-bit field of [`CONFIG`], or an element of one, as a constant of the program.
 macro_rules! setting {
-    ($($field:tt)+) => {
-        $crate::kernel::volatile(&$crate::kernel::CONFIG.$($field)+)
+    ($($field:ident).+ $(; $index:literal)?) => {
+        $crate::kernel::constant::<
+            { core::mem::offset_of!(detonate_common::config::Config, $($field).+) $(+ 4 * $index)? },
+        >()
     };
 }
 
 /// The offset of a kernel field.
 macro_rules! offset {
     ($field:ident) => {
-        u64::from($crate::kernel::setting!(offsets.$field))
+        $crate::kernel::setting!(offsets.$field)
     };
 }
 
 pub(crate) use {offset, setting};
+
+/// The field at `OFFSET` in [`CONFIG`], once the loader has replaced the mark.
+#[inline(always)]
+pub fn constant<const OFFSET: usize>() -> u64 {
+    let value;
+    // SAFETY: the instruction only sets a register. Repeating it is cheaper than keeping the value.
+    unsafe {
+        asm!("{0} = {mark}", out(reg) value, mark = const SETTING_MARK as usize + OFFSET, options(nomem, nostack));
+    }
+    value
+}
 
 /// Reads `value` from memory, whatever the compiler believes that it holds.
 #[inline(always)]
@@ -44,6 +57,13 @@ pub fn opaque(value: usize) -> usize {
     // address, and the kernel refuses such line information.
     unsafe { asm!("{0} = {0}", inout(reg) value, options(nostack)) };
     value
+}
+
+/// Counts to `end` in the way that it is written. The compiler would merge this limit with the
+/// loop's others, into one that older verifiers cannot follow.
+#[inline(always)]
+pub fn up_to(end: u64) -> impl Iterator<Item = u64> {
+    (0..opaque(end as usize)).map(|index| opaque(index) as u64)
 }
 
 /// `value`, unless it is over `most`, in a register whose bound every verifier can see. The
@@ -116,7 +136,7 @@ pub fn read<T: Copy>(address: u64) -> T {
     // SAFETY: both ways fill the whole destination, also on a fault. `T` is always integers, and
     // either fits a word or is made of whole ones.
     unsafe {
-        if !can_cast() {
+        if !CAN_CAST {
             let (to, size) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
             helpers::bpf_probe_read_kernel(to, size, address as *const c_void);
         } else if size_of::<T>() <= 8 {
@@ -131,18 +151,15 @@ pub fn read<T: Copy>(address: u64) -> T {
     }
 }
 
-/// Whether [`cast`] works. The verifier knows, and drops the other branch.
-#[inline(always)]
-pub fn can_cast() -> bool {
-    setting!(word_type) != 0
-}
+/// Whether [`cast`] works.
+pub const CAN_CAST: bool = cfg!(feature = "casts");
 
 /// A pointer through which one word of the kernel's can be read with a plain load, at a tenth of a
 /// helper's cost. The verifier removes the call. It needs Linux 6.2.
 #[inline(always)]
 pub fn cast(address: u64) -> *const u64 {
     // SAFETY: this is how BPF names a helper, and the loader puts one with this signature there.
-    let helper: extern "C" fn(u64, u32) -> *const u64 = unsafe { transmute(CAST_HELPER as usize) };
+    let helper: extern "C" fn(u64, u64) -> *const u64 = unsafe { transmute(CAST_HELPER as usize) };
     helper(address, setting!(word_type))
 }
 

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated as helpers;
 use detonate_common::record::MAX_STRING;
 
-use crate::kernel::{Typed, bounded, can_cast, cast, checked, offset, opaque, read};
+use crate::kernel::{CAN_CAST, Typed, bounded, cast, checked, offset, opaque, read};
 use crate::record::Record;
 
 /// `NAME_MAX` and a NUL.
@@ -107,7 +107,7 @@ fn walk_one(record: &mut Record) -> u32 {
     }
     let name: u64 = read(dentry + offset!(dentry_name));
     let Some(to) = record.at(position, MAX_NAME) else { return TOO_LONG };
-    let short = if can_cast() { read::<u32>(dentry + offset!(dentry_name_len)) } else { u32::MAX };
+    let short = if CAN_CAST { read::<u32>(dentry + offset!(dentry_name_len)) } else { u32::MAX };
     // SAFETY: `at` checked the bounds, and both architectures allow unaligned stores.
     let len = unsafe {
         if let Some(short) = bounded(short as usize, SHORT_NAME - 1) {

@@ -7,10 +7,10 @@ use aya_log_ebpf::debug;
 use detonate_common::config::Watch;
 use detonate_common::record::{CWD, MAX_DATA, RESULT, exec, flag, item, kind};
 
-use crate::capture::{copy, push_string, run_plan, tag};
-use crate::file::{file_of, note_stdio, push_cwd, push_file};
+use crate::capture::{copy, push_string, run_fork_plan, tag};
+use crate::file::{note_stdio, push_cwd, push_descriptor, push_file};
 use crate::kernel::{Typed, offset, read};
-use crate::record::{Priority, emit};
+use crate::record::{Priority, emit, slot_of};
 use crate::scope::{self, Ids};
 use crate::syscall::{Call, is_in_call, take_pending};
 
@@ -32,7 +32,7 @@ fn sched_process_fork(context: RawTracePointContext) -> u32 {
             record.header.flags |= flag::THREAD;
         }
         scope::push_own_number(record, context.arg(1));
-        run_plan(record, call.index() as u64, 0);
+        run_fork_plan(record, call.plan());
     });
     0
 }
@@ -43,7 +43,7 @@ fn sched_process_exec(context: RawTracePointContext) -> u32 {
     let Some(watch) = scope::current() else { return 0 };
     let (ids, binprm) = (Ids::current(), context.arg::<u64>(2));
     note_stdio(watch);
-    let sent = emit(watch, kind::EXEC, ids, Priority::Rare, |record| {
+    emit(watch, kind::EXEC, ids, Priority::Rare, |record| {
         let header = &mut record.header;
         header.args[0] = ids.tid.into();
         if let Some(pending) = take_pending() {
@@ -65,15 +65,20 @@ fn sched_process_exec(context: RawTracePointContext) -> u32 {
         let len = read::<u64>(memory + offset!(mm_arg_end)) - start;
         copy(record, tag(exec::ARGV.into(), item::DATA), start, len, MAX_DATA as u64);
         for descriptor in 0..3 {
-            push_file(record, u32::from(exec::STDIO) + descriptor, file_of(descriptor));
+            push_descriptor(record, u32::from(exec::STDIO) + descriptor, descriptor);
         }
     });
-    let (pid, scope) = (ids.pid, watch.scope());
-    if sent {
-        debug!(&context, target: "detonate::probe", "process {} of scope {} executed a program", pid, scope);
-    } else {
-        debug!(&context, target: "detonate::probe", "no room in the ring for an exec by process {} of scope {}", pid, scope);
-    }
+    0
+}
+
+/// The diagnostics. It is loaded only for `-v`, since formatting is most of its size.
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn log_exec(context: RawTracePointContext) -> u32 {
+    let Some(watch) = scope::current() else { return 0 };
+    let (pid, scope) = (Ids::current().pid, watch.scope());
+    // SAFETY: the word is aligned.
+    let lost = slot_of(watch).map_or(0, |slot| unsafe { slot.lost.as_ptr().read_volatile() });
+    debug!(&context, target: "detonate::probe", "process {} of scope {} executed a program; {} events lost so far", pid, scope, lost);
     0
 }
 

@@ -11,7 +11,7 @@ use aya_ebpf::maps::{Array, PerCpuArray, RingBuf};
 use detonate_common::config::{Shared, Slot, Watch};
 use detonate_common::record::{Header, Item};
 
-use crate::kernel::{bounded, checked, now, setting};
+use crate::kernel::{bounded, checked, now, setting, up_to};
 use crate::path::Walk;
 use crate::scope::Ids;
 
@@ -105,16 +105,8 @@ pub fn slot_of(watch: Watch) -> Option<&'static Slot> {
 
 #[inline(always)]
 fn claim() -> Option<&'static mut Record> {
-    // SAFETY: either call made this program the space's only user.
-    try_claim(0)
-        .or_else(|| SCRATCH.get_ptr_mut(claim_spare()))
-        .map(|record| unsafe { &mut *record })
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn claim_spare() -> u32 {
-    (1..NESTING).find(|&index| try_claim(index).is_some()).unwrap_or(NESTING)
+    // SAFETY: `try_claim` made this program the space's only user.
+    up_to(NESTING.into()).find_map(|index| try_claim(index as u32)).map(|at| unsafe { &mut *at })
 }
 
 #[inline(always)]
@@ -146,7 +138,7 @@ extern "C" fn send(record: &mut Record, rare: u32) -> u32 {
     let Some(len) = bounded(record.len, CAPACITY) else { return 0 };
     // A reader that claims to be ahead makes the fill huge. Older kernels would believe it.
     let limit = if rare == 0 { setting!(flood_limit) } else { setting!(ring_bytes) };
-    if fill > u64::from(limit) {
+    if fill > limit {
         return 0;
     }
     // A wake-up costs many times what a record does, so the readers say when they want one.

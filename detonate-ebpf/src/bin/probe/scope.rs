@@ -115,7 +115,7 @@ pub fn push_own_number(record: &mut Record, task: u64) {
     let level = u64::from(read::<u32>(pid + offset!(pid_level)));
     let [number, namespace]: [u64; 2] = read(pid + offset!(pid_numbers) + level * 16);
     let namespace: u32 = read(namespace + offset!(pid_namespace_inode));
-    if level != 0 && namespace != setting!(pid_namespace) {
+    if level != 0 && u64::from(namespace) != setting!(pid_namespace) {
         record.push(NUMBERED, item::STRUCT, Numbered { namespace, tid: number as u32 });
     }
 }
@@ -131,7 +131,9 @@ extern "C" fn local_number(task: u64) -> u32 {
         }
         // A `struct upid`: the number, then the namespace.
         let [number, namespace]: [u64; 2] = read(pid + offset!(pid_numbers) + level * 16);
-        if read::<u32>(namespace + offset!(pid_namespace_inode)) == setting!(pid_namespace) {
+        if u64::from(read::<u32>(namespace + offset!(pid_namespace_inode)))
+            == setting!(pid_namespace)
+        {
             return number as u32;
         }
     }

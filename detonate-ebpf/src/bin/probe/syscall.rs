@@ -14,10 +14,10 @@ use detonate_common::config::Watch;
 use detonate_common::plan::{self, NUMBERS, OUT_OF_RANGE, PLANS, Plan, guard};
 use detonate_common::record::{Header, flag, kind};
 
-use crate::capture::run_plan;
+use crate::capture::{run_entry_plan, run_exit_plan};
 use crate::file::is_notable;
 use crate::kernel::{
-    CONFIG, Typed, bounded, can_cast, checked, now, offset, opaque, read, setting, volatile,
+    CAN_CAST, CONFIG, Typed, bounded, checked, now, offset, opaque, read, setting, volatile,
 };
 use crate::record::{Priority, emit};
 use crate::scope::{self, Ids};
@@ -96,14 +96,14 @@ impl Call {
     /// The call with `number`. A 64-bit process can make 32-bit calls, so each one is checked.
     #[inline(always)]
     fn numbered(number: u32) -> Self {
-        let word: u32 = Typed::current().get(setting!(registers.compat_word).into());
-        Self { number, compat: word & setting!(registers.compat_mask) != 0 }
+        let word: u32 = Typed::current().get(setting!(registers.compat_word));
+        Self { number, compat: u64::from(word) & setting!(registers.compat_mask) != 0 }
     }
 
     /// The call that the saved registers hold.
     #[inline(always)]
     pub fn current() -> Self {
-        Self::numbered(Typed::current().registers().get(setting!(registers.number).into()))
+        Self::numbered(Typed::current().registers().get(setting!(registers.number)))
     }
 
     /// The index of its plan.
@@ -138,14 +138,15 @@ impl Call {
 extern "C" fn load_arguments(args: &mut [u64; 6], compat: u32) -> u32 {
     let Some(args) = checked(args) else { return 0 };
     let registers = Typed::current().registers();
+    macro_rules! load {
+        ($offsets:ident, $word:ty, $($index:literal)*) => {
+            $(args[$index] = registers.get::<$word>(setting!(registers.$offsets; $index)).into();)*
+        };
+    }
     if compat == 0 {
-        for (arg, offset) in args.iter_mut().zip(&CONFIG.registers.args) {
-            *arg = registers.get(volatile(offset).into());
-        }
+        load!(args, u64, 0 1 2 3 4 5);
     } else {
-        for (arg, offset) in args.iter_mut().zip(&CONFIG.registers.compat_args) {
-            *arg = registers.get::<u32>(volatile(offset).into()).into();
-        }
+        load!(compat_args, u32, 0 1 2 3 4 5);
     }
     0
 }
@@ -161,7 +162,8 @@ fn passes_guard(watch: Watch, call: Call) -> bool {
 #[inline(never)]
 extern "C" fn passes_descriptor(watch: u64, index: u64) -> u32 {
     let plan = &CONFIG.plans[index as usize % PLANS];
-    let mut args = [0; 6];
+    // A plain 0 would become a call to `memset`.
+    let mut args = [opaque(0) as u64; 6];
     load_arguments(&mut args, (index >= NUMBERS as u64).into());
     let Some(at) = bounded(volatile(&plan.guard_arg).into(), args.len() - 1) else { return 0 };
     // SAFETY: the index was just checked.
@@ -186,8 +188,8 @@ fn sys_enter(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn sys_exit(context: RawTracePointContext) -> u32 {
-    let call = match can_cast() {
-        true => Call::numbered(read(context.arg::<u64>(0) + u64::from(setting!(registers.number)))),
+    let call = match CAN_CAST {
+        true => Call::numbered(read(context.arg::<u64>(0) + setting!(registers.number))),
         false => Call::current(),
     };
     wanted(call)
@@ -210,7 +212,7 @@ extern "C" fn on_enter(watch: u64, number: u32, compat: u32) -> u32 {
         let sent = emit(watch, kind, ids, priority, |record| {
             call.describe(&mut record.header, None);
             record.header.flags |= flag::NO_RETURN;
-            run_plan(record, call.index() as u64, 1);
+            run_entry_plan(record, call.index() as u64);
         });
         noted = if sent { flag::HAS_ENTRY } else { 0 };
     }
@@ -242,7 +244,7 @@ extern "C" fn on_exit(watch: u64, number: u32, compat: u32, result: i64) -> u32 
         if was_killed(result, pending.is_some()) {
             record.header.flags |= flag::NO_RETURN;
         }
-        run_plan(record, call.index() as u64, 0);
+        run_exit_plan(record, call.index() as u64);
     });
     0
 }
