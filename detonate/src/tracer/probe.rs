@@ -68,6 +68,8 @@ impl Probe {
     }
 
     pub(super) fn load_for(options: &ProbeOptions, selection: &Selection) -> Result<Self> {
+        // aya's look at the kernel's features mostly waits, so it can overlap our own.
+        std::thread::spawn(aya::features);
         // The casts only add speed, so a kernel that objects to them gets the programs without.
         Self::attempt(options, selection, true).or_else(|error| {
             log::debug!("{}; trying again with plain helpers", error.message);

@@ -19,8 +19,9 @@ const MAX_NAMESPACE_NAME: usize = 32;
 const S_IFSOCK: u16 = 0o140000;
 
 /// The `struct file` behind a descriptor of the running task, or 0.
-#[inline(always)]
-fn file_of(descriptor: u32) -> u64 {
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn file_of(descriptor: u32) -> u64 {
     let table = Typed::current().follow(offset!(task_files)).follow(offset!(files_table));
     if descriptor >= table.get(offset!(table_len)) {
         return 0;
@@ -72,9 +73,8 @@ pub fn is_notable(watch: Watch, descriptor: u32, output: bool) -> bool {
 }
 
 /// Appends the file behind a descriptor of the running task, if it is open.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn push_descriptor(record: &mut Record, slot: u32, descriptor: u32) -> u32 {
+#[inline(always)]
+pub fn push_descriptor(record: &mut Record, slot: u32, descriptor: u32) -> u32 {
     push_file(record, slot, file_of(descriptor))
 }
 

@@ -3,7 +3,7 @@
 //! Functions marked `#[unsafe(no_mangle)]` and `#[inline(never)]` are *global* to the verifier: it
 //! checks each once, on its own, instead of at every call and in every turn of a loop. That keeps
 //! loading fast. In return they take only integers and pointers, which must be
-//! [`kernel::checked`].
+//! [`kernel::checked`]. Calls may nest eight deep, and a path's walk takes all eight.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]

@@ -48,15 +48,9 @@ pub fn write(record: &mut Record, [mount, dentry]: [u64; 2], position: usize) ->
         limit: position + MAX_STRING,
     };
     match walk_some(record) {
-        GOING => walk_all(record),
+        GOING => repeat(record, TURNS, |record| walk_many(record)),
         end => end,
     }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn walk_all(record: &mut Record) -> u32 {
-    repeat(record, TURNS, |record| walk_many(record))
 }
 
 #[unsafe(no_mangle)]
