@@ -92,9 +92,24 @@ fn compile(profile: &Profile) -> Result<[BpfProgram; 2], seccompiler::BackendErr
 
     let arch = std::env::consts::ARCH.try_into()?;
     let errno = |errno: i32| SeccompAction::Errno(errno.cast_unsigned());
+    let program = |rules, otherwise, matched| -> Result<BpfProgram, _> {
+        SeccompFilter::new(rules, otherwise, matched, arch)?.try_into()
+    };
+    // The kernel remembers a verdict unless it depends on an argument, as that of `openat` does. So
+    // each filter begins with that call alone, in a program that lacks its last instruction, the
+    // verdict on other calls.
+    let opening = |rules| {
+        let rules = BTreeMap::from([(libc::SYS_openat, rules)]);
+        let mut opening = program(rules, errno(libc::EPERM), SeccompAction::Allow)?;
+        opening.pop();
+        Ok::<_, seccompiler::BackendError>(opening)
+    };
+    let open_rules = allowed.get(&libc::SYS_openat).cloned().unwrap_or_default();
     Ok([
-        SeccompFilter::new(allowed, errno(libc::EPERM), SeccompAction::Allow, arch)?.try_into()?,
-        SeccompFilter::new(absent, SeccompAction::Allow, errno(libc::ENOSYS), arch)?.try_into()?,
+        [opening(open_rules)?, program(allowed, errno(libc::EPERM), SeccompAction::Allow)?]
+            .concat(),
+        [opening(Vec::new())?, program(absent, SeccompAction::Allow, errno(libc::ENOSYS))?]
+            .concat(),
     ])
 }
 

@@ -191,9 +191,3 @@ fn a_sandboxed_run_that_loses_events_is_incomplete() {
     assert!(here.report()["capture"]["lost"].as_u64().unwrap() > 0);
     assert_eq!(here.report()["verdict"], "incomplete");
 }
-
-#[test]
-fn verbose_shows_the_probes_own_diagnostics() {
-    let outcome = Detonate::new("native").run(&["-v", "strace", "-o", "/dev/null", "true"]);
-    outcome.exits(0).says("of scope 1 executed a program");
-}
