@@ -46,8 +46,10 @@ pub fn log_line(text: &str) -> Cow<'_, str> {
 pub fn inert_json(json: &str) -> String {
     let mut inert = String::with_capacity(json.len());
     for c in json.chars() {
-        // Both can only be inside a string.
-        if c != '\n' && is_hidden(c) || c == '[' && inert.ends_with("##") {
+        // The first two can only be between values, and the others only inside a string.
+        if matches!(c, '\t' | '\r') {
+            inert.push(' ');
+        } else if c != '\n' && is_hidden(c) || c == '[' && inert.ends_with("##") {
             c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(inert, "\\u{unit:04x}"));
         } else {
             inert.push(c);
@@ -92,6 +94,11 @@ mod tests {
     #[test]
     fn ci_commands_are_defused() {
         assert_eq!(log_line(" ::error::x ##[group]"), " \\u{3a}:error::x ##\\u{5b}group]");
+    }
+
+    #[test]
+    fn inert_json_is_still_json() {
+        assert_eq!(inert_json("[\t\"\u{200b}\",\r\n1]"), "[ \"\\u200b\", \n1]");
     }
 
     #[test]
