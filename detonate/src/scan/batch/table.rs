@@ -7,9 +7,9 @@ use std::path::Path;
 
 use super::{Outcome, Row};
 use crate::error::{Context, Result, Status};
-use crate::gate::textfile::replace;
 use crate::report::{escape_markdown, sarif};
 use crate::text::{log_line, shorten, visible};
+use crate::textfile::replace;
 
 const SARIF: &str = "report.sarif";
 const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Lesser", "Note"];
@@ -19,13 +19,12 @@ const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Les
 pub struct Table(pub Vec<Row>);
 
 impl Table {
-    /// As for one server: if no handshake succeeded the batch could not run, whatever an install
-    /// script did. Otherwise findings outrank a server that was missed.
+    /// Findings outrank a server that was missed. A batch in which none ran could not run.
     pub fn status(&self) -> Status {
         let none_answered = self.0.iter().all(|row| row.tools.is_none());
         match self.0.iter().map(|row| row.outcome).max() {
-            Some(Outcome::Findings | Outcome::CouldNotRun) if none_answered => Status::CouldNotRun,
             Some(Outcome::Findings | Outcome::Changed) => Status::Findings,
+            Some(Outcome::CouldNotRun) if none_answered => Status::CouldNotRun,
             // Only remote servers: nothing was vetted, which must not pass for clean.
             Some(Outcome::CouldNotRun | Outcome::Incomplete | Outcome::NotScanned) => {
                 Status::Incomplete

@@ -94,15 +94,15 @@ fn shards_at_once_in_one_folder_make_one_summary() {
 }
 
 #[test]
-fn findings_with_no_handshake_give_a_list_the_status_of_a_single_scan() {
+fn findings_with_no_handshake_fail_a_list() {
     let detonate = with_list(&["good"]);
     let (good, bad) = (detonate.read("list"), "dir:server -- cat /host-secrets/api-key");
     let single = Outcome::of(&mut scan(&detonate, bad)).exits(4);
     assert!(single.stdout.contains("canary-access"), "{single:?}");
     std::fs::remove_dir_all(detonate.path("out")).unwrap();
-    for (list, status) in [(bad.to_owned(), 4), (good + bad, 1)] {
+    for list in [bad.to_owned(), good + bad] {
         detonate.write("list", list);
-        Outcome::of(&mut scan(&detonate, "--list list")).exits(status);
+        Outcome::of(&mut scan(&detonate, "--list list")).exits(1);
         assert_eq!(each(&detonate.json("out/summary.json"), "outcome").last(), Some(&"findings"));
     }
 }
