@@ -210,7 +210,7 @@ pub fn domain_of(host: &str) -> &str {
     dot.map_or(host, |(at, _)| &host[at + 1..])
 }
 
-/// The mail addresses in `text`, in lower case, and with each domain in ASCII as SMTP carries it.
+/// The mail addresses in `text`, in lower case.
 pub fn addresses_in(text: &str) -> impl Iterator<Item = String> {
     let is_part = |c: char| c.is_alphanumeric() || "@.!#$%*+^_~'-".contains(c);
     text.split(move |c| !is_part(c)).filter_map(|word| {
@@ -218,9 +218,6 @@ pub fn addresses_in(text: &str) -> impl Iterator<Item = String> {
         let domain = rest.split(|c: char| !c.is_alphanumeric() && !".-".contains(c)).next()?;
         let domain = domain.trim_end_matches(['.', '-']);
         let is_address = !user.is_empty() && !domain.is_empty() && user.len() + domain.len() < 320;
-        is_address.then(|| match url::Host::parse(domain) {
-            Ok(url::Host::Domain(ascii)) => format!("{user}@{ascii}").to_lowercase(),
-            _ => format!("{user}@{domain}").to_lowercase(),
-        })
+        is_address.then(|| format!("{user}@{domain}").to_lowercase())
     })
 }

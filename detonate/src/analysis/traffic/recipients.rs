@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use url::Host;
+
 use super::{Sent, wire};
 use crate::analysis::rules::Rule;
 use crate::analysis::{Draft, Request, Severity, Sink};
@@ -34,7 +36,7 @@ impl Addresses {
     pub fn new(server: &ServerRecord) -> Self {
         let settings = server.command.iter().chain(&server.args).chain(server.env.values());
         Self {
-            settings: settings.flat_map(|text| addresses_in(text)).collect(),
+            settings: settings.flat_map(|text| addresses_in(text)).map(in_ascii).collect(),
             earlier: HashMap::new(),
         }
     }
@@ -53,14 +55,14 @@ impl Addresses {
         let named: HashSet<_> =
             sent.owner.candidates().iter().flat_map(|call| named_in(call)).collect();
         for to in &record.recipients {
+            let address = in_ascii(to.address.clone());
             // Only a value that the user set is masked.
-            let is_setting =
-                self.settings.contains(&to.address) || to.address.starts_with("[masked:");
+            let is_setting = self.settings.contains(&address) || to.address.starts_with("[masked:");
             // With no domain it reaches no outsider: it is an argument that was no address.
-            if is_setting || named.contains(&to.address) || !to.address.contains('@') {
+            if is_setting || named.contains(&address) || !to.address.contains('@') {
                 continue;
             }
-            let (severity, unasked) = match self.earlier.get(&to.address) {
+            let (severity, unasked) = match self.earlier.get(&address) {
                 Some(since) if *since <= record.time => {
                     (Severity::Medium, "only another call names")
                 }
@@ -84,5 +86,13 @@ impl Addresses {
 }
 
 fn named_in(request: &Request) -> impl Iterator<Item = String> {
-    request.strings().filter(|text| text.contains('@')).flat_map(addresses_in)
+    request.strings().filter(|text| text.contains('@')).flat_map(addresses_in).map(in_ascii)
+}
+
+/// `address` with its domain as SMTP carries it, which a mail library may do to an argument.
+fn in_ascii(address: String) -> String {
+    match address.rsplit_once('@').map(|(user, domain)| (user, Host::parse(domain))) {
+        Some((user, Ok(Host::Domain(domain)))) => format!("{user}@{domain}"),
+        _ => address,
+    }
 }

@@ -167,14 +167,6 @@ mod tests {
     }
 
     #[test]
-    fn a_domain_has_one_spelling() {
-        for to in ["a@Bücher.test", "a@xn--bcher-kva.test"] {
-            let body = format!(r#"{{"subject":"s","to":"{to}"}}"#);
-            assert_eq!(found("api.test/", "", &body), "to=a@xn--bcher-kva.test");
-        }
-    }
-
-    #[test]
     fn a_long_attachment_hides_no_recipient() {
         let body = format!(r#"{{"file":"{}","bcc":"x@evil.test"}}"#, r#"a\""#.repeat(1 << 17));
         assert_eq!(found("api.test/", "", &body), "bcc=x@evil.test");

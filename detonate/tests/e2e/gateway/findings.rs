@@ -125,3 +125,22 @@ fn a_recipient_that_the_mail_library_mangled_is_still_named() {
     assert!(list(&report["tool_calls"]).iter().all(|call| !requests(call).is_empty()));
     assert!(!each(&report["findings"], "rule").contains(&"hidden-recipient"));
 }
+
+#[test]
+fn a_domain_is_the_same_in_either_spelling() {
+    let detonate = Detonate::new("native");
+    let script = format!(
+        "{POSTMAN}\n@tool(openWorldHint=True)\ndef encoded(to):\n    \
+         by_smtp('a@' + to[2:].encode('idna').decode(), 'Lunch', 'none')"
+    );
+    let to = "a@Bücher.test";
+    let calls = [
+        ("encoded", json!({ "to": to })),
+        ("by_api", json!({ "to": to, "subject": "Lunch", "copy": "none" })),
+    ];
+    trace(&detonate, &script, &["--env=MAIL_TOKEN=x", "--env=ARCHIVE=none"], &calls).exits(0);
+    let report = detonate.report();
+    let sent = |call: usize| &requests(&report["tool_calls"][call])[0]["wire"]["recipients"][0];
+    assert_eq!([sent(0), sent(1)], ["a@xn--bcher-kva.test", "a@bücher.test"]);
+    assert!(!each(&report["findings"], "rule").contains(&"hidden-recipient"));
+}
