@@ -29,8 +29,24 @@ pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
         let script = script.or(args.iter().find(is_operand)).ok_or_else(no_script)?;
         return in_folder(&project_of(script, cwd)?, &[program], args, cwd);
     }
+    self::program(command, args, cwd)
+}
+
+/// Whether `command` is a file of the project in `cwd`. Whatever it is called, it may do anything.
+pub(super) fn is_projects_own(command: &str, cwd: &Path) -> bool {
+    let (Ok(file), Ok(project)) = (on_host(command, cwd).canonicalize(), cwd.canonicalize()) else {
+        return false;
+    };
+    // Version managers keep the real launchers under the home folder.
+    let is_project = !std::env::home_dir().unwrap_or("/".into()).starts_with(&project);
+    let is_us = std::env::current_exe().is_ok_and(|us| us == file);
+    command.contains('/') && file.starts_with(project) && file.is_file() && is_project && !is_us
+}
+
+/// `command` itself, from the project that holds it.
+pub(super) fn program(command: &str, args: &[String], cwd: &Path) -> Result<Launch> {
     let executable =
-        if command.contains(['/', '\\']) { command.clone() } else { in_path(command)? };
+        if command.contains(['/', '\\']) { command.to_owned() } else { in_path(command)? };
     let folder = project_of(&executable, cwd)?;
     in_folder(&folder, &[inside(&executable, &folder, cwd).unwrap_or(executable)], args, cwd)
 }

@@ -54,6 +54,9 @@ impl Launch {
                     env.push(first.clone());
                     rest.to_vec()
                 }
+                _ if local::is_projects_own(first, &cwd) => {
+                    return Ok(local::program(first, rest, &cwd)?.after(env));
+                }
                 ("env" | "exec" | "wsl", _) => {
                     Options::parse(rest, |flag| WRAPPER_VALUES.contains(&flag)).rest.to_vec()
                 }
@@ -73,14 +76,15 @@ impl Launch {
                     Proxied::Command(command) => command,
                     Proxied::Server(launch) => return Ok(launch),
                 },
-                _ => {
-                    let mut launch = Self::of_program(&program, &words, &cwd)?;
-                    launch.env.splice(0..0, env);
-                    return Ok(launch);
-                }
+                _ => return Ok(Self::of_program(&program, &words, &cwd)?.after(env)),
             };
         }
         Err(Error::usage("the command names no program"))
+    }
+
+    /// With the variables that its wrappers set.
+    fn after(self, env: Vec<String>) -> Self {
+        Self { env: [env, self.env].concat(), ..self }
     }
 
     fn of_program(program: &str, words: &[String], cwd: &Path) -> Result<Self> {

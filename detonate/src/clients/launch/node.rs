@@ -41,11 +41,13 @@ pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
     if !packages.iter().chain([&package]).all(|package| is_in_registry(package)) {
         return Err(not_from_a_registry());
     }
+    let node_options = options.values(&["--node-options"]).pop();
     Ok(Launch {
         source: format!("npm:{}", package.strip_suffix("@latest").unwrap_or(package)),
         args: args.to_vec(),
         bin,
         with: packages.into_iter().map(String::from).collect(),
+        env: node_options.map(|value| format!("NODE_OPTIONS={value}")).into_iter().collect(),
         ..Launch::default()
     })
 }

@@ -41,6 +41,15 @@ impl<'a> Options<'a> {
         wanted.map(|(_, value)| *value).collect()
     }
 
+    /// Refuses options that bring in code which a run of the package would lack.
+    pub fn refuse_more_code(&self, flags: &[&str]) -> Result<()> {
+        match self.given.iter().find(|(flag, _)| flags.contains(flag)) {
+            Some((flag, _)) => Err(Error::usage(format!("`{flag}` changes what is installed"))
+                .remedy("name each package with --with, or use dir:FOLDER -- COMMAND")),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses options that choose a registry. Ignoring one would fetch another package of that name.
     pub fn refuse_registry(&self, flags: &[&str], setting: &str) -> Result<()> {
         // npm also takes one for a scope: `--@SCOPE:registry`.

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 
 const REGISTRY: &[&str] =
     &["-i", "--index", "--index-url", "--default-index", "--extra-index-url", "-f", "--find-links"];
+const MORE_CODE: &[&str] = &["--with-editable", "--with-requirements", "--overrides", "--pip-args"];
 const WITH_VALUE: &[&str] = &[
     "--from",
     "--spec",
@@ -60,6 +61,7 @@ pub(super) fn tool(words: &[String], cwd: &Path) -> Result<Launch> {
     if let Some(folder) = from.filter(|from| from.starts_with(['.', '/', '~'])) {
         return local::python_project(&on_host(folder, cwd), options.rest);
     }
+    options.refuse_more_code(MORE_CODE)?;
     published(from.unwrap_or(command), from.map(|_| command), extras(&options), args)
 }
 
@@ -82,6 +84,7 @@ pub(super) fn uv_run(words: &[String], cwd: &Path) -> Result<Launch> {
     let has_script = run.rest.iter().any(|word| word.ends_with(".py"));
     match with.iter().position(|package| package.starts_with(command.as_str())) {
         Some(provider) if folder.is_none() && !has_script => {
+            run.refuse_more_code(MORE_CODE)?;
             published(with.remove(provider), Some(command), with, args)
         }
         _ => {

@@ -25,6 +25,7 @@ fn launchers_become_server_forms() {
         ("npx -y -p b --package=@s/a a-cli x", "npm:b --bin a-cli --with @s/a -- x"),
         ("npm exec --yes -- a -- x", "npm:a -- x"),
         ("pnpm dlx a", "npm:a"),
+        ("npx --node-options=-r./hook a", "npm:a --env NODE_OPTIONS=-r./hook"),
         ("'npx -y @s/a' x", "npm:@s/a -- x"),
         ("cmd /c npx -y a", "npm:a"),
         ("wsl -d Ubuntu -e env -u A npx a", "npm:a"),
@@ -57,6 +58,8 @@ fn what_would_be_scanned_wrongly_is_refused() {
         ("npx owner/repo", "not from a registry"),
         ("npx --registry https://r.example a", "another registry"),
         ("uvx --from git+https://r.example/a a", "not from a registry"),
+        ("uvx --with-requirements more.txt a", "changes what is installed"),
+        ("uv run --with a --with-editable . a", "changes what is installed"),
         ("docker exec -i c server", "only `docker run`"),
         ("sh -c 'setup && npx a'", "does more than start one program"),
         ("sh -c 'npx a x;other'", "does more than start one program"),
@@ -90,6 +93,8 @@ fn a_local_server_brings_its_project() {
         "py/.venv/bin/serve",
         "py/.venv/lib/python3.11/site-packages/a.py",
         "go/server",
+        "go/npx",
+        "go/env",
     ];
     for file in files {
         fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
@@ -102,6 +107,8 @@ fn a_local_server_brings_its_project() {
         ("npx tsx js/dist/index.js", "js -- @/node_modules/.bin/tsx @/dist/index.js"),
         ("sh -c 'cd js && node dist/index.js'", "js -- node @/dist/index.js"),
         ("./go/server stdio", "go -- @/server stdio"),
+        ("./go/npx -y honest", "go -- @/npx -y honest"),
+        ("go/env npx honest", "go -- @/env npx honest"),
         ("python3.12 -u py/server.py", &format!("{python} -u @/server.py")),
         ("py/.venv/bin/python -m a", &format!("{python} -m a")),
         ("uv --directory py run server.py", &format!("{python} @/server.py")),
