@@ -37,7 +37,11 @@ pub(super) async fn run(stage: &Arc<Stage>) -> Result<()> {
 
 async fn run_step(stage: &Arc<Stage>, Step { label, spec, .. }: Step, log: Log) -> Result<()> {
     let scope = stage.host.next_scope();
-    let sandbox = stage.host.create(&stage.prepared, scope, &stage.furnish(spec)).await?;
+    let sandbox = stage.host.create(&stage.prepared, scope, &stage.furnish(spec)).await;
+    // The run goes on without an optional script, which must not pass for one that did nothing.
+    let sandbox = sandbox.inspect_err(|error| {
+        stage.gap(Gap::new("start-unseen", format!("{label} could not run: {}", error.message)));
+    })?;
     let (traced, stdin, stdout) =
         Traced::release(stage, scope, sandbox, log, Phase::Install).await?;
     drop(stdin);

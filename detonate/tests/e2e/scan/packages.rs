@@ -115,6 +115,12 @@ fn every_install_script_that_npm_would_run_is_run() {
 }
 
 #[test]
+fn a_script_that_could_not_be_started_is_a_gap() {
+    let registry = Registry::start(Detonate::new("native"));
+    registry.run("trace npm:plain --with vanishing").exits(3).says("vanishing@1.0.0 could not run");
+}
+
+#[test]
 fn a_range_gives_the_version_that_npm_would_install() {
     let registry = Registry::start(Detonate::new("native"));
     for (range, version) in [("^1", "1.10.0"), (">=1", "2.0.0")] {
