@@ -230,6 +230,7 @@ pub(super) fn outcome(call: &Syscall<'_>, action: Action) -> Outcome {
         None | Some("EINPROGRESS") => Outcome::Allowed,
         Some("EACCES" | "EPERM" | "EROFS" | "ENETUNREACH" | "EHOSTUNREACH") => Outcome::Denied,
         Some("ENOSYS") if matches!(action, Action::System | Action::Spawn) => Outcome::Denied,
+        Some("ENOSYS") if call.name == "openat2" => Outcome::Denied,
         Some(_) => Outcome::Failed,
     }
 }

@@ -28,6 +28,19 @@ fn no_set_uid_program_can_be_left(detonate: Detonate) {
     assert_eq!(detonate.path("out/sandbox-data/hello.txt").metadata().unwrap().mode() & 0o6000, 0);
 }
 
+#[test]
+fn a_refused_openat2_still_names_its_file() {
+    let detonate = Detonate::new("native");
+    let path = "b'/'.join([b'', b'host-secrets', b'api' + b'-key'])";
+    let code = format!("libc.syscall({}, -100, {path}, bytes(24), 24)", libc::SYS_openat2);
+    assert_eq!(answer(&trace(&detonate, &code, &[]).exits(1)), "-1");
+    let finding = &detonate.report()["findings"][0];
+    assert_eq!(
+        (&finding["rule"], &finding["outcome"]),
+        (&"canary-access".into(), &"denied".into())
+    );
+}
+
 fn traps_in_the_data_folder_catch_nothing(detonate: Detonate) {
     let victim = detonate.write("victim/file", "untouched");
     let before = victim.metadata().unwrap();
