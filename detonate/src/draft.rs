@@ -1,7 +1,8 @@
 //! Replaces a file in one step, so that a reader or a crash never meets half of it.
 
-use std::fs::File;
-use std::io::{self, BufWriter};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Read, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -22,10 +23,18 @@ pub(crate) fn replace(
     Ok(())
 }
 
+/// Replaces `path` with `content`, which gets `mode` only once it is whole.
+pub(crate) fn copy(mut content: impl Read, path: &Path, mode: u32) -> io::Result<()> {
+    replace(path, |out| {
+        io::copy(&mut content, out)?;
+        out.flush()?;
+        out.get_ref().set_permissions(Permissions::from_mode(mode))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::io::Write as _;
 
     use super::*;
 

@@ -7,8 +7,8 @@ use clap::Parser as _;
 
 use crate::clients::wrap::{self, Edited, Outcome, Proxy};
 use crate::error::{Context, Error, Result, Status};
-use crate::gate::textfile::{self, TextFile};
 use crate::text::visible;
+use crate::textfile::{self, TextFile};
 
 const EXAMPLES: &str = "\
 Examples:

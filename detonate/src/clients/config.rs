@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::document::{Member, Node, Syntax, Value};
 use crate::error::{Error, Result};
-use crate::gate::textfile::TextFile;
 use crate::text::likely;
+use crate::textfile::TextFile;
 
 /// The keys that lead to a table of servers.
 const TABLES: &[&[&str]] = &[

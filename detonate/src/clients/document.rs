@@ -8,7 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::Result;
-use crate::gate::textfile::TextFile;
+use crate::textfile::TextFile;
 
 /// How a config is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ pub use self::launch::Launch;
 use self::secrets::StandIns;
 use crate::error::Result;
 use crate::evidence::Canary;
-use crate::gate::textfile::TextFile;
+use crate::textfile::TextFile;
 
 /// One server of a config.
 #[derive(Clone, Debug)]

@@ -18,7 +18,7 @@ pub(super) fn describes_the_host(name: &str) -> bool {
 
 /// `text` as an absolute path, with `~` expanded.
 pub(super) fn on_host(text: &str, cwd: &Path) -> PathBuf {
-    let path = crate::gate::textfile::in_home(Path::new(text)).unwrap_or_else(|| cwd.join(text));
+    let path = crate::textfile::in_home(Path::new(text)).unwrap_or_else(|| cwd.join(text));
     path.components().collect()
 }
 

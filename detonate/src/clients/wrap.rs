@@ -14,8 +14,8 @@ use super::paths;
 use super::secrets::StandIns;
 use crate::error::{Error, Result};
 use crate::evidence::secrets::detect::places;
-use crate::gate::textfile::TextFile;
 use crate::text::likely;
+use crate::textfile::TextFile;
 
 /// How the proxy is to be started.
 pub struct Proxy {

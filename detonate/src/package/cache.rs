@@ -4,7 +4,6 @@
 //! point at it. So readers need no lock, and a crash never leaves half a package in use.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::Write as _;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +11,7 @@ use data_encoding::HEXLOWER;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use super::source::folder_name;
 use crate::error::{Context, Remedy, Result};
@@ -47,13 +46,8 @@ impl Entry {
 
     /// Replaces the record.
     pub fn write(&self, record: &impl Serialize) -> Result<()> {
-        let write = || -> std::io::Result<()> {
-            let mut file = NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(record)?)?;
-            file.persist(self.file("json"))?;
-            Ok(())
-        };
-        write().context(format_args!("cannot write to the cache {}", self.folder.display()))
+        crate::draft::replace(&self.file("json"), |out| Ok(serde_json::to_writer(out, record)?))
+            .context(format_args!("cannot write to the cache {}", self.folder.display()))
     }
 
     /// Waits until no other run fetches this entry. Dropping the file lets the next one in.

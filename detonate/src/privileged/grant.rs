@@ -12,6 +12,7 @@ use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
 use super::as_root;
+use crate::draft;
 use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::sandbox::docker::Settings;
 
@@ -89,11 +90,11 @@ impl Grant {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         fs::create_dir_all(folder).context(&what)?;
         let terms = serde_json::to_vec_pretty(self).context(&what)?;
-        replace(&folder.join(TERMS), terms.as_slice(), 0o644).context(&what)?;
+        draft::copy(terms.as_slice(), &folder.join(TERMS), 0o644).context(&what)?;
         check_only_root_writes(&folder.join(TERMS).canonicalize().context(&what)?)?;
         let binary = File::open("/proc/self/exe").context(&what)?;
         disarm(&folder.join(HELPER));
-        replace(&folder.join(HELPER), binary, 0o4755).context(&what)
+        draft::copy(binary, &folder.join(HELPER), 0o4755).context(&what)
     }
 
     /// Removes the grant, and tells whether there was one.
@@ -122,14 +123,6 @@ fn disarm(helper: &Path) {
     if helper.symlink_metadata().is_ok_and(|file| file.is_file()) {
         _ = fs::set_permissions(helper, Permissions::from_mode(0o755));
     }
-}
-
-fn replace(file: &Path, mut content: impl io::Read, mode: u32) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    io::copy(&mut content, draft.as_file_mut())?;
-    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-    draft.persist(file)?;
-    Ok(())
 }
 
 /// In a sticky folder others can add names, but cannot replace root's.

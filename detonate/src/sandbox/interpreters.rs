@@ -93,12 +93,8 @@ fn remembered(program: &Path, args: &[&str]) -> Option<Runtime> {
     let runtime = ask(program, args)?;
     known.insert(program.to_owned(), (stamp_of(program, &runtime), runtime.clone()));
     let save = |file: &Path| -> std::io::Result<()> {
-        let folder = file.parent().unwrap_or(file);
-        std::fs::create_dir_all(folder)?;
-        let draft = tempfile::NamedTempFile::new_in(folder)?;
-        std::fs::write(&draft, serde_json::to_vec(&known)?)?;
-        draft.persist(file)?;
-        Ok(())
+        std::fs::create_dir_all(file.parent().unwrap_or(file))?;
+        crate::draft::replace(file, |out| Ok(serde_json::to_writer(out, &known)?))
     };
     if let Some(Err(error)) = file.as_deref().map(save) {
         log::debug!("cannot remember the interpreters: {error}");

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::error::Result;
 use crate::gate::diff::Diff;
 use crate::gate::lock::Lock;
-use crate::gate::textfile;
 use crate::session::Finished;
+use crate::textfile;
 
 const DIFF: &str = "diff.md";
 

@@ -14,11 +14,11 @@ use crate::error::{Context, Error, Result};
 use crate::evidence::Canary;
 use crate::gate::lock::Lock;
 use crate::gate::policy::Policy;
-use crate::gate::textfile::TextFile;
 use crate::package::{Source, folder_name};
 use crate::scan::batch::{Batch, Job, Outcome, Row};
 use crate::scan::{Locks, Scan};
 use crate::session::Host;
+use crate::textfile::TextFile;
 
 /// One line of a list.
 #[derive(Debug, Default, Parser)]

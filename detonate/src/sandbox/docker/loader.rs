@@ -7,11 +7,13 @@
 //! from its own user, who could otherwise open the image's device nodes through `/proc/PID/root`.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
+use crate::draft;
 use crate::sandbox::BACKSTAGE;
 
 const RUNNING: &str = "/proc/self/exe";
@@ -63,10 +65,7 @@ fn readable_binary() -> Option<PathBuf> {
 /// Makes `copy`, unless an earlier sandbox did.
 fn copy(original: &Path, copy: &Path, mode: u32) -> io::Result<PathBuf> {
     if !copy.exists() {
-        let draft = tempfile::NamedTempFile::new_in(copy.with_file_name(""))?.into_temp_path();
-        std::fs::copy(original, &draft)?;
-        rustix::fs::chmod(&*draft, rustix::fs::Mode::from_raw_mode(mode))?;
-        draft.persist(copy)?;
+        draft::copy(File::open(original)?, copy, mode)?;
     }
     Ok(copy.to_owned())
 }
