@@ -15,7 +15,8 @@ fn it_removes_ours_and_nothing_else() {
     for file in ["packages/tree/file", "interpreters.json", "notes.txt"] {
         detonate.write(&format!("cache/{file}"), "");
     }
-    std::os::unix::fs::symlink(detonate.path("hollow"), detonate.path("cache/packages/link"))
+    let linked = detonate.write("linked/file", "");
+    std::os::unix::fs::symlink(detonate.path("linked"), detonate.path("cache/packages/link"))
         .unwrap();
     // As our build leaves an image, and as a user's build on top of it does.
     for (name, from) in [("detonate-sandbox:0123", HOLLOW), ("mine", "detonate-sandbox:0123")] {
@@ -45,7 +46,7 @@ fn it_removes_ours_and_nothing_else() {
         .map(|entry| entry.unwrap().file_name())
         .collect();
     assert_eq!(kept, ["notes.txt"]);
-    assert_eq!(detonate.path("hollow").read_dir().unwrap().count(), 3);
+    assert!(linked.exists());
     let images = engine.docker(&["images", "--format", "{{.Repository}}"]).exits(0).stdout;
     assert_eq!(images.lines().collect::<std::collections::BTreeSet<_>>(), [HOLLOW, "mine"].into());
     engine.docker(&["rm", "detonate-mine"]).exits(0);
