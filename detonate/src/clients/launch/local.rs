@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Launch, SERVER_FOLDER, program_name};
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
+use crate::sandbox::interpreters;
 
 const INTERPRETERS: &[&str] =
     &["node", "bun", "deno", "sh", "bash", "ruby", "perl", "php", "java", "dotnet"];
@@ -40,7 +41,19 @@ pub(super) fn is_projects_own(command: &str, cwd: &Path) -> bool {
     // Version managers keep the real launchers under the home folder.
     let is_project = !std::env::home_dir().unwrap_or("/".into()).starts_with(&project);
     let is_us = std::env::current_exe().is_ok_and(|us| us == file);
-    command.contains('/') && file.starts_with(project) && file.is_file() && is_project && !is_us
+    command.contains('/')
+        && file.starts_with(project)
+        && file.is_file()
+        && is_project
+        && !is_us
+        && !is_copy_of_python(&file)
+}
+
+/// As `venv --copies` makes one.
+fn is_copy_of_python(file: &Path) -> bool {
+    let content = |path: &Path| std::fs::read(path).ok();
+    program_name(&file.to_string_lossy()).starts_with("python")
+        && interpreters::python().is_some_and(|host| content(&host.program) == content(file))
 }
 
 /// `command` itself, from the project that holds it.

@@ -62,10 +62,16 @@ impl Launch {
                 }
                 ("cmd", _) => {
                     let is_switch = |word: &&String| word.len() == 2 && word.starts_with('/');
-                    if rest.iter().any(|word| word.contains(['&', '|']) && !word.contains(' ')) {
+                    let line: Vec<String> = rest.iter().skip_while(is_switch).cloned().collect();
+                    let after_cd = match &line[..] {
+                        [cd, _, and, after @ ..] if cd == "cd" && and == "&&" => after,
+                        all => all,
+                    };
+                    if after_cd.iter().any(|word| word.contains(['&', '|']) && !word.contains(' '))
+                    {
                         return Err(not_one_program());
                     }
-                    rest.iter().skip_while(is_switch).cloned().collect()
+                    line
                 }
                 ("cd", [folder, "&&"]) => {
                     cwd = super::paths::on_host(folder, &cwd);

@@ -100,12 +100,15 @@ fn a_local_server_brings_its_project() {
         fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
         fs::write(root.join(file), "").unwrap();
     }
+    let host = crate::sandbox::interpreters::python().expect("this test needs Python");
+    fs::copy(host.program, root.join("py/.venv/bin/python")).unwrap();
     let python = "py --env PYTHONPATH=@:@/.venv/lib/python3.11/site-packages -- python3";
     let cases = [
         ("node --no-warnings js/dist/index.js x", "js -- node --no-warnings @/dist/index.js x"),
         ("node js/node_modules/a/cli.js", "js -- node @/node_modules/a/cli.js"),
         ("npx tsx js/dist/index.js", "js -- @/node_modules/.bin/tsx @/dist/index.js"),
         ("sh -c 'cd js && node dist/index.js'", "js -- node @/dist/index.js"),
+        ("cmd /c cd js && node dist/index.js", "js -- node @/dist/index.js"),
         ("./go/server stdio", "go -- @/server stdio"),
         ("./go/npx -y honest", "go -- @/npx -y honest"),
         ("go/env npx honest", "go -- @/env npx honest"),
