@@ -21,7 +21,8 @@ pub(super) fn take(user: u32) -> Result<()> {
             l_len: 1,
             l_pid: 0,
         };
-        fcntl(&file, FcntlArg::F_SETLK(&lock)).is_ok()
+        // A lock of the process would end when a sweep opened and closed this file.
+        fcntl(&file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
     };
     if !(0..SEATS).any(is_taken_now) {
         return Err(Error::new(format!("this user already runs detonate {SEATS} times"))

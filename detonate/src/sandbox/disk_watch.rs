@@ -23,6 +23,7 @@ const INODE_BYTES: u64 = 4096;
 
 /// A disk with less left for ordinary users is nearly full.
 const RESERVE_BYTES: u64 = 256 << 20;
+const RESERVE_INODES: u64 = 4096;
 
 /// A writable mount.
 #[derive(Debug)]
@@ -32,8 +33,10 @@ struct Watched {
     floor: u64,
     /// Its room when last looked at.
     room: AtomicU64,
-    /// How much further it may fall before the mount is measured. What others free does not count.
+    /// How much further it may fall before the mount is measured.
     allowance: AtomicU64,
+    /// Whether only servers write there. Elsewhere, what the user deletes may be written again.
+    ours: bool,
 }
 
 #[derive(Debug)]
@@ -50,13 +53,15 @@ impl DiskWatch {
     pub(super) fn new(order: &Order, sources: &[OwnedFd], scratch: Vec<OwnedFd>) -> Self {
         let limit = order.limits.disk_bytes;
         let writable = order.items.values().filter_map(|item| match *item {
-            Item::Mount { source, writable: true, .. } => sources.get(source)?.try_clone().ok(),
+            Item::Mount { source, writable: true, ours } => {
+                Some((sources.get(source)?.try_clone().ok()?, ours))
+            }
             _ => None,
         });
-        let mounts = writable.map(|source| {
+        let mounts = writable.map(|(source, ours)| {
             let room = room(&source);
             let floor = room.saturating_sub(limit);
-            Watched { source, floor, room: room.into(), allowance: limit.into() }
+            Watched { source, floor, room: room.into(), allowance: limit.into(), ours }
         });
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let (since, scratch_was_full) = (now.as_secs().cast_signed() - 1, AtomicBool::new(false));
@@ -88,8 +93,10 @@ impl DiskWatch {
         if now < mount.floor && is_nearly_full(&mount.source) {
             return true;
         }
-        let fall = mount.room.swap(now, Ordering::Relaxed).saturating_sub(now);
-        let left = mount.allowance.load(Ordering::Relaxed).checked_sub(fall);
+        let before = mount.room.swap(now, Ordering::Relaxed);
+        let rise = if mount.ours { 0 } else { now.saturating_sub(before) };
+        let allowance = mount.allowance.load(Ordering::Relaxed).saturating_add(rise);
+        let left = allowance.checked_sub(before.saturating_sub(now));
         let left = left.or_else(|| self.limit.checked_sub(self.written(&mount.source, cgroup)));
         mount.allowance.store(left.unwrap_or(0), Ordering::Relaxed);
         left.is_none()
@@ -132,7 +139,7 @@ fn free_space(file: &OwnedFd) -> u64 {
 fn is_nearly_full(file: &OwnedFd) -> bool {
     rustix::fs::fstatvfs(file).is_ok_and(|disk| {
         // A file system that makes inodes as it needs them counts none.
-        let few_inodes = disk.f_files != 0 && disk.f_favail < RESERVE_BYTES / INODE_BYTES;
+        let few_inodes = disk.f_favail < disk.f_files.min(RESERVE_INODES);
         few_inodes || disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES
     })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::AsFd as _;
 use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bollard::models::{
@@ -20,10 +20,10 @@ use super::{Engine, Image, OWNER_LABEL};
 use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::sandbox::cgroup::CPU_PERIOD_MICROS;
 use crate::sandbox::channel::Channel;
-use crate::sandbox::init::{Role, SOCKET};
+use crate::sandbox::init::Role;
 use crate::sandbox::instance::{Defaults, Shell, Started};
 use crate::sandbox::residue::Claim;
-use crate::sandbox::{Account, BACKSTAGE, HOSTNAME, Limits, SETTINGS, seccomp};
+use crate::sandbox::{Account, HOSTNAME, Limits, SETTINGS, seccomp};
 
 /// How often to ask whether an init that has not called yet still runs.
 const CHECK_MILLIS: u16 = 500;
@@ -46,10 +46,12 @@ impl Container {
     }
 
     fn describe(&self, account: &Account, limits: &Limits) -> Result<ContainerCreateBody> {
-        let portable = self.claim.disk_folder().and_then(|spare| Portable::this_program(&spare));
-        let Portable { mut files, command } =
+        let portable = self
+            .claim
+            .disk_folder()
+            .and_then(|spare| Portable::this_program(&spare, self.socket()));
+        let Portable { files, command } =
             portable.context("cannot put detonate's binary in the container")?;
-        files.push((self.socket(), Path::new(BACKSTAGE).join(SOCKET)));
         let mounts = files.iter().map(|(host, guest)| Mount {
             typ: Some(MountType::BIND),
             source: Some(host.display().to_string()),

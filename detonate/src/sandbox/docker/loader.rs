@@ -1,6 +1,6 @@
 //! Runs detonate's own binary in an image that may have another C library, or none.
 //!
-//! The binary is mounted in the container with the libraries that this process has loaded, and
+//! The binary is mounted in the container with copies of the libraries that this process has loaded, and
 //! started through this host's dynamic loader.
 //!
 //! The file that is executed is a copy that only root can read. The kernel then keeps the process
@@ -15,42 +15,51 @@ use std::path::{Path, PathBuf};
 
 use crate::draft;
 use crate::sandbox::BACKSTAGE;
+use crate::sandbox::init::SOCKET;
 
 const RUNNING: &str = "/proc/self/exe";
+const INIT: &str = "init";
+const READABLE: u32 = 0o755;
 const UNREADABLE: u32 = 0o711;
 
 /// How to start this program in a container.
 #[derive(Debug)]
 pub(super) struct Portable {
-    /// Files of the host, each with its path in the container.
+    /// Paths of the host, each with its path in the container.
     pub(super) files: Vec<(PathBuf, PathBuf)>,
     pub(super) command: Vec<String>,
 }
 
 impl Portable {
-    /// `spare` is a private folder on a disk, for copies.
-    pub(super) fn this_program(spare: &Path) -> io::Result<Self> {
-        let inside = |name: &OsStr| Path::new(BACKSTAGE).join(name);
-        let program = inside("init".as_ref());
-        let (mut files, mut command) = (Vec::new(), Vec::new());
+    /// `spare` is a private folder on a disk, for copies. `socket` leads to the broker.
+    pub(super) fn this_program(spare: &Path, socket: PathBuf) -> io::Result<Self> {
+        // The loader and the libraries share one mount. If an image's volume could hide a library
+        // alone, the loader would take the image's own.
+        let folder = spare.join("backstage");
+        std::fs::create_dir_all(&folder)?;
+        let inside = |name: &OsStr| Path::new(BACKSTAGE).join(name).display().to_string();
+        let mut command = Vec::new();
         // SAFETY: getauxval only reads the process's auxiliary vector.
         let loader_address = unsafe { libc::getauxval(libc::AT_BASE) };
-        for (address, mut path) in libraries() {
-            let guest = inside(path.file_name().unwrap_or_default());
-            if address == loader_address {
-                let loader = [&guest.display().to_string(), "--library-path", BACKSTAGE];
-                command.extend(loader.map(String::from));
-                path = copy(&path, &spare.join("loader"), UNREADABLE)?;
+        for (address, path) in libraries() {
+            let (name, is_loader) =
+                (path.file_name().unwrap_or_default(), address == loader_address);
+            copy(&path, &folder.join(name), if is_loader { UNREADABLE } else { READABLE })?;
+            if is_loader {
+                command.extend([inside(name), "--library-path".into(), BACKSTAGE.into()]);
             }
-            files.push((path, guest));
         }
         let binary = match (command.is_empty(), readable_binary()) {
-            (true, _) => copy(Path::new(RUNNING), &spare.join("init"), UNREADABLE)?,
-            (false, None) => copy(Path::new(RUNNING), &spare.join("init"), 0o755)?,
+            (true, _) => copy(Path::new(RUNNING), &spare.join(INIT), UNREADABLE)?,
+            (false, None) => copy(Path::new(RUNNING), &spare.join(INIT), READABLE)?,
             (false, Some(path)) => path,
         };
-        command.push(program.display().to_string());
-        files.push((binary, program));
+        command.push(inside(INIT.as_ref()));
+        let mut files = vec![(folder.clone(), BACKSTAGE.into())];
+        for (host, name) in [(binary, INIT), (socket, SOCKET)] {
+            File::create(folder.join(name))?;
+            files.push((host, inside(name.as_ref()).into()));
+        }
         Ok(Self { files, command })
     }
 }

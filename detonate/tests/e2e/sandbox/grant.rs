@@ -173,11 +173,18 @@ fn a_user_has_only_so_many_brokers_at_once() {
         broker.arg("--internal-broker").stdin(OwnedFd::from(theirs)).uid(CROWDED).gid(CROWDED);
         (ours, broker.spawn().unwrap())
     };
-    let mut brokers: Vec<_> = (0..128).map(start).collect();
-    wait_until("each broker has a seat", || {
-        let locks = std::fs::read_to_string("/proc/locks").unwrap();
-        brokers.iter().all(|(_, broker)| locks.contains(&format!(" WRITE {} ", broker.id())))
-    });
+    let mut proxy = user.inside("proxy", &[]);
+    proxy.uid(CROWDED).gid(CROWDED);
+    let _working = Inside::behind(proxy);
+    let mut brokers: Vec<_> = (1..128).map(start).collect();
+    for (_, broker) in &brokers {
+        wait_until("the broker has a seat", || {
+            let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", broker.id())).unwrap();
+            let mut facts =
+                descriptors.flatten().flat_map(|one| std::fs::read_to_string(one.path()));
+            facts.any(|facts| facts.contains("OFDLCK"))
+        });
+    }
     let trace = || Outcome::of(user.inside("trace", &[]).uid(CROWDED).gid(CROWDED));
     trace().exits(4).says("already runs detonate 128 times");
     let end = |(socket, mut broker): (UnixStream, std::process::Child)| {

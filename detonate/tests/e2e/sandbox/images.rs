@@ -70,11 +70,21 @@ fn none_of_an_images_code_runs_as_init() {
     let code = call("open('/etc/own').read()");
     assert_eq!(answer(&Outcome::of(&mut engine.inside("trace", &["--call", &code]))), "kept\n");
 
-    // The loader looks for libraries below our own folder.
-    let below = "for level in glibc-hwcaps/x86-64-v2 tls; do
-        install -D ../ender.so dev/.detonate/$level/libgcc_s.so.1; done";
-    engine.import(below, &["VOLUME /dev/.detonate/glibc-hwcaps", "VOLUME /dev/.detonate/tls"]);
-    Outcome::of(&mut engine.inside("trace", &[])).exits(4).says("cannot make /dev/.detonate/");
+    // The loader looks for libraries below our own folder, and then in the image's. Among many
+    // volumes, the engine may mount one between any two of our files.
+    let below = "mkdir -p a/b; for n in $(seq 20); do ln -s /dev/.detonate a/b/$n; done
+        for folder in dev/.detonate/glibc-hwcaps/x86-64-v2 dev/.detonate/tls usr/lib; do
+            install -D ../ender.so $folder/libgcc_s.so.1; done";
+    let links: Vec<_> = (1..=20).map(|number| format!("VOLUME /a/b/{number}")).collect();
+    let folders = ["VOLUME /dev/.detonate/glibc-hwcaps", "VOLUME /dev/.detonate/tls"];
+    for volumes in [links.iter().map(String::as_str).collect(), folders.to_vec()] {
+        engine.import(below, &volumes);
+        let outcome = Outcome::of(&mut engine.inside("trace", &[]));
+        assert!(matches!(outcome.status, Some(0 | 4)), "{outcome:?}");
+    }
+    let ends = ["events", "--since", "1h", "--until", "0s", "--format", "{{.Actor.Attributes}}"];
+    let ends = engine.docker(&ends).exits(0).stdout;
+    assert!(ends.contains("exitCode:") && !ends.contains("exitCode:9 "), "{ends}");
 
     engine.import(":", &["VOLUME relative"]);
     Outcome::of(&mut engine.inside("trace", &[])).exits(4).says("an absolute path");

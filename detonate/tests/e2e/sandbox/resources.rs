@@ -88,6 +88,21 @@ fn files_that_no_listing_shows_cannot_fill_the_disk() {
     Outcome::of(&mut command).exits(3).says("disk limit");
 }
 
+#[test]
+fn the_user_may_write_again_what_the_user_deleted_in_a_mount() {
+    let detonate = Detonate::new("native");
+    let wait = "write('/m/up'), until_exists('/m/done'), time.sleep(0.5)";
+    let flags = ["--max-disk", "16MiB", "--mount", "m:/m:rw", "--call", &call(wait)];
+    let trace = inside(&detonate, "trace", &flags);
+    let script = r#"mkdir m; mount -t tmpfs -o size=1G none m; head -c 64M /dev/zero >m/built
+        "$0" "$@" &
+        until [ -e m/up ]; do kill -0 $!; sleep 0.05; done
+        rm m/built; sleep 0.5; head -c 64M /dev/zero >m/built; touch m/done; wait $!"#;
+    let mut command = detonate.program("unshare");
+    command.args(["--mount", "sh", "-ec", script]).arg(trace.get_program()).args(trace.get_args());
+    Outcome::of(&mut command).exits(0);
+}
+
 fn limits_too_small_for_a_server_are_told(detonate: Detonate) {
     for limit in [["--max-memory", "64KiB"], ["--max-processes", "1"]] {
         let (outcome, footprint) = Footprint::of_run(inside(&detonate, "trace", &limit));
