@@ -91,13 +91,21 @@ pub fn run(args: &Args) -> Result<()> {
         let line =
             format!("console={console} quiet panic=-1 no_timer_check preempt=full mitigations=off");
         eprintln!("booting {}", image.display());
+        let seconds = if arch == "x86_64" { "600" } else { "1200" };
         let qemu = cmd!(
             shell,
-            "timeout 1200 qemu-system-{arch} {options...} -accel tcg -smp 2 -m 2G -nic none -no-reboot
+            "timeout {seconds} qemu-system-{arch} {options...} -accel tcg -smp 2 -m 2G -nic none -no-reboot
              -display none -monitor none -serial stdio -kernel {image} -initrd {initramfs} -append {line}"
         );
-        let output = qemu.stdin("").quiet().ignore_status().read()?;
+        let qemu = qemu.stdin("").quiet().ignore_status();
+        let mut output = qemu.read()?;
         println!("{output}");
+        // An emulated guest can lock up with no message. A test that failed is never tried again.
+        if !output.contains("vm: the tests exited") && !output.contains("FAILED") {
+            eprintln!("the guest stopped before the tests had ended; booting it once more");
+            output = qemu.read()?;
+            println!("{output}");
+        }
         ensure!(output.contains(PASSED), "the tests failed on Linux {kernel} for {arch}");
         ensure!(!output.contains(" 0 passed"), "no test matches {}", args.filter);
     }
