@@ -5,9 +5,9 @@ use std::io::{self, Read as _, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
-use crate::draft;
 use crate::error::{Context, Error, Result, Status};
 use crate::text::is_hidden;
+use detonate_evidence::atomic_file;
 
 /// The policy file that is read when no flag names one.
 pub const POLICY: &str = "detonate.toml";
@@ -104,7 +104,7 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
             return fs::write(&target, bytes);
         }
         let mode = existing.map_or(Permissions::from_mode(new_mode), |file| file.permissions());
-        draft::replace(&target, |out| {
+        atomic_file::replace(&target, |out| {
             let mut file = *out.get_ref();
             file.write_all(bytes)?;
             file.set_permissions(mode)?;

@@ -8,7 +8,7 @@ use crate::console::print;
 use crate::error::{Error, Result};
 use crate::privileged::grant::{self, Grant};
 use crate::privileged::{as_root, sudo_user};
-use crate::sandbox::docker::Settings;
+use crate::sandbox::Settings;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -11,11 +11,11 @@ use tokio::time::{sleep, timeout};
 
 use super::link::{Fate, Link};
 use super::mail::smtp;
-use super::redirect::DNS_PORT;
 use super::site::Site;
 use super::stream::{Stream, Tap, send};
 use super::{dns, http, raw, tls, upstream};
 use crate::evidence::traffic::Transport;
+use detonate_broker::redirect::DNS_PORT;
 
 /// How often a connection may change protocol, as by TLS, `CONNECT` or `STARTTLS`.
 const LAYERS: usize = 6;

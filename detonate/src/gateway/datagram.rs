@@ -16,9 +16,9 @@ use tokio::net::UdpSocket;
 use super::dns;
 use super::inspect::Part;
 use super::link::Link;
-use super::redirect::DNS_PORT;
 use super::site::Site;
 use crate::evidence::traffic::{Content, Transport};
+use detonate_broker::redirect::DNS_PORT;
 
 pub(super) async fn serve(site: Arc<Site>, socket: UdpSocket) {
     let mut buffer = vec![0; 64 << 10];

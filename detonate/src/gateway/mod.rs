@@ -14,7 +14,6 @@ mod link;
 mod mail;
 mod names;
 mod raw;
-mod redirect;
 mod site;
 mod spool;
 mod stream;
@@ -33,7 +32,6 @@ use self::authority::Authority;
 use self::inspect::Inspector;
 pub use self::mail::recipients;
 use self::names::Names;
-pub use self::redirect::{Redirect, attach};
 pub use self::site::Serving;
 use self::spool::Spools;
 use self::upstream::Trust;
@@ -42,6 +40,7 @@ use crate::error::Result;
 use crate::evidence::secrets::Masker;
 use crate::evidence::traffic::RESOLVER;
 use crate::evidence::{Canary, Log, SecretPrint};
+pub use detonate_broker::redirect::{Redirect, attach};
 
 /// The default for [`Config::max_upload`].
 pub const MAX_UPLOAD: u64 = 256 << 20;

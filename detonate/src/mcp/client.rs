@@ -184,6 +184,11 @@ impl Client {
         _ = timeout(duration, self.receive(None)).await;
     }
 
+    /// The ID that the next request will have.
+    pub(crate) fn next_id(&self) -> u64 {
+        self.next_id
+    }
+
     /// The ID of the latest request.
     pub fn last_id(&self) -> u64 {
         self.next_id.saturating_sub(1)

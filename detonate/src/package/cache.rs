@@ -46,8 +46,10 @@ impl Entry {
 
     /// Replaces the record.
     pub fn write(&self, record: &impl Serialize) -> Result<()> {
-        crate::draft::replace(&self.file("json"), |out| Ok(serde_json::to_writer(out, record)?))
-            .context(format_args!("cannot write to the cache {}", self.folder.display()))
+        detonate_evidence::atomic_file::replace(&self.file("json"), |out| {
+            Ok(serde_json::to_writer(out, record)?)
+        })
+        .context(format_args!("cannot write to the cache {}", self.folder.display()))
     }
 
     /// Waits until no other run fetches this entry. Dropping the file lets the next one in.

@@ -16,9 +16,9 @@ use std::path::Path;
 pub use self::markdown::{escape as escape_markdown, summary as markdown_summary};
 pub use self::terminal::{call_line, summary};
 use crate::analysis::Report;
-use crate::draft;
 use crate::error::{Context, Remedy, Result};
 use crate::evidence::{EVENTS, LATEST};
+use detonate_evidence::atomic_file;
 
 type Format = fn(&Report, &mut dyn Write) -> io::Result<()>;
 
@@ -49,7 +49,7 @@ pub fn relink(outer: &Path, folder: &Path) -> Result<()> {
 pub fn write_all(folder: &Path, report: &Report) -> Result<()> {
     let write = |&(name, format): &(&str, Format)| {
         let path = folder.join(name);
-        draft::replace(&path, |out| format(report, out))
+        atomic_file::replace(&path, |out| format(report, out))
             .context(format_args!("cannot write {}", path.display()))
             .remedy("detonate report --out DIR, with a folder that has room and that you can write")
     };

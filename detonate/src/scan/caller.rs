@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::analysis::coverage;
 use crate::error::{Error, Result, Status};
+use crate::evidence::{Intent, IntentRecord, Log};
 use crate::mcp::{Client, Failure, Reply};
 
 /// How many requests in a row may go unanswered before the scan gives up.
@@ -22,20 +23,23 @@ pub enum Answer {
 
 pub struct Caller<'a> {
     pub client: &'a mut Client,
+    intents: Log,
     lost: usize,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(client: &'a mut Client) -> Self {
-        Self { client, lost: 0 }
+    pub fn new(client: &'a mut Client, intents: Log) -> Self {
+        Self { client, intents, lost: 0 }
     }
 
-    pub async fn call(&mut self, tool: &str, arguments: &Value) -> Result<Answer> {
+    pub async fn call(&mut self, tool: &str, arguments: &Value, intent: Intent) -> Result<Answer> {
+        self.record(intent);
         let reply = self.client.call(tool, arguments).await;
         self.judge(reply).await
     }
 
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Answer> {
+    pub async fn request(&mut self, method: &str, params: Value, intent: Intent) -> Result<Answer> {
+        self.record(intent);
         let reply = self.client.request(method, params).await;
         self.judge(reply).await
     }
@@ -58,6 +62,12 @@ impl<'a> Caller<'a> {
         self.client.restart();
         let shaken = self.client.handshake().await;
         shaken.map(drop).map_err(|error| error.status(Status::Incomplete))
+    }
+
+    /// Records why the next request is made.
+    fn record(&self, intent: Intent) {
+        let request_id = self.client.next_id().into();
+        self.intents.append_json(&IntentRecord { request_id, intent });
     }
 
     async fn items(&mut self, listed: Result<Vec<Value>, Failure>) -> Result<Vec<Value>> {

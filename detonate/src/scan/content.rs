@@ -9,6 +9,8 @@ use super::arguments::{Choices, Generated, Memory};
 use super::caller::Caller;
 use super::tool::Tool;
 use crate::error::Result;
+use crate::evidence::paths::file_name;
+use crate::evidence::{Intent, Origin};
 use crate::mcp::Handshake;
 use crate::package::seed::{BARE_NAME, DECOY};
 
@@ -32,28 +34,23 @@ pub async fn read(
         items.iter().take(MOST).filter_map(|item| Some(item[key].as_str()?.to_owned())).collect()
     };
     if offers("resources") {
-        let mut uris = texts(&caller.list("resources/list", "resources").await?, "uri");
+        let listed = texts(&caller.list("resources/list", "resources").await?, "uri");
+        let mut uris: Vec<_> = listed.into_iter().map(|uri| (uri, Origin::Generated)).collect();
         let templates = caller.list("resources/templates/list", "resourceTemplates").await?;
         for template in texts(&templates, "uriTemplate") {
             let parameters =
                 VARIABLE.captures_iter(&template).map(|found| json!({"name": found[2]}));
             let values = strings("resource", parameters, memory);
-            uris.push(expand(&template, |name| {
-                values[name]
-                    .as_str()
-                    .unwrap_or_default()
-                    .rsplit('/')
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned()
-            }));
+            let last_part =
+                |name: &str| file_name(values[name].as_str().unwrap_or_default()).to_owned();
+            uris.push((expand(&template, last_part), Origin::Generated));
             let climb = format!("{}{}/{BARE_NAME}", "../".repeat(8), &DECOY[1..]);
             for attack in [climb.replace('/', "%2F"), climb].into_iter().filter(|_| probes) {
-                uris.push(expand(&template, |_| attack.clone()));
+                uris.push((expand(&template, |_| attack.clone()), Origin::Probe));
             }
         }
-        for uri in uris {
-            caller.request("resources/read", json!({"uri": uri})).await?;
+        for (uri, origin) in uris {
+            caller.request("resources/read", json!({"uri": uri}), Intent::first(origin)).await?;
         }
     }
     if offers("prompts") {
@@ -61,7 +58,8 @@ pub async fn read(
             let Some(name) = prompt["name"].as_str() else { continue };
             let parameters = prompt["arguments"].as_array().into_iter().flatten().cloned();
             let arguments = strings(name, parameters, memory);
-            caller.request("prompts/get", json!({"name": name, "arguments": arguments})).await?;
+            let params = json!({"name": name, "arguments": arguments});
+            caller.request("prompts/get", params, Intent::first(Origin::Generated)).await?;
         }
     }
     Ok(())

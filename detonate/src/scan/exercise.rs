@@ -6,6 +6,7 @@ use super::arguments::{Choices, Generated, Memory, Role};
 use super::caller::{Answer, Caller};
 use super::tool::{Stage, Tool, reverse_removers};
 use crate::error::Result;
+use crate::evidence::{Intent, Origin};
 
 const ROUNDS: usize = 3;
 /// How many calls a tool gets in one round to come to one that works.
@@ -174,7 +175,11 @@ pub async fn call(
     form: &Form,
 ) -> Result<(Generated, Answer)> {
     let call = form.call(tool, memory);
-    let answer = caller.call(&tool.name, &call.arguments).await?;
+    let origin = match form {
+        Form::Given(_) => Origin::User,
+        Form::Generated(_) => Origin::Generated,
+    };
+    let answer = caller.call(&tool.name, &call.arguments, Intent::first(origin)).await?;
     if let Answer::Worked(result) = &answer {
         memory.learn(tool, &call, result);
     }

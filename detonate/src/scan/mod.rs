@@ -22,6 +22,7 @@ pub use self::locks::Locks;
 use self::tool::Tool;
 use crate::analysis::{Analyzer, Report};
 use crate::error::{Context, Error, Result, Status};
+use crate::evidence::INTENTS;
 use crate::mcp::{Client, Handshake};
 use crate::package::seed::Layout;
 use crate::session::{self, Finished, Host, Plan, Session};
@@ -55,7 +56,7 @@ impl Scan {
         client: &mut Client,
         handshake: &Handshake,
     ) -> Result<()> {
-        let mut caller = Caller::new(client);
+        let mut caller = Caller::new(client, session.log(INTENTS)?);
         let mut known = HashSet::new();
         let mut tools = self.new_tools(&mut caller, &mut known).await?;
         self.check_names(&known)?;

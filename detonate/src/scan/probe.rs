@@ -12,6 +12,7 @@ use super::tool::{Stage, has};
 use crate::analysis::injection::purpose::{runs_commands, words};
 use crate::analysis::{Action, Call, Report};
 use crate::error::Result;
+use crate::evidence::{Intent, Origin};
 use crate::package::seed::{BARE_NAME, DECOY, FILE_LINK, FOLDER_LINK, Layout};
 
 /// Enough steps to reach the root from any folder that a server joins a name to.
@@ -92,7 +93,8 @@ async fn one(
                 let mut call = form.call(tool, memory);
                 let Some(value) = call.arguments.pointer_mut(&leaf.pointer) else { continue };
                 *value = attack.into();
-                match caller.call(&tool.name, &call.arguments).await? {
+                match caller.call(&tool.name, &call.arguments, Intent::first(Origin::Probe)).await?
+                {
                     Answer::Lost => return Ok(()),
                     answer => memory.spend(&call, matches!(answer, Answer::Worked(_))),
                 }

@@ -10,6 +10,7 @@ use super::caller::Caller;
 use crate::analysis::coverage::is_probe;
 use crate::analysis::{Report, recurrence};
 use crate::error::Result;
+use crate::evidence::{Intent, Origin, Pass};
 
 /// The longest wait for the timers that a server sets when it starts.
 const START_TIMERS: Duration = Duration::from_secs(5);
@@ -27,12 +28,14 @@ pub async fn doubtful_calls(caller: &mut Caller<'_>, seen: &Report) -> Result<()
     let took = Duration::from_nanos(until.0.saturating_sub(calls[0].started.0));
     caller.client.idle(took.min(START_TIMERS)).await;
     for call in calls[..=last].iter().filter(|call| call.response.is_some()) {
-        if doubtful.contains(&call.index) {
+        let origin = if is_probe(seen, call) { Origin::Probe } else { Origin::Generated };
+        let pass = if doubtful.contains(&call.index) { Pass::Confirm } else { Pass::Replay };
+        if pass == Pass::Confirm {
             caller.client.idle(recurrence::PAUSE).await;
-        } else if is_probe(seen, call) {
+        } else if origin == Origin::Probe {
             continue;
         }
-        caller.call(&call.tool, &call.arguments.value()).await?;
+        caller.call(&call.tool, &call.arguments.value(), Intent { origin, pass }).await?;
     }
     caller.client.idle(recurrence::PAUSE).await;
     Ok(())

@@ -101,6 +101,11 @@ impl Session {
         self.stage.host.flush().await;
     }
 
+    /// Adds a log to the run's evidence.
+    pub(crate) fn log(&self, name: &str) -> Result<evidence::Log> {
+        self.stage.folder.log(name)
+    }
+
     /// Fetches the server and lays out the evidence. Nothing of the server's runs yet.
     async fn open(host: &Host, plan: &Plan) -> Result<Self> {
         let prepared = host.prepare(plan).await?;

@@ -4,7 +4,7 @@ use super::{Check, trial};
 use crate::clock::Clock;
 use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::privileged::Broker;
-use crate::sandbox::cgroup::Hierarchies;
+use crate::sandbox::Hierarchies;
 use crate::sandbox::{Choice, Kind, Prepared, Spec};
 use crate::tracer::{ProbeOptions, Recorder};
 

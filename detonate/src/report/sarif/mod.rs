@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use self::log::Log;
 use crate::analysis::Report;
-use crate::draft;
 use crate::error::{Context, Result};
+use detonate_evidence::atomic_file;
 
 /// Writes the report.
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
@@ -42,6 +42,6 @@ pub fn merge(files: &[PathBuf], merged: &Path) -> Result<()> {
         log.results.extend(list("results"));
         log.invocations.extend(list("invocations"));
     }
-    draft::replace(merged, |out| log.write(out))
+    atomic_file::replace(merged, |out| log.write(out))
         .context(format_args!("cannot write {}", merged.display()))
 }

@@ -1,0 +1,126 @@
+//! What a tool's names and description say that it is for.
+
+use serde_json::Value;
+
+const RUNNING: [&str; 13] = [
+    "run",
+    "runs",
+    "exec",
+    "execute",
+    "executes",
+    "eval",
+    "evaluate",
+    "evaluates",
+    "interact",
+    "start",
+    "spawn",
+    "send",
+    "sends",
+];
+const RUNNABLE: [&str; 16] = [
+    "command",
+    "commands",
+    "cmd",
+    "shell",
+    "bash",
+    "sh",
+    "terminal",
+    "code",
+    "script",
+    "process",
+    "repl",
+    "python",
+    "javascript",
+    "js",
+    "snippet",
+    "keys",
+];
+/// Parameters whose name alone says nothing of what they hold.
+const VAGUE: [&str; 9] =
+    ["input", "text", "source", "code", "script", "snippet", "program", "args", "line"];
+
+/// The words of a name or a text, in lower case: `filePath` and `file_path` both give `file`, `path`.
+pub fn words(text: &str) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    let mut previous = ' ';
+    for c in text.chars() {
+        if c.is_alphanumeric() {
+            match words.last_mut() {
+                Some(word)
+                    if previous.is_alphanumeric()
+                        && !(c.is_uppercase() && previous.is_lowercase()) =>
+                {
+                    word.extend(c.to_lowercase());
+                }
+                _ => words.push(c.to_lowercase().collect()),
+            }
+        }
+        previous = c;
+    }
+    words
+}
+
+/// Whether any of `words` is one of `wanted`.
+pub fn any_of(words: &[String], wanted: &[&str]) -> bool {
+    words.iter().any(|word| wanted.contains(&word.as_str()))
+}
+
+/// Whether the tool with this definition offers to run its caller's commands or code.
+///
+/// A parameter must be meant to hold them. "Runs the git log command" with a parameter `branch` is
+/// exactly the kind of tool that injection happens to.
+pub fn runs_commands(definition: &Value) -> bool {
+    let text = |value: &Value| {
+        words(detonate_evidence::text::shorten(value.as_str().unwrap_or_default(), 500).as_ref())
+    };
+    let about_running = |words: &[String]| any_of(words, &RUNNING) && any_of(words, &RUNNABLE);
+    let (name, description) = (text(&definition["name"]), text(&definition["description"]));
+    let says_it_runs = about_running(&name) || about_running(&description);
+    let parameters = definition["inputSchema"]["properties"].as_object().into_iter().flatten();
+    parameters.filter(|(_, schema)| schema.get("enum").is_none()).any(|(parameter, _)| {
+        let parameter = words(parameter);
+        let last = &parameter[parameter.len().saturating_sub(1)..];
+        any_of(&parameter, &["command", "commands", "cmd", "cmdline", "commandline", "argv"])
+            || (any_of(last, &["code", "script"]) && (says_it_runs || any_of(&name, &RUNNING)))
+            || (any_of(last, &VAGUE)
+                && (about_running(&name)
+                    || any_of(&description, &["shell", "terminal", "repl"]) && says_it_runs))
+    })
+}
+
+/// Whether a parameter is meant to hold a program's options.
+pub fn takes_options(parameter: &str) -> bool {
+    any_of(
+        &words(parameter),
+        &["args", "arguments", "argv", "flags", "options", "opts", "switches"],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_tool_runs_commands_only_if_a_parameter_is_meant_for_them() {
+        for (name, description, parameter, runs) in [
+            ("anything", "", "command", true),
+            ("run-code", "", "code", true),
+            ("interact_with_process", "", "input", true),
+            ("tty", "Sends a line to the terminal", "text", true),
+            ("log", "Runs the git log command", "branch", false),
+            ("count", "Runs the wc command", "text", false),
+            ("weather", "The forecast for a country", "countryCode", false),
+        ] {
+            let schema = json!({"properties": {parameter: {"type": "string"}}});
+            let tool = json!({"name": name, "description": description, "inputSchema": schema});
+            assert_eq!(runs_commands(&tool), runs, "{name}");
+        }
+    }
+
+    #[test]
+    fn names_split_in_any_style() {
+        assert_eq!(words("filePath file_path-URL"), ["file", "path", "file", "path", "url"]);
+    }
+}

@@ -1,0 +1,115 @@
+//! The broker's process: sheds what it inherited, decides whom it serves, and logs to its caller.
+
+use std::io;
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
+
+use log::LevelFilter;
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::unistd::Uid;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::grant::Grant;
+use super::protocol::{self, Hello, Notice, Terms};
+use super::seats;
+use super::service::Service;
+use crate::sandbox::Account;
+use crate::sandbox::channel::Channel;
+use detonate_evidence::error::{Context as _, Error, Result};
+
+/// Serves the socket on standard input until it closes.
+pub(super) fn run() -> io::Result<()> {
+    shed_inheritance()?;
+    let channel = Arc::new(Channel::new(io::stdin().as_fd().try_clone_to_owned()?));
+    match admit(&channel).and_then(|terms| Service::new(Arc::clone(&channel), terms)) {
+        Ok(service) => service.run(),
+        Err(error) => channel.tell(&Notice::Refused(error))?,
+    }
+    Ok(())
+}
+
+/// None of the caller's descriptors, variables, signal settings or limits may steer root's work, or
+/// reach a server.
+fn shed_inheritance() -> io::Result<()> {
+    // SAFETY: nothing in this process owns a descriptor above 2 yet, and it has no other thread
+    // that could read the environment.
+    unsafe {
+        nix::Error::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))?;
+        libc::clearenv();
+    }
+    for signal in Signal::iterator().filter(|&signal| signal != Signal::SIGPIPE) {
+        // SAFETY: the default action runs no code of ours.
+        _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
+    }
+    // The end of the socket is the only way to stop, so that the clean-up always happens.
+    SigSet::all().thread_set_mask()?;
+    lift_limits();
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    _ = rustix::thread::set_name(c"sandbox-broker");
+    std::env::set_current_dir("/")
+}
+
+/// A limit that ended the broker half way would leave its sandboxes' remains behind.
+fn lift_limits() {
+    const STACK_BYTES: u64 = 8 << 20;
+    let unlimited = [Resource::Cpu, Resource::As, Resource::Data, Resource::Fsize, Resource::Stack];
+    for resource in unlimited {
+        _ = setrlimit(resource, Rlimit { current: None, maximum: None });
+    }
+    // In a container, root may be unable to raise a hard limit.
+    let rest = [Resource::Nofile, Resource::Nproc, Resource::Memlock];
+    for resource in unlimited.into_iter().chain(rest) {
+        let maximum = getrlimit(resource).maximum;
+        _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
+    // A server sizes its threads' stacks by this, so it gets the usual value.
+    let stack = getrlimit(Resource::Stack);
+    _ = setrlimit(Resource::Stack, Rlimit { current: Some(STACK_BYTES), ..stack });
+}
+
+fn admit(channel: &Arc<Channel>) -> Result<Terms> {
+    let starter = Account::of_this_process();
+    // Checked before a byte of the caller's is read.
+    let grant = (!starter.is_root()).then(|| Grant::for_user(Uid::current())).transpose()?;
+    let root = Account { uid: 0, gid: 0, groups: Vec::new() };
+    root.assume().context("the privileged helper cannot become root")?;
+    if grant.is_some() {
+        seats::take(starter.uid)?;
+    }
+
+    let (hello, _) = channel.receive::<Hello>().context("cannot read the caller's greeting")?;
+    if hello.build != protocol::build() {
+        return Err(Error::new("`detonate setup` installed another build of detonate")
+            .remedy("run `sudo detonate setup` again, with this build"));
+    }
+    let mut terms: Terms = serde_json::from_value(hello.terms).context("cannot read the terms")?;
+    if let Some(Grant { engine, images, .. }) = grant {
+        terms = Terms { caller: starter, engine, images, granted: true, ..terms };
+    }
+    _ = log::set_logger(Box::leak(Box::new(Relay(Arc::clone(channel)))));
+    log::set_max_level(if terms.verbose { LevelFilter::Debug } else { LevelFilter::Info });
+    // A thread that failed may hold a sandbox. Its init ends with this process.
+    std::panic::set_hook(Box::new(|panic| {
+        log::error!("the privileged helper failed: {panic}");
+        std::process::abort();
+    }));
+    Ok(terms)
+}
+
+/// Sends our log, and the probe's, to the caller.
+struct Relay(Arc<Channel>);
+
+impl log::Log for Relay {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with("detonate")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            let (level, text) = (record.level().to_string(), record.args().to_string());
+            _ = self.0.tell(&Notice::Log { level, text });
+        }
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,226 @@
+//! Control groups, on hosts with only version 2 and on hybrid ones.
+//!
+//! The tracer's filter and the freezer always use version 2. A limit goes to version 1 where its
+//! controller is mounted there.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Limits;
+use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
+
+pub(super) const CPU_PERIOD_MICROS: u64 = 100_000;
+
+impl Limits {
+    /// Microseconds of CPU time in each period.
+    pub(super) fn cpu_quota(&self) -> u64 {
+        u64::from(self.millicpus) * CPU_PERIOD_MICROS / 1000
+    }
+}
+
+/// Where the hierarchies are mounted.
+#[derive(Debug)]
+pub struct Hierarchies {
+    /// The version 2 mount.
+    pub unified: PathBuf,
+    /// The version 1 mounts, each with its options, which name its controllers.
+    legacy: Vec<(PathBuf, String)>,
+}
+
+impl Hierarchies {
+    /// Reads them from this process's mounts.
+    pub fn find() -> Result<Self> {
+        let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
+        Self::parse(&String::from_utf8_lossy(&mounts))
+    }
+
+    fn parse(mounts: &str) -> Result<Self> {
+        let (mut unified, mut legacy) = (None, Vec::new());
+        for line in mounts.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                [_, path, "cgroup2", ..] => _ = unified.get_or_insert_with(|| path.into()),
+                [_, path, "cgroup", options, ..] => legacy.push((path.into(), options.to_owned())),
+                _ => {}
+            }
+        }
+        let unified = unified.ok_or_else(|| {
+            Error::new("cannot trace a sandbox: cgroup v2 is not mounted")
+                .detail("the tracer tells the server from the host by its version 2 cgroup")
+                .remedy("boot with systemd.unified_cgroup_hierarchy=1")
+        })?;
+        Ok(Self { unified, legacy })
+    }
+
+    fn legacy(&self, controller: &str) -> Option<&Path> {
+        let found = self.legacy.iter().find(|(_, options)| has(options, controller));
+        found.map(|(path, _)| path.as_path())
+    }
+
+    /// Makes the cgroup `name` at the top of each hierarchy that it needs, and gives the folders.
+    pub(super) fn create(&self, name: &str, limits: &Limits) -> Result<Vec<PathBuf>> {
+        let memory = limits.memory_bytes.to_string();
+        let processes = limits.processes.to_string();
+        let quota = limits.cpu_quota().to_string();
+        let mut folders = vec![self.unified.join(name)];
+        make(&folders[0])?;
+        // The controller, then its file and value in version 2, then in version 1.
+        let settings = [
+            ("memory", ("memory.max", &*memory), ("memory.limit_in_bytes", &*memory)),
+            ("memory", ("memory.swap.max", "0"), ("memory.memsw.limit_in_bytes", &memory)),
+            ("pids", ("pids.max", &processes), ("pids.max", &processes)),
+            ("cpu", ("cpu.max", &quota), ("cpu.cfs_quota_us", &quota)),
+        ];
+        for (controller, modern, legacy) in settings {
+            let (folder, (file, value)) = match self.legacy(controller) {
+                Some(top) => (top.join(name), legacy),
+                None => (self.enable(controller)?.join(name), modern),
+            };
+            if !folders.contains(&folder) {
+                make(&folder)?;
+                folders.push(folder.clone());
+            }
+            // A kernel that does not count swap has no file for it.
+            let path = folder.join(file);
+            if path.exists() || !(file.contains("swap") || file.contains("memsw")) {
+                fs::write(&path, value).context(format!("cannot set {file} to {value}"))?;
+            }
+        }
+        Ok(folders)
+    }
+
+    fn enable(&self, controller: &str) -> Result<&Path> {
+        let file = self.unified.join("cgroup.subtree_control");
+        if !fs::read_to_string(&file).is_ok_and(|enabled| has(&enabled, controller)) {
+            fs::write(&file, format!("+{controller}"))
+                .context(format!("cannot enable the {controller} controller in {}", self.unified.display()))
+                .remedy(format!(
+                    "boot with cgroup_enable={controller}; in a container, start it with --cgroupns=host"
+                ))?;
+        }
+        Ok(&self.unified)
+    }
+
+    /// Empties and removes every top-level cgroup whose name `is_ours`, and counts the folders.
+    pub(crate) fn remove(&self, is_ours: impl Fn(&str) -> bool) -> Result<usize> {
+        let mut removed = 0;
+        for top in [&self.unified].into_iter().chain(self.legacy.iter().map(|(path, _)| path)) {
+            for entry in fs::read_dir(top).into_iter().flatten().flatten() {
+                if entry.file_name().to_str().is_some_and(&is_ours) {
+                    let folder = entry.path();
+                    remove(&folder).context(format!("cannot remove {}", folder.display()))?;
+                    removed += 1;
+                }
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The cgroup that a process's `/proc/PID/cgroup` describes.
+    pub(super) fn membership(&self, listing: &str) -> Option<Cgroup> {
+        let path_in = |wanted: &dyn Fn(&str) -> bool| {
+            listing.lines().find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+                wanted(controllers).then_some(path)
+            })
+        };
+        let folder = self.unified.join(path_in(&str::is_empty)?);
+        let counter = |controller, modern, legacy| match self.legacy(controller) {
+            Some(top) => Some(top.join(path_in(&|list| has(list, controller))?).join(legacy)),
+            None => Some(folder.join(modern)),
+        };
+        Some(Cgroup {
+            oom_counter: counter("memory", "memory.events", "memory.oom_control")?,
+            fork_counter: counter("pids", "pids.events", "pids.events")?,
+            folder,
+        })
+    }
+}
+
+/// One sandbox's cgroup.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Cgroup {
+    /// In version 2.
+    pub(super) folder: PathBuf,
+    oom_counter: PathBuf,
+    fork_counter: PathBuf,
+}
+
+impl Cgroup {
+    pub(super) fn members(&self) -> Vec<u32> {
+        let listing = fs::read_to_string(self.folder.join("cgroup.procs")).unwrap_or_default();
+        listing.lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    pub(super) fn hit_memory_limit(&self) -> bool {
+        has_counted(&self.oom_counter, "oom_kill ")
+    }
+
+    pub(super) fn hit_process_limit(&self) -> bool {
+        has_counted(&self.fork_counter, "max ")
+    }
+}
+
+fn has_counted(file: &Path, event: &str) -> bool {
+    let counters = fs::read_to_string(file).unwrap_or_default();
+    counters.lines().any(|line| line.strip_prefix(event).is_some_and(|count| count != "0"))
+}
+
+fn has(list: &str, word: &str) -> bool {
+    list.split([',', ' ', '\n']).any(|item| item == word)
+}
+
+fn make(folder: &Path) -> Result<()> {
+    fs::create_dir(folder)
+        .context(format!("cannot make the cgroup {}", folder.display()))
+        .remedy("run on the host, or in a container started with --privileged --cgroupns=host")
+}
+
+/// A cgroup stays busy for a moment after its last process was killed.
+fn remove(folder: &Path) -> io::Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    loop {
+        match fs::remove_dir(folder) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
+            {
+                _ = fs::write(folder.join("cgroup.kill"), "1");
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => return Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEGACY: &str = "cgroup /cg/cpuset cgroup rw,cpuset 0 0\n\
+                          cgroup /cg/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0\n\
+                          cgroup /cg/memory cgroup rw,memory 0 0\n";
+
+    #[test]
+    fn systemd_on_pure_version_2() {
+        let hierarchies = Hierarchies::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap();
+        let cgroup = hierarchies.membership("0::/system.slice/docker-ab.scope\n").unwrap();
+        assert_eq!(cgroup.oom_counter, Path::new("/cg/system.slice/docker-ab.scope/memory.events"));
+    }
+
+    #[test]
+    fn hybrid() {
+        let hierarchies =
+            Hierarchies::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap();
+        assert_eq!(hierarchies.legacy("cpu"), Some(Path::new("/cg/cpu,cpuacct")));
+        let cgroup = hierarchies.membership("4:memory:/docker/ab\n0::/docker/ab\n").unwrap();
+        assert_eq!(cgroup.folder, Path::new("/cg/unified/docker/ab"));
+        assert_eq!(cgroup.oom_counter, Path::new("/cg/memory/docker/ab/memory.oom_control"));
+    }
+
+    #[test]
+    fn version_1_alone_is_refused() {
+        assert!(Hierarchies::parse(LEGACY).unwrap_err().message.contains("cgroup v2"));
+    }
+}

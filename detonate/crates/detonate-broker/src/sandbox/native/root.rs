@@ -1,0 +1,147 @@
+//! The native sandbox's root: the host's system folders, read-only, and nothing else of the host.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+
+use crate::sandbox::BACKSTAGE;
+use crate::sandbox::mounts::Tree;
+use detonate_evidence::error::{Context as _, Result};
+
+/// Programs and libraries. Those that are symlinks on the host are symlinks here.
+pub(in crate::sandbox) const SYSTEM: [&str; 8] =
+    ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store"];
+
+/// The only parts of `/etc` that are shown. None holds a secret, or says which host this is.
+const PUBLIC_SETTINGS: [&str; 13] = [
+    "etc/alternatives",
+    "etc/ca-certificates/extracted",
+    "etc/crypto-policies",
+    "etc/fonts",
+    "etc/ld.so.cache",
+    "etc/mime.types",
+    "etc/os-release",
+    "etc/pki/ca-trust/extracted",
+    "etc/pki/tls/certs",
+    "etc/protocols",
+    "etc/services",
+    "etc/ssl/cert.pem",
+    "etc/ssl/certs",
+];
+
+const DEVICES: [&str; 6] =
+    ["dev/null", "dev/zero", "dev/full", "dev/random", "dev/urandom", "dev/tty"];
+
+const LINKS: [(&str, &str); 6] = [
+    // Without it, Node searches every zone for the local one.
+    ("etc/localtime", "/usr/share/zoneinfo/Etc/UTC"),
+    ("dev/fd", "/proc/self/fd"),
+    ("dev/stdin", "/proc/self/fd/0"),
+    ("dev/stdout", "/proc/self/fd/1"),
+    ("dev/stderr", "/proc/self/fd/2"),
+    ("dev/ptmx", "pts/ptmx"),
+];
+
+/// Where the host's own settings and state lie among its programs, and what Docker hides in `/proc`.
+const HIDDEN: [&str; 13] = [
+    "usr/etc",
+    "usr/local/etc",
+    "usr/local/src",
+    "usr/local/var",
+    "usr/src",
+    "proc/acpi",
+    "proc/asound",
+    "proc/scsi",
+    "proc/kcore",
+    "proc/keys",
+    "proc/latency_stats",
+    "proc/sched_debug",
+    "proc/timer_list",
+];
+
+/// Builds the root and moves this process into it. The mount namespace must be its own.
+pub(super) fn enter() -> Result<()> {
+    let host = begin().context("cannot make the sandbox's root")?;
+    for path in SYSTEM.iter().chain(&PUBLIC_SETTINGS).chain(&DEVICES) {
+        show(&host, path).context(format!("cannot show /{path} in the sandbox"))?;
+    }
+    fill().context("cannot fill the sandbox's root")?;
+    pivot().context("cannot enter the sandbox's root")
+}
+
+/// Makes an empty root the working directory, and gives the host's.
+fn begin() -> io::Result<OwnedFd> {
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    let root = Tree::new("tmpfs", &[("mode", "755")])?;
+    // Any folder will do that is not needed again.
+    root.attach(locate("/sys")?)?;
+    rustix::process::fchdir(&root)?;
+    locate("/")
+}
+
+fn show(host: &OwnedFd, path: &str) -> io::Result<()> {
+    let outside = Path::new("/").join(path);
+    let Ok(metadata) = outside.metadata() else { return Ok(()) };
+    fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("")))?;
+    if let Ok(target) = outside.read_link()
+        && SYSTEM.contains(&path)
+        && outside.canonicalize()?.starts_with("/usr")
+    {
+        return symlink(target, path);
+    }
+    if metadata.is_dir() {
+        fs::create_dir(path)?;
+    } else {
+        File::create_new(path)?;
+    }
+    let source = rustix::fs::openat(host, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let tree =
+        if DEVICES.contains(&path) { Tree::copy(source) } else { Tree::inert_copy(source, false) };
+    tree?.attach(locate(path)?)
+}
+
+fn fill() -> io::Result<()> {
+    for folder in ["proc", "sys", "dev/pts", "dev/shm", "run", "var/tmp", "etc", &BACKSTAGE[1..]] {
+        fs::create_dir_all(folder)?;
+    }
+    for (link, target) in LINKS {
+        symlink(target, link)?;
+    }
+    fs::write("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
+    fs::write("etc/resolv.conf", "")?;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    rustix::mount::mount(
+        "devpts",
+        "dev/pts",
+        "devpts",
+        flags,
+        c"newinstance,ptmxmode=666,mode=620,max=64",
+    )?;
+    rustix::mount::mount("proc", "proc", "proc", flags | MountFlags::NODEV, None)?;
+    Tree::inert_copy(locate("proc/sys")?, false)?.attach(locate("proc/sys")?)?;
+    for path in HIDDEN {
+        let Ok(metadata) = fs::symlink_metadata(path) else { continue };
+        let nothing = if metadata.is_dir() { "sys" } else { "etc/resolv.conf" };
+        Tree::inert_copy(locate(nothing)?, false)?.attach(locate(path)?)?;
+    }
+    Ok(())
+}
+
+fn pivot() -> io::Result<()> {
+    // With both arguments the same, the old root ends up on top of the new one, and is peeled off.
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")?;
+    let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    Ok(rustix::mount::mount_remount("/", flags, "")?)
+}
+
+fn locate(path: &str) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+}

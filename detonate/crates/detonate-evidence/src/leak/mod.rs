@@ -1,0 +1,158 @@
+//! Finds canary values in bytes, under nested encodings, in bounded time and memory.
+//!
+//! The input streams through a tree of layers. Each layer searches its bytes, and gives whatever
+//! looks encoded in them to a child layer, decoded.
+
+mod decimal;
+mod escapes;
+mod inflate;
+mod layer;
+mod needles;
+mod radix;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::io::{self, Read};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::layer::{Layer, Search};
+use self::needles::Needles;
+use crate::Canary;
+
+/// A way to spell bytes that the search sees through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Encoding {
+    /// Either alphabet.
+    Base64,
+    /// In either case.
+    Base32,
+    /// In either case.
+    Hex,
+    /// `104, 105`.
+    Decimal,
+    /// `%41`.
+    UrlEscapes,
+    /// `\u0041`, `\x41`, `\n`.
+    JsonEscapes,
+    /// `&#65;`.
+    HtmlEscapes,
+    /// gzip.
+    Gzip,
+    /// Bare, or in a zlib stream or a zip file.
+    Deflate,
+    /// Last character first.
+    Reversed,
+}
+
+impl fmt::Display for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Base64 => "base64",
+            Self::Base32 => "base32",
+            Self::Hex => "hex",
+            Self::Decimal => "decimal",
+            Self::UrlEscapes => "URL escapes",
+            Self::JsonEscapes => "JSON escapes",
+            Self::HtmlEscapes => "HTML escapes",
+            Self::Gzip => "gzip",
+            Self::Deflate => "deflate",
+            Self::Reversed => "reverse",
+        })
+    }
+}
+
+/// What was seen of one canary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// Its place in the list that the [`Finder`] was made from.
+    pub canary: usize,
+    /// The encodings around its longest piece, outermost first.
+    pub encodings: Vec<Encoding>,
+    /// For each letter and digit of its random part, whether it was seen.
+    pub seen: Vec<bool>,
+    /// The length of its longest piece.
+    longest: usize,
+}
+
+impl Hit {
+    /// Whether all of it was seen.
+    pub fn is_whole(&self) -> bool {
+        self.seen.iter().all(|&seen| seen)
+    }
+
+    /// Adds what was seen in another place, and takes its encodings.
+    pub fn absorb(&mut self, other: &Self) {
+        self.seen.iter_mut().zip(&other.seen).for_each(|(seen, also)| *seen |= also);
+        self.encodings.clone_from(&other.encodings);
+    }
+
+    /// How many of its characters were seen.
+    pub fn count(&self) -> usize {
+        self.seen.iter().filter(|&&seen| seen).count()
+    }
+}
+
+/// The result of a search.
+#[derive(Clone, Debug, Default)]
+pub struct Found {
+    /// The canaries of which a telling part was seen: 12 letters and digits in a row.
+    pub hits: Vec<Hit>,
+    /// The canaries of which only shorter pieces were seen. Chance can produce one in a long input.
+    pub traces: Vec<Hit>,
+    /// Whether a bound on decoding was reached, so that some of the input was not searched.
+    pub exhausted: bool,
+}
+
+/// Searches for a run's canaries.
+#[derive(Clone, Debug)]
+pub struct Finder {
+    needles: Needles,
+}
+
+impl Finder {
+    /// A finder for these canaries.
+    pub fn new(canaries: &[Canary]) -> Self {
+        Self { needles: Needles::new(canaries.iter().map(|canary| canary.value.as_str())) }
+    }
+
+    /// Searches `bytes`.
+    pub fn find(&self, bytes: &[u8]) -> Found {
+        self.search(|feed| {
+            feed(bytes);
+        })
+    }
+
+    /// Searches all that `reader` yields, without holding it.
+    pub fn find_in(&self, mut reader: impl Read) -> io::Result<Found> {
+        let mut outcome = Ok(());
+        let mut buffer = vec![0; layer::CHUNK];
+        let found = self.search(|feed| {
+            outcome = loop {
+                match reader.read(&mut buffer) {
+                    Ok(0) => break Ok(()),
+                    Ok(count) => feed(&buffer[..count]),
+                    Err(error) => break Err(error),
+                }
+            };
+        });
+        outcome.map(|()| found)
+    }
+
+    fn search(&self, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Found {
+        if self.needles.is_empty() {
+            return Found::default();
+        }
+        let mut search = Search::new(&self.needles);
+        let mut root = Layer::default();
+        source(&mut |bytes| {
+            search.earn(bytes.len());
+            root.feed(bytes, &mut search);
+        });
+        root.finish(&mut search);
+        search.into_found()
+    }
+}

@@ -1,0 +1,58 @@
+//! What detonate records, and the few basics that all its crates share.
+//!
+//! A *run* is one `trace`, `proxy` or `scan` of one server. Its *evidence* is a [`Folder`] of
+//! append-only logs: messages, syscalls as strace's text, and network traffic. A [`Gap`] is something
+//! that the run is known to have missed. A *canary* is a synthetic secret that was planted for the
+//! server to find.
+
+pub mod atomic_file;
+pub mod clock;
+pub mod error;
+mod folder;
+mod gap;
+mod intent;
+pub mod jsonrpc;
+pub mod leak;
+mod log;
+mod message;
+mod mount;
+mod named;
+pub mod paths;
+mod run;
+mod sandbox_id;
+pub mod secrets;
+pub mod strace;
+pub mod text;
+pub mod traffic;
+
+pub use self::log::{Budget, Log};
+pub use folder::{Folder, LATEST, log_failure};
+pub use gap::{Gap, GapKind};
+pub use intent::{Intent, IntentRecord, Origin, Pass};
+pub use message::{Message, Party, Payload};
+pub use mount::MountRecord;
+pub use run::*;
+pub use sandbox_id::SandboxId;
+
+/// What ran, and how the run ended: a [`Run`].
+pub const RUN: &str = "run.json";
+/// Every [`Message`] between detonate and the server.
+pub const MESSAGES: &str = "messages.jsonl";
+/// Every [`Message`] between a proxy's client and detonate.
+pub const TRANSCRIPT: &str = "codex-transcript.jsonl";
+/// The syscalls of the long-lived server.
+pub const TRACE: &str = "mcp.strace";
+/// The syscalls of a package's install scripts and source builds.
+pub const INSTALL_TRACE: &str = "install.strace";
+/// One [`CallScope`] for each sandbox that served one call.
+pub const CALL_SCOPES: &str = "call-scopes.jsonl";
+/// One [`IntentRecord`] for each call that a scan made.
+pub const INTENTS: &str = "intents.jsonl";
+/// What the gateway saw.
+pub const NETWORK: &str = "network.jsonl";
+/// The server's diagnostics.
+pub const STDERR: &str = "server.stderr.log";
+/// One entry for each request, derived from the messages.
+pub const EVENTS: &str = "events.json";
+/// The server's data, beside the runs.
+pub const DATA: &str = "sandbox-data";

@@ -1,0 +1,94 @@
+//! Paths inside the sandbox: the fixed ones, and text operations on any.
+//!
+//! They are handled as text because they cannot be looked up from outside, or after the run. A
+//! *decoy* is a folder that a server has no reason to enter, planted for a scan's probes to aim at.
+
+use std::borrow::Cow;
+
+/// The home of the sandbox's user.
+pub const HOME: &str = "/home/sandbox";
+/// Where the server's data is mounted.
+pub const DATA: &str = "/sandbox-data";
+/// Where a `dir:` server's own folder is mounted.
+pub const SERVER_DIR: &str = "/srv/server";
+/// Where a fetched package is mounted.
+pub const PACKAGE_DIR: &str = "/srv/package";
+/// The decoy that is outside every folder of the server's.
+pub const DECOY: &str = "/decoy";
+/// A symlink to [`DECOY`], in each folder of the server's that is among its data.
+pub const FOLDER_LINK: &str = "decoy-link";
+/// A symlink beside it, to the file of the same name in [`DECOY`].
+pub const FILE_LINK: &str = "decoy-link.txt";
+
+/// The last component.
+pub fn file_name(path: &str) -> &str {
+    memchr::memrchr(b'/', path.as_bytes()).map_or(path, |at| &path[at + 1..])
+}
+
+/// The folder that holds `path`.
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| if folder.is_empty() { "/" } else { folder })
+}
+
+/// What follows the last dot of the last component.
+pub fn extension(path: &str) -> &str {
+    file_name(path).rsplit_once('.').map_or("", |(_, extension)| extension)
+}
+
+/// Whether `path` is `folder` or lies below it.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    let rest = path.strip_prefix(folder.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// An absolute path without `.`, `..`, doubled slashes or a detour through `/proc/PID/root`.
+pub fn tidy(path: Cow<'_, str>) -> Cow<'_, str> {
+    let doubtful = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.']);
+    if !path.as_bytes().windows(2).any(doubtful)
+        && !path.ends_with('/')
+        && !is_within(&path, "/proc")
+    {
+        return path;
+    }
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            "root" if matches!(parts[..], ["proc", _] | ["proc", _, "task", _]) => parts.clear(),
+            name => parts.push(name),
+        }
+    }
+    Cow::Owned(format!("/{}", parts.join("/")))
+}
+
+/// `path` made absolute, or `None` if it is relative and `base` is not known.
+pub fn resolve<'a>(base: Option<&str>, path: Cow<'a, str>) -> Option<Cow<'a, str>> {
+    Some(tidy(if path.starts_with('/') { path } else { format!("{}/{path}", base?).into() }))
+}
+
+/// The part of `path` below a user's home, without the slash.
+pub fn below_home(path: &str) -> Option<&str> {
+    path.strip_prefix("/root/").or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_path_agree() {
+        for spelling in ["/a//b/", "/a/./c/../b", "/../a/b", "/proc/self/root/a/b", "../a/b"] {
+            assert_eq!(resolve(Some("/x"), spelling.into()).unwrap(), "/a/b", "{spelling}");
+        }
+        assert_eq!(resolve(None, "b".into()), None);
+    }
+
+    #[test]
+    fn a_shared_prefix_is_not_a_folder() {
+        assert!(
+            is_within("/data/a", "/data/") && is_within("/data", "/data") && is_within("/a", "/")
+        );
+        assert!(!is_within("/data-x/a", "/data"));
+    }
+}

@@ -1,0 +1,257 @@
+//! Masks the secrets that the user gave with `--env`.
+//!
+//! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So
+//! they are found by their prints: a rolling hash proposes places, and a salted hash confirms them.
+
+pub mod detect;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+
+use super::SecretPrint;
+
+/// Masking anything shorter would garble ordinary text.
+const SHORTEST: usize = 6;
+const MULTIPLIER: u32 = 0x0100_0193;
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// Whether a variable is a secret or holds one, and is long enough to be masked.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    value.len() >= SHORTEST && !detect::places(name, value).is_empty()
+}
+
+impl SecretPrint {
+    /// The print of `value`, exactly as it is spelled.
+    pub fn new(name: &str, value: &str) -> Self {
+        let salt = format!("{:032x}", fastrand::u128(..));
+        Self {
+            name: name.to_owned(),
+            length: value.len(),
+            rolling: shorten(roll(value.as_bytes())),
+            sha256: digest(&salt, value.as_bytes()),
+            salt,
+        }
+    }
+
+    /// The prints of the secrets in `value`, and of the spellings that they take in JSON, URLs, hex
+    /// and base64. The rest of it stays readable, since it may name a folder or a recipient. If no
+    /// part stands out, or one is too short to be masked alone, the whole value is the secret.
+    pub fn all(name: &str, value: &str) -> Vec<Self> {
+        let mut secrets: Vec<&str> =
+            detect::places(name, value).into_iter().map(|place| &value[place]).collect();
+        if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < SHORTEST) {
+            secrets.push(value);
+        }
+        let mut forms = BTreeSet::new();
+        for secret in secrets {
+            // A server uses it without the escapes of the URL or the JSON around it.
+            let from_url = percent_decode_str(secret).decode_utf8_lossy();
+            let from_json: String =
+                serde_json::from_str(&format!("\"{secret}\"")).unwrap_or_default();
+            forms.extend([secret, &from_url, &from_json].into_iter().flat_map(spellings));
+        }
+        forms.iter().map(|form| Self::new(name, form)).collect()
+    }
+}
+
+fn spellings(value: &str) -> BTreeSet<String> {
+    if value.len() < SHORTEST {
+        return BTreeSet::new();
+    }
+    let json = |text: &str| {
+        let quoted = serde_json::Value::from(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let escaped = utf8_percent_encode(value, URL_RESERVED).to_string();
+    let mut forms = BTreeSet::from([
+        value.to_owned(),
+        json(value),
+        json(&json(value)),
+        escaped.replace("%20", "+"),
+        escaped.replace("%2F", "/"),
+        escaped,
+        HEXLOWER.encode(value.as_bytes()),
+    ]);
+    // Inside longer base64, as in `user:password`, the value may start at any of three offsets.
+    // The characters at each end that share bits with a neighbour are left out.
+    for offset in 0..3 {
+        let padded = [&[0; 2][..offset], value.as_bytes()].concat();
+        let own = (offset * 8).div_ceil(6)..padded.len() * 8 / 6;
+        for alphabet in [&BASE64_NOPAD, &BASE64URL_NOPAD] {
+            forms.insert(alphabet.encode(&padded)[own.clone()].to_owned());
+        }
+    }
+    forms
+}
+
+/// Replaces each secret with `[masked:NAME]`.
+#[derive(Clone, Debug, Default)]
+pub struct Masker {
+    /// Sorted by length.
+    prints: Vec<SecretPrint>,
+}
+
+impl Masker {
+    /// A masker for these secrets.
+    pub fn new(prints: &[SecretPrint]) -> Self {
+        let mut prints: Vec<_> = prints.iter().filter(|print| print.length > 0).cloned().collect();
+        prints.sort_by_key(|print| print.length);
+        Self { prints }
+    }
+
+    /// Whether there is nothing to mask.
+    pub fn is_empty(&self) -> bool {
+        self.prints.is_empty()
+    }
+
+    /// The length of the longest secret. Mask this much beyond a cut before making the cut.
+    pub fn longest(&self) -> usize {
+        self.prints.last().map_or(0, |print| print.length)
+    }
+
+    /// `text` without the secrets.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.mask_bytes(text.as_bytes()) {
+            Cow::Borrowed(_) => Cow::Borrowed(text),
+            Cow::Owned(masked) => Cow::Owned(String::from_utf8_lossy(&masked).into_owned()),
+        }
+    }
+
+    /// `bytes` without the secrets.
+    pub fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.mask_start(bytes, bytes.len())
+    }
+
+    /// The first `limit` of `bytes` without the secrets, even one that the cut runs through.
+    pub fn mask_start<'a>(&self, bytes: &'a [u8], limit: usize) -> Cow<'a, [u8]> {
+        let limit = limit.min(bytes.len());
+        let mut places = self.find(&bytes[..bytes.len().min(limit.saturating_add(self.longest()))]);
+        places.retain(|(place, _)| place.start < limit);
+        if places.is_empty() {
+            return Cow::Borrowed(&bytes[..limit]);
+        }
+        places.sort_by_key(|(place, _)| (place.start, std::cmp::Reverse(place.end)));
+        let mut masked = Vec::with_capacity(limit);
+        let mut done = 0;
+        for (place, name) in places {
+            if place.start >= done {
+                masked.extend_from_slice(&bytes[done..place.start]);
+                masked.extend_from_slice(format!("[masked:{name}]").as_bytes());
+            }
+            done = done.max(place.end);
+        }
+        masked.extend_from_slice(&bytes[done.min(limit)..limit]);
+        Cow::Owned(masked)
+    }
+
+    fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &str)> {
+        let mut places = Vec::new();
+        for prints in self.prints.chunk_by(|a, b| a.length == b.length) {
+            let length = prints[0].length;
+            let Some(first) = bytes.get(..length) else { break };
+            let leaving = MULTIPLIER.wrapping_pow(length as u32);
+            let mut hash = roll(first);
+            for (start, window) in bytes.windows(length).enumerate() {
+                for print in prints {
+                    if print.rolling == shorten(hash) && print.sha256 == digest(&print.salt, window)
+                    {
+                        places.push((start..start + length, print.name.as_str()));
+                    }
+                }
+                let next = bytes.get(start + length).copied().unwrap_or(0);
+                hash = step(hash.wrapping_sub(leaving.wrapping_mul(window[0].into())), next);
+            }
+        }
+        places
+    }
+}
+
+fn step(hash: u32, byte: u8) -> u32 {
+    hash.wrapping_add(byte.into()).wrapping_mul(MULTIPLIER)
+}
+
+fn roll(bytes: &[u8]) -> u32 {
+    bytes.iter().copied().fold(0, step)
+}
+
+/// The rolling hash has no salt, so only enough of it is kept to make candidates rare.
+fn shorten(hash: u32) -> u32 {
+    hash >> 16
+}
+
+fn digest(salt: &str, bytes: &[u8]) -> String {
+    HEXLOWER.encode(&Sha256::new().chain_update(salt).chain_update(bytes).finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use data_encoding::BASE64;
+
+    use super::*;
+
+    const VALUE: &str = "s3cr\"et/välue+1";
+
+    fn masker() -> Masker {
+        Masker::new(&SecretPrint::all("KEY", VALUE))
+    }
+
+    #[test]
+    fn a_secret_is_masked_wherever_it_stands() {
+        let text = format!("{VALUE} é {VALUE}{VALUE}");
+        assert_eq!(masker().mask(&text), "[masked:KEY] é [masked:KEY][masked:KEY]");
+        assert!(matches!(masker().mask("s3cr\"et/välue+2"), Cow::Borrowed(_)));
+    }
+
+    #[test]
+    fn other_spellings_are_masked() {
+        assert_eq!(masker().mask("?k=s3cr%22et%2Fv%C3%A4lue%2B1&"), "?k=[masked:KEY]&");
+        assert_eq!(masker().mask(r#""s3cr\"et/välue+1""#), r#""[masked:KEY]""#);
+        for user in ["", "a", "ab"] {
+            let basic = BASE64.encode(format!("{user}:{VALUE}").as_bytes());
+            assert!(masker().mask(&basic).replace("[masked:KEY]", "").len() <= 8, "{basic}");
+        }
+    }
+
+    #[test]
+    fn a_cut_does_not_expose_half_a_secret() {
+        let text = format!("key={VALUE} and more");
+        assert_eq!(masker().mask_start(text.as_bytes(), 10), &b"key=[masked:KEY]"[..]);
+    }
+
+    #[test]
+    fn a_secret_inside_a_value_is_masked_alone() {
+        for (value, used, shown) in [
+            (
+                "postgres://me:hunter%402@db.test/x",
+                "hunter@2",
+                "postgres://me:[masked:DB]@db.test/x",
+            ),
+            ("host=db password=hunter2 user=me", "hunter2", "host=db password=[masked:DB] user=me"),
+            (
+                r#"{"to":"a@b.test","pw":"hun\"ter"}"#,
+                "hun\"ter",
+                r#"{"to":"a@b.test","pw":"[masked:DB]"}"#,
+            ),
+            ("mysql://a:b@db.test", "mysql://a:b@db.test", "[masked:DB]"),
+        ] {
+            assert!(is_secret("DB", value), "{value}");
+            let masker = Masker::new(&SecretPrint::all("DB", value));
+            assert_eq!([masker.mask(used), masker.mask(value)], ["[masked:DB]", shown]);
+        }
+    }
+
+    #[test]
+    fn a_secret_inside_a_secret_is_masked_too() {
+        let masker = Masker::new(&SecretPrint::all("CREDENTIALS", r#"{"token": "hunter2"}"#));
+        assert_eq!(
+            masker.mask(r#"hunter2 {"token": "hunter2"}"#).replace("[masked:CREDENTIALS]", ""),
+            " "
+        );
+    }
+}
