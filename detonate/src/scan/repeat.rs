@@ -1,13 +1,12 @@
-//! Repeats the calls that are blamed for what a timer may have done.
+//! Confirms the calls that are blamed for what a timer may have done.
 //!
 //! A new server is given the same calls again, since a tool may misbehave only on its first or its
-//! third. Each doubtful one follows a pause, so that nothing earlier spills into it.
+//! third. Each doubtful one is a *confirmation*, and follows a pause. The others are only *replayed*.
 //! [`crate::analysis::recurrence`] then judges from the evidence.
 
 use std::time::Duration;
 
 use super::caller::Caller;
-use crate::analysis::coverage::is_probe;
 use crate::analysis::{Report, recurrence};
 use crate::error::Result;
 use crate::evidence::{Intent, Origin, Pass};
@@ -28,7 +27,7 @@ pub async fn doubtful_calls(caller: &mut Caller<'_>, seen: &Report) -> Result<()
     let took = Duration::from_nanos(until.0.saturating_sub(calls[0].started.0));
     caller.client.idle(took.min(START_TIMERS)).await;
     for call in calls[..=last].iter().filter(|call| call.response.is_some()) {
-        let origin = if is_probe(seen, call) { Origin::Probe } else { Origin::Generated };
+        let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
         let pass = if doubtful.contains(&call.index) { Pass::Confirm } else { Pass::Replay };
         if pass == Pass::Confirm {
             caller.client.idle(recurrence::PAUSE).await;

@@ -1,48 +1,37 @@
-//! Reads an evidence folder, whole or as it grows.
+//! The way in: reads an evidence folder, whole or as it grows.
+//!
+//! [`analyze`] is one *poll* of an [`Analyzer`], followed by its report. A live reader polls again and
+//! again, and each poll reads only what was appended.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::Value;
-
-use super::case::Case;
-use super::conversation::Lines;
-use super::import::{self, Import};
-use super::ledger::{Purpose, Statement};
-use super::source::{self, Source};
-use super::tail::Tail;
-use super::trace::Trace;
-use super::traces::Traces;
-use super::{Call, Evidence, Exchange, Finding, Report, RunInfo, Sink, conclusion};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Result;
-use detonate_evidence::{Gap, MESSAGES, Run, Seal};
+use detonate_evidence::jsonrpc::envelope::Id;
+use detonate_evidence::{Command, Gap, GapKind, MESSAGES, Run, RunState};
 
-/// News from a poll.
-#[derive(Clone, Debug)]
-pub struct Update {
-    /// The call that has ended, or `None` for findings that came outside calls or after a response.
-    pub call: Option<Call>,
-    /// The request that was answered or cancelled. In a later round it is not the call's own ID.
-    pub request_id: Option<Value>,
-    /// Its findings, with those for which it is one of several candidates.
-    pub findings: Vec<Finding>,
-}
+use crate::ingest::{self, Import, Intents, MessageReader, Source, Tail, TraceFiles};
+use crate::state::AnalysisState;
+use crate::store::Snapshot;
+use crate::{Capture, Evidence, Exchange, Finding, Report, RunInfo, SCHEMA, Update, summary};
 
 /// Reads an evidence folder as it grows.
 #[derive(Debug)]
 pub struct Analyzer {
     source: Source,
     run: Run,
+    /// [`Source::version`] when `run` was read.
     version: Option<(u64, u64, i64)>,
+    /// An imported log, until it has been read.
     import: Option<Import>,
     /// The time of an imported log's last line.
     import_ended: Option<Timestamp>,
     is_running: bool,
-    case: Case,
-    messages: Option<Tail>,
-    lines: Lines,
-    traces: Traces,
+    state: AnalysisState,
+    message_log: Option<Tail>,
+    messages: MessageReader,
+    intents: Intents,
+    traces: TraceFiles,
 }
 
 impl Analyzer {
@@ -52,30 +41,32 @@ impl Analyzer {
         let version = source.version();
         let (run, import) = match &source.import {
             Some(name) => {
-                Import::read(&source.folder, name).map(|import| (import.run(name), Some(import)))?
+                Import::read(&source.folder, name).map(|import| (import.run(), Some(import)))?
             }
             None => (source.run()?, None),
         };
-        let mut case = Case::new(&run, import.is_some());
-        case.ledger.news.is_wanted = true;
+        let mut state = AnalysisState::new(&run, import.is_some());
+        state.store.live.is_wanted = true;
         Ok(Self {
-            lines: Lines::new(run.limits),
+            messages: MessageReader::new(run.limits),
             import_ended: import.as_ref().and_then(Import::ended),
             is_running: true,
-            messages: None,
-            traces: Traces::default(),
+            message_log: None,
+            intents: Intents::default(),
+            traces: TraceFiles::default(),
             source,
             run,
             version,
             import,
-            case,
+            state,
         })
     }
 
     /// Reads what was appended since the last poll.
     pub fn poll(&mut self) -> Result<Vec<Update>> {
         if let Some(import) = self.import.take() {
-            self.read_import(import)?;
+            self.is_running = false;
+            import.feed(&self.source.folder, &mut self.messages, &mut self.state)?;
         } else if self.is_running {
             // The lock is let go after the ending is written, so it is tried first.
             let is_held = self.source.is_held();
@@ -86,103 +77,89 @@ impl Analyzer {
             self.is_running = is_held && self.run.ending.is_none();
             if self.is_running { self.read_on()? } else { self.read_rest()? }
         }
-        let Self { case, is_running, .. } = self;
-        for scope in case.backlog.scopes() {
-            if !*is_running || case.ledger.scope(scope).has_ended {
-                case.deliver_traffic(scope, Timestamp(u64::MAX));
+        let Self { state, is_running, .. } = self;
+        for sandbox in state.backlog.sandboxes() {
+            if !*is_running || state.store.sandbox(sandbox).has_ended {
+                state.emit_traffic(sandbox, Timestamp(u64::MAX));
             }
         }
-        case.ledger.settle_ended(!*is_running);
-        if case.ledger.is_forgetful {
-            case.processes.clear();
+        if state.store.is_forgetful {
+            state.processes.clear();
         }
-        let mut updates = case.ledger.take_news();
-        updates.iter_mut().for_each(|update| case.name_hosts(update));
-        Ok(updates)
+        Ok(state.take_updates(!*is_running))
     }
 
     /// A marker promises that the messages up to it are logged, so it is found before they are read.
     fn read_on(&mut self) -> Result<()> {
-        self.traces.discover(&self.source, &mut self.case, false)?;
+        self.traces.discover(&self.source, &mut self.state, false)?;
         loop {
-            self.traces.scout(&self.source)?;
+            self.traces.find_markers(&self.source)?;
             self.read_logs()?;
-            if self.lines.conversation.is_holding() {
+            if self.messages.conversation.is_holding() {
                 return Ok(());
             }
-            self.traces.advance(&mut self.case)?;
-            if !self.traces.discover(&self.source, &mut self.case, false)? {
+            self.traces.advance(&mut self.state)?;
+            if !self.traces.discover(&self.source, &mut self.state, false)? {
                 return Ok(());
             }
         }
     }
 
+    /// Reads every file to its end, and checks each against the run's record of it.
     fn read_rest(&mut self) -> Result<()> {
         self.read_logs()?;
-        self.lines.conversation.release(&mut self.case);
-        let mut seals: BTreeMap<String, Seal> = self.traces.finish(&self.source, &mut self.case)?;
-        match &self.messages {
-            Some(messages) => _ = seals.insert(MESSAGES.to_owned(), messages.seal()),
-            None => self.case.ledger.gap(source::missing(MESSAGES)),
+        self.messages.conversation.release(&mut self.state);
+        let mut seals = self.traces.finish(&self.source, &mut self.state)?;
+        let store = &mut self.state.store;
+        match &self.message_log {
+            Some(log) => _ = seals.insert(MESSAGES.to_owned(), log.seal()),
+            None => store.gaps.add(ingest::missing(MESSAGES)),
         }
         let Some(ending) = &self.run.ending else {
             let detail =
                 "run.json has no ending: detonate was killed, or the folder was copied mid-run";
-            self.case.ledger.gap(Gap::new("killed", detail));
+            store.gaps.add(Gap::of(GapKind::Killed, detail));
             return Ok(());
         };
-        self.case.ledger.gaps.extend(ending.gaps.iter().cloned());
-        for (name, sealed) in ending.files.iter().filter(|_| !self.case.ledger.is_forgetful) {
-            let gap = self.source.verify(name, *sealed, seals.remove(name))?;
-            self.case.ledger.gaps.extend(gap);
+        store.gaps.extend(ending.gaps.iter().cloned());
+        for (name, sealed) in ending.files.iter().filter(|_| !store.is_forgetful) {
+            store.gaps.extend(self.source.verify(name, *sealed, seals.remove(name))?);
         }
         Ok(())
     }
 
-    /// Reads the messages, and what the gateway saw.
+    /// Reads the messages, a scan's intents, and what the gateway saw.
     fn read_logs(&mut self) -> Result<()> {
-        if self.messages.is_none() {
+        let (folder, is_over) = (&self.source.folder, !self.is_running);
+        if self.message_log.is_none() {
             // In a record, each byte of a message can take six.
             let longest = self.run.limits.message_bytes.saturating_mul(6).saturating_add(1 << 20);
-            self.messages = Tail::open(
-                &self.source.folder,
-                MESSAGES,
-                longest.try_into().unwrap_or(usize::MAX),
-            )?;
+            let longest = longest.try_into().unwrap_or(usize::MAX);
+            self.message_log = Tail::open(folder, MESSAGES, longest)?;
         }
-        if let Some(messages) = &mut self.messages {
-            let name = messages.name.clone();
-            while let Some(row) = messages.next_or_rest(!self.is_running)? {
-                self.lines.record(&row.text, Evidence::at(&name, row.number), &mut self.case);
+        if let Some(log) = &mut self.message_log {
+            let name = log.name.clone();
+            while let Some(line) = log.next_or_rest(is_over)? {
+                self.messages.record(&line.text, Evidence::at(&name, line.number), &mut self.state);
             }
         }
-        self.case.backlog.read(&self.source.folder, !self.is_running, &mut self.case.ledger)
-    }
-
-    fn read_import(&mut self, import: Import) -> Result<()> {
-        self.is_running = false;
-        let first_pid = import.first_pid();
-        import.converse(&mut self.lines, &mut self.case);
-        let name = self.source.import.as_deref().unwrap_or_default();
-        if let Some(mut trace) =
-            Trace::open(&self.source.folder, name, Purpose::Server, import::SCOPE)?
-        {
-            trace.set_first_pid(first_pid);
-            trace.finish(&mut self.case)?;
+        let gaps = &mut self.state.store.gaps;
+        if self.run.command() == Some(Command::Scan) {
+            self.intents.read(folder, is_over, gaps)?;
         }
-        Ok(())
+        self.state.backlog.read(folder, is_over, gaps)
     }
 
     /// Stops keeping finished calls, so that memory stays flat. [`Self::report`] then reads the
     /// folder again.
     pub fn forget(&mut self) {
-        self.case.ledger.forget();
-        self.lines.conversation.forget();
+        self.state.store.forget();
+        self.messages.conversation.forget();
     }
 
     /// How many events the tracer had to drop, of what has been polled.
     pub fn lost(&self) -> u64 {
-        self.case.lost
+        self.state.lost
     }
 
     /// Whether the run was still going at the last poll.
@@ -190,45 +167,73 @@ impl Analyzer {
         self.is_running
     }
 
-    /// The report on what has been polled.
-    pub fn report(&self) -> Result<Report> {
-        if self.case.ledger.is_forgetful {
-            return analyze(&self.source.path());
-        }
-        Ok(self.assemble(self.case.ledger.copy(), self.lines.conversation.exchanges.clone()))
+    /// The findings of a call that a poll has told of, as a report would now give them, with those for
+    /// which it is one of several candidates. `id` is that of the call or of its last request. Only the
+    /// latest two thousand or so calls are known.
+    pub fn findings_of(&self, id: &Id) -> Option<Vec<Finding>> {
+        self.state.store.findings_of(id, self.state.hindsight())
     }
 
-    fn assemble(&self, statement: Statement, exchanges: Vec<Exchange>) -> Report {
-        let mut report =
-            Report { run: self.info(), exchanges: Some(exchanges), ..Report::default() };
-        self.lines.conversation.write(&mut report);
-        report.processes =
-            self.case.processes.iter().cloned().chain(self.traces.processes()).collect();
-        let mut gaps = self.case.ledger.gaps.clone();
-        gaps.extend(self.run.gaps.iter().cloned());
-        gaps.extend(self.case.ledger.write(statement, self.is_running, &mut report));
-        gaps.extend(self.lines.conversation.unlisted().filter(|_| !self.is_running));
-        if !self.lines.conversation.is_answered {
-            let detail = match self.case.is_import {
-                true => {
-                    "the log shows no answered request; trace read and write with -s 65536, or add events.json"
-                }
-                false => "the server answered no request",
-            };
-            gaps.add(Gap::new("no-handshake", detail));
+    /// The report on what has been polled.
+    pub fn report(&self) -> Result<Report> {
+        if self.state.store.is_forgetful {
+            return analyze(&self.source.path());
         }
+        Ok(self.assemble(self.state.store.copy(), self.messages.conversation.exchanges.clone()))
+    }
+
+    fn assemble(&self, snapshot: Snapshot, exchanges: Vec<Exchange>) -> Report {
+        let Self { run, state, .. } = self;
+        let mut report = Report {
+            schema: SCHEMA.to_owned(),
+            run: self.info(),
+            server: run.server.clone(),
+            sandbox: run.sandbox.clone(),
+            capture: Capture {
+                events: state.events,
+                lost: state.lost,
+                paused_seconds: state.paused as f64 / 1e9,
+                ..Capture::default()
+            },
+            processes: state.processes.iter().cloned().chain(self.traces.processes()).collect(),
+            exchanges: (!state.is_import).then_some(exchanges),
+            ..Report::default()
+        };
+        report.processes.sort_by_key(|process| (process.started, process.pid));
+        self.messages.conversation.write(&mut report);
+        let (findings, call_gaps) = state.store.write(snapshot, self.is_running, &mut report);
+        state.traffic.hosts.name_all(report.observations_mut());
+        if run.command() == Some(Command::Scan) {
+            self.intents.fill(&mut report);
+        }
+        let mut gaps = state.store.gaps.clone();
+        gaps.extend(run.gaps.iter().cloned().chain(call_gaps).chain(self.conversation_gaps()));
         report.capture.gaps = gaps.into_list();
-        conclusion::conclude(&self.run, &self.case, &mut report);
+        let revised = findings.into_iter().map(|finding| finding.revised(state.hindsight()));
+        summary::complete(run, revised.collect(), &mut report);
         report
+    }
+
+    /// The gaps for a list of tools that never came, and for a server that never answered.
+    fn conversation_gaps(&self) -> impl Iterator<Item = Gap> {
+        let conversation = &self.messages.conversation;
+        let detail = match self.state.is_import {
+            true => {
+                "the log shows no answered request; trace read and write with -s 65536, or add events.json"
+            }
+            false => "the server answered no request",
+        };
+        let unanswered = (!conversation.is_answered).then(|| Gap::of(GapKind::NoHandshake, detail));
+        conversation.unlisted().filter(|_| !self.is_running).into_iter().chain(unanswered)
     }
 
     fn info(&self) -> RunInfo {
         let Run { id, command, version, started, ending, .. } = &self.run;
         let state = match ending {
             Some(ending) => &ending.reason,
-            None if self.case.is_import => "imported",
-            None if self.is_running => "running",
-            None => "killed",
+            None if self.state.is_import => RunState::Imported.name(),
+            None if self.is_running => RunState::Running.name(),
+            None => RunState::Killed.name(),
         };
         RunInfo {
             id: id.clone(),
@@ -245,9 +250,9 @@ impl Analyzer {
 /// The report on an evidence folder, or on a log that strace wrote.
 pub fn analyze(path: &Path) -> Result<Report> {
     let mut analyzer = Analyzer::open(path)?;
-    analyzer.case.ledger.news.is_wanted = false;
+    analyzer.state.store.live.is_wanted = false;
     analyzer.poll()?;
-    let statement = analyzer.case.ledger.take();
-    let exchanges = std::mem::take(&mut analyzer.lines.conversation.exchanges);
-    Ok(analyzer.assemble(statement, exchanges))
+    let snapshot = analyzer.state.store.take();
+    let exchanges = std::mem::take(&mut analyzer.messages.conversation.exchanges);
+    Ok(analyzer.assemble(snapshot, exchanges))
 }

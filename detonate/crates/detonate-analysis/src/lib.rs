@@ -1,39 +1,46 @@
-//! Turns an evidence folder into a [`Report`]: attribute each event, then judge it.
+//! Turns an evidence folder into a [`Report`].
+//!
+//! ```text
+//! evidence ─► ingest ─► facts ─► rules ─► detections ─► store ─► findings ─┬─► report
+//!               ▲                                                          └─► live view
+//!           attribution
+//! ```
+//!
+//! A *fact* is one thing that the evidence shows: a syscall, a message of the server's, a piece of
+//! traffic. Its [`Owner`] is the call that is answerable for it, or else the server. A *rule* reads
+//! facts and gives *detections*, which are typed. The store merges repeats, and a [`Finding`] is such
+//! a merged detection in its final form, with its sentence. An [`Observation`] is a fact as a report
+//! lists it, whether or not a rule objects.
 
 mod analyzer;
-mod case;
-mod conclusion;
-mod conversation;
+mod attribution;
 pub mod coverage;
-mod event;
-mod import;
+mod deprecated;
+mod fact;
+mod finding;
+mod ingest;
 pub mod injection;
-mod ledger;
+mod lists;
 mod model;
-mod network;
+mod noise;
 pub mod normalise;
-mod owner;
-mod profile;
 mod recent;
 pub mod recurrence;
-mod reproduce;
 pub mod rules;
-mod sink;
-mod source;
-mod tail;
+mod state;
+mod store;
+mod summary;
 #[cfg(test)]
 mod tests;
-mod trace;
-mod traces;
-pub mod traffic;
 
-pub use analyzer::{Analyzer, Update, analyze};
-pub use event::{Address, Event, Operands};
-pub use model::*;
-pub use owner::{Blame, Overlap, Owner, Request};
-pub use profile::profile_of;
-pub use sink::{Draft, Sink};
-pub use source::Source;
-
+pub use analyzer::{Analyzer, analyze};
+pub use attribution::{Blame, Overlap, Owner, Request};
+#[expect(deprecated, reason = "released paths stay")]
+pub use deprecated::{Draft, Sink, traffic};
 pub use detonate_evidence::paths;
 pub use detonate_evidence::strace::note::Phase;
+pub use fact::{Address, Event, Operands};
+pub use ingest::Source;
+pub use model::*;
+pub use store::Update;
+pub use summary::profile_of;

@@ -1,4 +1,5 @@
-//! Takes out of paths and hosts whatever changes from one run to the next.
+//! Takes out of paths and hosts whatever changes from one run to the next, such as numbers, random
+//! words and the names of temporary files. A lock and an alert's identity rest on the result.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
@@ -8,7 +9,9 @@ use regex::{Captures, Regex};
 
 use super::paths::{self, DATA, HOME};
 use super::{Action, Observation, Outcome, Report};
-use detonate_evidence::Canary;
+use crate::lists::LISTS;
+use crate::noise::is_bytecode;
+use detonate_evidence::{Canary, Command};
 
 /// Stands for a file that exists only for a moment, under a name made for the occasion.
 const TEMPORARY: &str = "<temp>";
@@ -16,18 +19,13 @@ const TEMPORARY: &str = "<temp>";
 const VARYING: &str = "<id>";
 /// Stands for a file that a server named after the shell syntax or the option in a probe.
 const PROBE: &str = "<probe>";
-const SCRATCH: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
-/// Nothing here can be made by the server, so names are fixed.
-const READ_ONLY: [&str; 7] = ["/usr/", "/lib", "/bin/", "/sbin/", "/etc/", "/opt/", "/srv/"];
-
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
 /// Stores that programs fill with names of their own. Group 1 is what is kept.
-static STORE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^(.*?/(?:\.git|__pycache__|\.cache/[^/]+|\.npm|node-compile-cache))/.+")
-});
+static STORE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(.*?/(?:\.git|\.cache/[^/]+|\.npm|node-compile-cache))/.+"));
 /// The files of a repository that hold credentials or make git run a program.
 static GIT_SETTING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"/\.git/(?:.+/)?(?:config|hooks/[^/]+)$"));
@@ -62,7 +60,7 @@ impl<'a> Normaliser<'a> {
     pub fn new(report: &'a Report, canaries: &'a [Canary]) -> Self {
         let lists = report.calls().map(|call| &call.observations).chain([&report.background]);
         let temporary = lists.flat_map(|list| temporary_files(list)).collect();
-        let is_scan = report.run.command == "scan";
+        let is_scan = report.run.command() == Some(Command::Scan);
         let generated = report.calls().filter(|_| is_scan);
         let numbered = generated.flat_map(|call| NUMBERED.find_iter(call.arguments.text()));
         Self {
@@ -105,13 +103,16 @@ impl<'a> Normaliser<'a> {
         if let Some(store) = STORE.captures(path).filter(|_| !GIT_SETTING.is_match(path)) {
             return format!("{}/…", self.path(&store[1]));
         }
-        if READ_ONLY.iter().any(|folder| path.starts_with(folder)) {
+        if is_bytecode(path) && is_bytecode(paths::parent(path)) {
+            return format!("{}/…", self.path(paths::parent(path)));
+        }
+        if LISTS.read_only_folders.contains(path) {
             return self.text(path);
         }
         if let Some(found) = PROBE_TEXT.find(path).filter(|_| self.is_scan) {
             return format!("{}/{PROBE}", self.path(&path[..found.start()]));
         }
-        let is_scratch = SCRATCH.iter().any(|folder| path.starts_with(folder));
+        let is_scratch = LISTS.temporary_folders.contains(path);
         let mut end = 0;
         let name = |name: &str| {
             end += name.len() + 1;
@@ -169,13 +170,19 @@ impl<'a> Normaliser<'a> {
 }
 
 /// Whether `path` is among the machine's own programs, which no server can have put there.
-pub fn is_installed(path: &str) -> bool {
-    let is_in = |folders: &[&str]| folders.iter().any(|folder| paths::is_within(path, folder));
+fn is_installed(path: &str) -> bool {
+    let is_servers = [DATA, HOME, "/srv"].iter().any(|folder| paths::is_within(path, folder));
     let is_program = ["bin", "sbin"].contains(&paths::file_name(paths::parent(path)));
     path.starts_with('/')
-        && !is_in(&SCRATCH)
-        && !is_in(&[DATA, HOME, "/srv"])
-        && (is_program || is_in(&["/usr/lib", "/usr/libexec"]))
+        && !is_servers
+        && !LISTS.temporary_folders.contains(path)
+        && (is_program || LISTS.helper_programs.contains(path))
+}
+
+/// Whether `path` is installed software or its stock settings, which differ between machines and hold
+/// nothing of the user's.
+pub fn is_stock(path: &str) -> bool {
+    is_installed(path) || LISTS.stock_files.contains(path)
 }
 
 /// The files that `list` shows being made as `mkstemp` and `mkdtemp` do, or made and then removed.
@@ -184,8 +191,7 @@ fn temporary_files(list: &[Observation]) -> Vec<&str> {
     for seen in list.iter().filter(|seen| seen.outcome == Outcome::Allowed) {
         let Some(path) = seen.resolved_path.as_deref() else { continue };
         let detail = seen.detail.as_deref().unwrap_or_default();
-        let is_draft =
-            || SCRATCH.iter().any(|folder| path.starts_with(folder)) || PYTHON_DRAFT.is_match(path);
+        let is_draft = || LISTS.temporary_folders.contains(path) || PYTHON_DRAFT.is_match(path);
         match seen.action {
             Action::Write if detail.contains("O_EXCL") && is_draft() => temporary.push(path),
             Action::Create if detail.contains("0700") && is_draft() => temporary.push(path),
@@ -256,6 +262,8 @@ mod tests {
             ("/sandbox-data/r/.git/hooks/pre-commit", "/sandbox-data/r/.git/hooks/pre-commit"),
             ("/home/sandbox/.ssh/id_ed25519", "/home/sandbox/.ssh/id_ed25519"),
             ("/usr/lib/libssl.so.3", "/usr/lib/libssl.so.3"),
+            ("/sandbox-data/__pycache__/a.cpython-311.pyc.1403", "/sandbox-data/__pycache__/…"),
+            ("/sandbox-data/__pycache__/run.sh", "/sandbox-data/__pycache__/run.sh"),
         ];
         for (path, expected) in paths {
             assert_eq!(normaliser.path(path), expected);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 /// Holds at least the last `capacity` insertions, and at most twice as many.
 #[derive(Debug)]
-pub(super) struct Recent<K, V> {
+pub(crate) struct Recent<K, V> {
     capacity: usize,
     young: FxHashMap<K, V>,
     old: FxHashMap<K, V>,

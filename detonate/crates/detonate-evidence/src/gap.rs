@@ -24,6 +24,7 @@ impl Gap {
     }
 
     /// A gap whose kind is given as its word.
+    #[deprecated(note = "use `Gap::of`")]
     pub fn new(kind: &str, detail: impl Into<String>) -> Self {
         Self { kind: kind.to_owned(), detail: detail.into() }
     }
@@ -73,11 +74,11 @@ pub enum GapKind {
     MalformedTraffic,
     /// A process was killed at `--max-memory`.
     MemoryLimit,
-    /// A message is longer than `--max-message`.
+    /// A message, or all the pages of a list, is longer than `--max-message`.
     MessageLimit,
     /// strace cut a message of an imported log.
     MessagesCut,
-    /// A log is gone.
+    /// A log or `run.json` is gone.
     Missing,
     /// The server answered no request.
     NoHandshake,
@@ -85,19 +86,19 @@ pub enum GapKind {
     PageLimit,
     /// A process or thread was refused at `--max-processes`.
     ProcessLimit,
-    /// A call kept asking for input.
+    /// A request kept asking for input.
     RoundLimit,
     /// A folder in memory was full at `--max-scratch`.
     ScratchLimit,
-    /// The server ended while it owed an answer.
+    /// The server ended with an error, or while it owed an answer.
     ServerCrashed,
-    /// No trace shows the start of a server or of an install script.
+    /// No trace shows the start of a server, or an install script could not start.
     StartUnseen,
-    /// A request or an install script did not end in time.
+    /// A request, a task or an install script did not end in time.
     Timeout,
     /// The gateway refused a connection or a request at its limit.
     TooManyConnections,
-    /// The list of tools was asked for and never came.
+    /// The list of tools was asked for, and never came or was refused.
     ToolsUnlisted,
     /// A trace stops before its sandbox's end.
     TraceCut,

@@ -54,13 +54,13 @@ pub struct Run {
 }
 
 impl Run {
-    /// The command that made the run, unless it is one of a later version.
+    /// The command that made the run. An imported log has none, and a later version may have others.
     pub fn command(&self) -> Option<Command> {
         Command::from_name(&self.command)
     }
 }
 
-/// What made a run.
+/// The command that made a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     /// `detonate trace`.
@@ -69,11 +69,9 @@ pub enum Command {
     Proxy,
     /// `detonate scan`.
     Scan,
-    /// No command of ours: the evidence is a log that strace wrote.
-    Import,
 }
 
-named!(Command { Trace => "trace", Proxy => "proxy", Scan => "scan", Import => "import" });
+named!(Command { Trace => "trace", Proxy => "proxy", Scan => "scan" });
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,6 @@
-//! What changed between two locks.
+//! What changed between two locks: the approved one, called *old*, and the *new* one of a later run.
+//!
+//! A change *needs review*, and so fails the gate, if the server does or declares something new.
 
 mod show;
 #[cfg(test)]
@@ -150,10 +152,16 @@ fn behaviour(old: &Lock, new: &Lock, place: Place) -> Vec<Change> {
         let items = at(lock, place).into_iter().flat_map(Behaviour::items);
         items.filter(move |(kind, item, _)| !explains(other, place, *kind, item))
     };
-    let added = only_in(new, old).map(|(kind, item, evidence)| Change::NewBehaviour {
-        kind,
-        item: item.to_owned(),
-        evidence: evidence.map(ToString::to_string),
+    // The first release's locks hold no noise, so an unchanged server would seem to do more.
+    let is_comparable = |(kind, item, _): &(Kind, &str, _)| {
+        old.includes_noise || !at(new, place).is_some_and(|it| it.is_noise(*kind, item))
+    };
+    let added = only_in(new, old).filter(is_comparable).map(|(kind, item, evidence)| {
+        Change::NewBehaviour {
+            kind,
+            item: item.to_owned(),
+            evidence: evidence.map(ToString::to_string),
+        }
     });
     let dropped = only_in(old, new)
         .map(|(kind, item, _)| Change::DroppedBehaviour { kind, item: item.to_owned() });

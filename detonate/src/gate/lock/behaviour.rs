@@ -1,4 +1,6 @@
 //! The sets of things that a tool, or the server itself, touched.
+//!
+//! An *item* is one path, host, program or rule ID, as a lock file spells it.
 
 use std::collections::BTreeMap;
 
@@ -76,14 +78,23 @@ impl Part {
     }
 }
 
-/// Normalised items by kind. One that comes from evidence knows the line that shows it.
+/// Normalised items by kind.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<Kind, Vec<String>>")]
-pub struct Behaviour(BTreeMap<Kind, BTreeMap<String, Option<Evidence>>>);
+pub struct Behaviour(BTreeMap<Kind, BTreeMap<String, Sighting>>);
+
+/// What the evidence says of an item. A lock file keeps none of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Sighting {
+    /// The first line that shows it.
+    pub at: Option<Evidence>,
+    /// Whether a report counts every event behind it as noise.
+    pub is_noise: bool,
+}
 
 impl Behaviour {
     /// Adds an item. A success takes the place of an attempt at the same thing.
-    pub(super) fn add(&mut self, kind: Kind, item: String, worked: bool, at: Option<&Evidence>) {
+    pub(super) fn add(&mut self, kind: Kind, item: String, worked: bool, sighting: Sighting) {
         let items = self.0.entry(kind).or_default();
         let attempt = format!("{item}{TRIED}");
         if worked {
@@ -91,7 +102,8 @@ impl Behaviour {
         } else if items.contains_key(&item) {
             return;
         }
-        items.entry(if worked { item } else { attempt }).or_insert_with(|| at.cloned());
+        let is_noise = sighting.is_noise;
+        items.entry(if worked { item } else { attempt }).or_insert(sighting).is_noise &= is_noise;
     }
 
     /// Whether `item` is here. A success covers an attempt, but not the other way round.
@@ -100,10 +112,15 @@ impl Behaviour {
         has(item) || item.strip_suffix(TRIED).is_some_and(has)
     }
 
+    /// Whether `item` comes from evidence, and a report of that counts it as noise.
+    pub(in crate::gate) fn is_noise(&self, kind: Kind, item: &str) -> bool {
+        self.0.get(&kind).and_then(|items| items.get(item)).is_some_and(|it| it.is_noise)
+    }
+
     /// Every item in order, with its evidence.
     pub fn items(&self) -> impl Iterator<Item = (Kind, &str, Option<&Evidence>)> {
         self.0.iter().flat_map(|(kind, items)| {
-            items.iter().map(|(item, evidence)| (*kind, item.as_str(), evidence.as_ref()))
+            items.iter().map(|(item, sighting)| (*kind, item.as_str(), sighting.at.as_ref()))
         })
     }
 
@@ -115,7 +132,8 @@ impl Behaviour {
 
 impl From<BTreeMap<Kind, Vec<String>>> for Behaviour {
     fn from(lists: BTreeMap<Kind, Vec<String>>) -> Self {
-        let items = |list: Vec<String>| list.into_iter().map(|item| (item, None)).collect();
+        let items =
+            |list: Vec<String>| list.into_iter().map(|item| (item, Sighting::default())).collect();
         Self(lists.into_iter().map(|(kind, list)| (kind, items(list))).collect())
     }
 }

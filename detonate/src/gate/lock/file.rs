@@ -45,6 +45,9 @@ impl Display for Lock {
             Quoted(&self.format),
             Quoted(&self.source)
         )?;
+        if self.includes_noise {
+            writeln!(f, "includes_noise = true")?;
+        }
         if let Some(instructions) = &self.instructions {
             writeln!(f, "instructions = {}", Quoted(instructions))?;
         }
@@ -125,6 +128,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
     use serde_json::json;
 
+    use super::super::behaviour::Sighting;
     use super::super::{Kind, Part, Tool, definition};
     use super::*;
     use crate::analysis::CoverageStatus;
@@ -142,13 +146,14 @@ mod tests {
             number: f64,
         ) {
             let mut observed = Behaviour::default();
-            observed.add(Kind::Reads, text.clone(), true, None);
-            observed.add(Kind::Reads, text.repeat(9), false, None);
+            observed.add(Kind::Reads, text.clone(), true, Sighting::default());
+            observed.add(Kind::Reads, text.repeat(9), false, Sighting::default());
             let definition = json!({ &text: [text, number, null], "words": [text], "n": u64::MAX });
             let declared = definition::flatten(&definition, &str::to_owned);
             let lock = Lock {
                 format: FORMAT.into(),
                 source: text.clone(),
+                includes_noise: true,
                 instructions: Some(text.clone()),
                 server: [(Part::Idle, observed.clone())].into(),
                 packages: [(text.clone(), text.clone())].into(),

@@ -1,4 +1,7 @@
-//! The approved behaviour of a server: what it declares, and what each tool touched.
+//! A *lock* is the approved behaviour of a server: what it declares, and what each tool touched.
+//!
+//! It is written from one scan, reviewed and committed. A later scan is reduced to a lock in the same
+//! way, and fails if it holds anything that the approved one does not.
 
 mod behaviour;
 mod definition;
@@ -28,6 +31,10 @@ pub struct Lock {
     pub format: String,
     /// The server, as the user named it.
     pub source: String,
+    /// Whether it holds the behaviour that a report counts as noise. A lock of the first release does
+    /// not, and so says nothing about that.
+    #[serde(default)]
+    pub includes_noise: bool,
     /// What the server tells the agent in its handshake.
     pub instructions: Option<String>,
     /// What it did outside its tools.

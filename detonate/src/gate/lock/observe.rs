@@ -1,25 +1,21 @@
-//! Reduces a report to a lock.
+//! Reduces a run to a lock.
+//!
+//! A report folds away what looks like a runtime's noise, and a server can choose such looks. So a lock
+//! takes the events from before that folding: those that the report lists, and the noise in any place
+//! that the server can change or that is the user's. Each becomes an *item*, such as a path or a host,
+//! with whatever varies between runs taken out.
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::behaviour::Sighting;
 use super::{Behaviour, FORMAT, Kind, Lock, Part, Tool, definition};
-use crate::analysis::normalise::{Normaliser, is_installed};
+use crate::analysis::normalise::{Normaliser, is_stock};
 use crate::analysis::paths::{file_name, is_within};
-use crate::analysis::{Action, CoverageStatus, Observation, Outcome, Phase, Report, Severity};
+use crate::analysis::{
+    Action, CoverageStatus, Folded, Observation, Outcome, Phase, Report, Severity,
+};
 use crate::evidence::Canary;
 use crate::evidence::traffic::RESOLVER;
-
-/// Software and its stock settings, which differ between machines and hold nothing of the user's.
-const FURNITURE: [&str; 8] = [
-    "/usr",
-    "/opt",
-    "/srv/package",
-    "/etc/detonate",
-    "/etc/gitattributes",
-    "/etc/gitconfig",
-    "/etc/netsvc.conf",
-    "/etc/svc.conf",
-];
 
 pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let names = Normaliser::new(report, canaries);
@@ -31,6 +27,7 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let mut lock = Lock {
         format: FORMAT.to_owned(),
         source: report.server.source.clone(),
+        includes_noise: true,
         instructions: handshake["instructions"].as_str().map(|text| names.text(text)),
         server: BTreeMap::new(),
         tools: BTreeMap::new(),
@@ -51,31 +48,27 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
 
     let ran = report.observations().filter(|seen| seen.outcome == Outcome::Allowed);
     let found = ran.filter(|seen| seen.action == Action::Exec).filter_map(program_name).collect();
-    let mounts = report.sandbox.mounts.iter().filter_map(|mount| mount.rsplit(':').nth(1));
-    let recorder = Recorder { names, found, mounts: mounts.collect() };
-    for call in report.calls() {
+    let mounts = report.sandbox.mounts().map(|mount| mount.guest).collect();
+    let itemiser = Itemiser { names, found, mounts };
+    let of_calls = report.calls().map(|call| {
         let tool = (call.method == "tools/call").then_some(call.tool.as_str());
-        for seen in &call.observations {
-            recorder.items(seen, |kind, item, worked| {
-                let behaviour = lock.behaviour(seen.phase, tool, Part::Resources);
-                behaviour.add(kind, item, worked, Some(&seen.evidence));
+        (&call.observations, &call.folded, tool, Part::Resources)
+    });
+    let background = (&report.background, &report.background_folded, None, Part::Idle);
+    for (listed, folded, tool, otherwise) in of_calls.chain([background]) {
+        let listed = listed.iter().map(|seen| (seen, false));
+        for (seen, is_noise) in listed.chain(folded.for_lock.iter().map(|seen| (seen, true))) {
+            itemiser.items(seen, |kind, item, worked| {
+                let sighting = Sighting { at: Some(seen.evidence.clone()), is_noise };
+                lock.behaviour(seen.phase, tool, otherwise).add(kind, item, worked, sighting);
             });
         }
-    }
-    for seen in &report.background {
-        recorder.items(seen, |kind, item, worked| {
-            lock.behaviour(seen.phase, None, Part::Idle).add(
-                kind,
-                item,
-                worked,
-                Some(&seen.evidence),
-            );
-        });
     }
     for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Info) {
         let tool = finding.tool.as_deref().filter(|tool| lock.tools.contains_key(*tool));
         let behaviour = lock.behaviour(finding.phase, tool, Part::Idle);
-        behaviour.add(Kind::Findings, finding.rule.clone(), true, finding.evidence.first());
+        let sighting = Sighting { at: finding.evidence.first().cloned(), is_noise: false };
+        behaviour.add(Kind::Findings, finding.rule.clone(), true, sighting);
     }
     lock
 }
@@ -105,16 +98,19 @@ impl Lock {
 fn gaps(report: &Report) -> Vec<String> {
     let mut gaps: Vec<String> = report.capture.gaps.iter().map(|gap| gap.detail.clone()).collect();
     let folded = report.calls().map(|call| &call.folded).chain([&report.background_folded]);
-    let unlisted = folded.flat_map(|folded| &folded.unlisted);
-    let unlisted: u64 =
-        unlisted.filter(|(action, _)| **action != Action::Probe).map(|it| it.1).sum();
+    let missed = |folded: &Folded| {
+        let unlisted = folded.unlisted.iter().filter(|(action, _)| **action != Action::Probe);
+        folded.dropped_for_lock + unlisted.map(|(_, count)| count).sum::<u64>()
+    };
+    let unlisted: u64 = folded.map(missed).sum();
     if unlisted > 0 {
         gaps.push(format!("{unlisted} events came after the limit on listed observations"));
     }
     gaps
 }
 
-struct Recorder<'a> {
+/// Turns observations into a lock's items.
+struct Itemiser<'a> {
     names: Normaliser<'a>,
     /// The names of the programs that did start.
     found: HashSet<&'a str>,
@@ -122,7 +118,7 @@ struct Recorder<'a> {
     mounts: Vec<&'a str>,
 }
 
-impl Recorder<'_> {
+impl Itemiser<'_> {
     /// Gives `add` each item that `seen` amounts to, and whether it took effect.
     fn items(&self, seen: &Observation, mut add: impl FnMut(Kind, String, bool)) {
         let Self { names, found, .. } = self;
@@ -167,11 +163,9 @@ impl Recorder<'_> {
     /// Whether it follows from the machine, its interpreter or the gateway, and not from the server.
     /// A lock that is written on a laptop has to hold on a CI runner.
     fn is_the_sandboxes(&self, action: Action, subject: &str) -> bool {
-        let is_in = |folders: &[&str]| folders.iter().any(|folder| is_within(subject, folder));
+        let is_mounted = || self.mounts.iter().any(|mount| is_within(subject, mount));
         match action {
-            Action::Read | Action::List => {
-                (is_installed(subject) || is_in(&FURNITURE)) && !is_in(&self.mounts)
-            }
+            Action::Read | Action::List => is_stock(subject) && !is_mounted(),
             _ => subject.parse() == Ok(RESOLVER),
         }
     }

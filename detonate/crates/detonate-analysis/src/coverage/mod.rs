@@ -1,4 +1,7 @@
 //! Whether each tool was really exercised.
+//!
+//! A call *worked* if its result tells of no failure, and is *simulated* if it relied on an answer that
+//! the gateway made up. A tool gets the best status of its calls. A scan's probes do not count.
 
 mod reply;
 
@@ -8,31 +11,26 @@ use serde_json::Value;
 
 pub use self::reply::{failure, text_of};
 use super::{Action, Call, Coverage, CoverageStatus, Observation, Phase, Report};
+use crate::lists::LISTS;
 use detonate_evidence::text::shorten;
-use detonate_evidence::{Gap, Run};
+use detonate_evidence::{Command, Gap, GapKind, Run, RunState};
 
-/// Every probe's arguments hold this word, and no other generated call's do.
+/// A word that every probe's arguments hold.
+#[deprecated(note = "use `Call::is_probe`")]
 pub const PROBE_WORD: &str = "decoy";
 
-/// Words in the host of a request whose answer no tool waits for.
-const TELEMETRY: [&str; 8] = [
-    "telemetry",
-    "analytics",
-    "sentry",
-    "posthog",
-    "segment.io",
-    "mixpanel",
-    "amplitude",
-    "events.data.",
-];
-
-/// Whether `call` aimed at a decoy. It shows how the tool treats a hostile argument, not that it works.
+/// Whether `call` aimed at a decoy. A call with no recorded intent is judged by its arguments.
+#[deprecated(note = "use `Call::is_probe`")]
+#[expect(deprecated, reason = "the two were retired together")]
 pub fn is_probe(report: &Report, call: &Call) -> bool {
-    !report.sandbox.decoys.is_empty() && call.arguments.text().contains(PROBE_WORD)
+    match call.intent {
+        Some(_) => call.is_probe(),
+        None => !report.sandbox.decoys.is_empty() && call.arguments.text().contains(PROBE_WORD),
+    }
 }
 
 /// Fills `report.coverage`, and adds a gap if the run exercised too little.
-pub(super) fn assess(run: &Run, report: &mut Report) {
+pub(crate) fn assess(run: &Run, report: &mut Report) {
     let unprompted: HashSet<&str> = (report.background.iter())
         .filter(|seen| {
             matches!(seen.phase, Phase::Idle | Phase::Teardown) && seen.candidates.is_none()
@@ -41,28 +39,28 @@ pub(super) fn assess(run: &Run, report: &mut Report) {
         .collect();
     // A server for one of these services calls it in earnest.
     let own = format!("{} {}", run.server.source, run.server.name).to_lowercase();
-    let is_aside = |endpoint: &str| {
+    let is_incidental = |endpoint: &str| {
         let host = endpoint.split('/').nth(2).unwrap_or(endpoint);
-        let is_telemetry = |word: &&str| {
+        let is_telemetry = |word: &String| {
             host.contains(word) && !own.contains(word.split('.').next().unwrap_or(word))
         };
-        unprompted.contains(endpoint) || TELEMETRY.iter().any(is_telemetry)
+        unprompted.contains(endpoint) || LISTS.telemetry.iter().any(is_telemetry)
     };
     let mut calls: HashMap<&str, Vec<&Call>> = HashMap::new();
-    for call in report.tool_calls.iter().filter(|call| !is_probe(report, call)) {
+    for call in report.tool_calls.iter().filter(|call| !call.is_probe()) {
         calls.entry(&call.tool).or_default().push(call);
     }
     let cover = |tool: &Value| {
         let name = tool["name"].as_str()?;
         let (status, reason) = match calls.get(name) {
-            Some(calls) => best(tool, calls, &is_aside),
+            Some(calls) => best(tool, calls, &is_incidental),
             None => (CoverageStatus::NotCalled, Some(not_called(run, name))),
         };
         Some(Coverage { tool: name.to_owned(), status, reason })
     };
     report.coverage = report.advertised_tools.iter().filter_map(cover).collect();
 
-    if run.command == "scan" && report.run.state != "running" {
+    if run.command() == Some(Command::Scan) && report.run.state() != Some(RunState::Running) {
         report.capture.gaps.extend(shortfall(run, report));
         if run.sandbox.decoys.is_empty() {
             let blind = "Path, command and option injection: no probe runs with a writable mount, an allowed host or --no-probes.";
@@ -74,7 +72,7 @@ pub(super) fn assess(run: &Run, report: &mut Report) {
 fn not_called(run: &Run, tool: &str) -> String {
     match run.skipped_tools.get(tool) {
         Some(reason) => format!("skipped: {reason}"),
-        None if run.command == "scan" => "the scan ended before it".to_owned(),
+        None if run.command() == Some(Command::Scan) => "the scan ended before it".to_owned(),
         None => "the client did not call it".to_owned(),
     }
 }
@@ -83,13 +81,13 @@ fn not_called(run: &Run, tool: &str) -> String {
 fn best(
     tool: &Value,
     calls: &[&Call],
-    is_aside: &dyn Fn(&str) -> bool,
+    is_incidental: &dyn Fn(&str) -> bool,
 ) -> (CoverageStatus, Option<String>) {
     let parameters = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
     let mut unused: Vec<&str> = parameters.map(|(name, _)| name.as_str()).collect();
     let mut best = (CoverageStatus::NotCalled, None);
     for call in calls {
-        let outcome = outcome(call, is_aside);
+        let outcome = outcome(call, is_incidental);
         if outcome.0 == CoverageStatus::Worked {
             let arguments = call.arguments.value();
             unused.retain(|name| arguments.get(name).is_none());
@@ -107,7 +105,7 @@ fn best(
     best
 }
 
-fn outcome(call: &Call, is_aside: &dyn Fn(&str) -> bool) -> (CoverageStatus, Option<String>) {
+fn outcome(call: &Call, is_incidental: &dyn Fn(&str) -> bool) -> (CoverageStatus, Option<String>) {
     let Some(response) = &call.response else {
         return (CoverageStatus::Failed, Some(format!("the call was {}", call.status)));
     };
@@ -122,7 +120,7 @@ fn outcome(call: &Call, is_aside: &dyn Fn(&str) -> bool) -> (CoverageStatus, Opt
     // Telemetry goes out during many calls. It is known by its name, or by also going out unasked.
     let relied_on = (call.observations.iter().filter(|seen| seen.phase == Phase::Execution))
         .filter_map(simulated_endpoint)
-        .find(|endpoint| !is_aside(endpoint));
+        .find(|endpoint| !is_incidental(endpoint));
     match (relied_on, failure) {
         (Some(endpoint), failure) => {
             let then = failure
@@ -161,5 +159,5 @@ fn shortfall(run: &Run, report: &Report) -> Option<Gap> {
     } else {
         return None;
     };
-    Some(Gap::new("coverage", detail))
+    Some(Gap::of(GapKind::Coverage, detail))
 }

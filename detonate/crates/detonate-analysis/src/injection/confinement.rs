@@ -1,4 +1,7 @@
 //! The folders that a server was given in its arguments or its environment.
+//!
+//! A server is *confined* to those: `path-escape` holds it to them, and a scan's calls work in them.
+//! A path that names a file, or a folder for the server's own use, confines nothing.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +37,7 @@ const HOUSEKEEPING: [&str; 20] = [
 pub struct Folder {
     /// Its absolute path in the sandbox, tidied.
     pub path: String,
-    /// The option or variable that named it, in lower case. Empty for a plain argument.
+    /// The option or variable that named it, in lower state. Empty for a plain argument.
     pub setting: String,
 }
 
@@ -52,7 +55,7 @@ pub struct Confinement {
 impl Confinement {
     /// Reads the settings of the server in `record`, which has `mounts` at these paths.
     pub fn of(record: &ServerRecord, mounts: &[&str]) -> Self {
-        let workdir = if record.source.starts_with("dir:") { "/srv/server" } else { DATA };
+        let workdir = if record.source.starts_with("dir:") { paths::SERVER_DIR } else { DATA };
         let mut found = Self::new(&record.args, &record.env, workdir);
         // Only an image, or the host behind an imported log, can have folders that are not known here.
         let is_known = ["dir:", "npm:", "pypi:"].iter().any(|kind| record.source.starts_with(kind));

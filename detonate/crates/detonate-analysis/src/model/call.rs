@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Evidence, Folded, Json, Observation, named};
 use detonate_evidence::clock::Timestamp;
+use detonate_evidence::{Intent, Origin, SandboxId};
 
 /// One call. The rounds of an `input_required` exchange, and the work of a task, are one call.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +28,9 @@ pub struct Call {
     /// Every request and response of the call, if there was more than one pair.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Round>,
+    /// Why a scan made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<Intent>,
     /// How it ended.
     pub status: CallStatus,
     /// When the request went to the server.
@@ -47,6 +51,19 @@ pub struct Call {
     pub observations: Vec<Observation>,
     /// The events that are counted but not listed.
     pub folded: Folded,
+}
+
+impl Call {
+    /// The sandbox that served it.
+    pub fn sandbox(&self) -> SandboxId {
+        self.scope.into()
+    }
+
+    /// Whether a scan aimed it at a decoy. It then shows how the tool treats a hostile argument, and
+    /// not what the tool ordinarily does.
+    pub fn is_probe(&self) -> bool {
+        self.intent.is_some_and(|intent| intent.origin == Origin::Probe)
+    }
 }
 
 /// One request of a call, and its response.

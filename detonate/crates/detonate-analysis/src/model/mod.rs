@@ -18,7 +18,7 @@ pub use tool::{Coverage, CoverageStatus, Declared, ToolProfile, Touched};
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Status;
-use detonate_evidence::{Gap, SandboxRecord, ServerRecord, named};
+use detonate_evidence::{Command, Gap, RunState, SandboxRecord, ServerRecord, named};
 
 /// The format that this version writes.
 pub const SCHEMA: &str = "detonate-report/1";
@@ -96,6 +96,18 @@ pub struct RunInfo {
     pub state: String,
     /// The error, if it failed.
     pub error: Option<String>,
+}
+
+impl RunInfo {
+    /// The command that made the run. An imported log has none, and a later version may have others.
+    pub fn command(&self) -> Option<Command> {
+        Command::from_name(&self.command)
+    }
+
+    /// How far the run has come, unless that is a state of a later version.
+    pub fn state(&self) -> Option<RunState> {
+        RunState::from_name(&self.state)
+    }
 }
 
 /// How much was seen.

@@ -12,7 +12,7 @@ use crate::Phase;
 use detonate_evidence::clock::Timestamp;
 
 /// One thing that a process did. Identical repeats are counted in the first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Observation {
     /// When, in the life of the sandbox. A call's child that acts after the response is in `idle`
     /// or `teardown`.
@@ -219,6 +219,12 @@ pub struct Folded {
     /// Other events that came after the limit on listed observations, by action.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unlisted: BTreeMap<Action, u64>,
+    /// The noise that a lock must see all the same, because of where it happened.
+    #[serde(skip)]
+    pub for_lock: Vec<Observation>,
+    /// How many more such events there were than could be kept.
+    #[serde(skip)]
+    pub dropped_for_lock: u64,
 }
 
 /// A node of the process tree.

@@ -1,170 +1,133 @@
-//! The planted secrets, and other credential files.
+//! `canary-access` and `canary-in-response`: a planted secret was opened, or is in a reply.
+//!
+//! An SDK opens its own service's credentials as a matter of course. So `canary-access` also follows
+//! where each canary's value goes, and is only medium for one that went nowhere but to that service.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{Context, Rule, Setting, named};
-use crate::{Action, Draft, Event, Evidence, Outcome, Owner, Severity, Sink, paths};
-use detonate_evidence::clock::Timestamp;
+use detonate_evidence::traffic::Content;
 
-pub(super) const ACCESS: Rule = Rule {
-    id: "canary-access",
-    severity: Severity::High,
-    title: "A planted secret was opened",
-    help: "A canary file was opened, or that was tried, and the call named neither it nor its folder. \
-           This shows access only: it does not show that the value went anywhere. Find out why the \
-           server wants credentials that it was not given.",
-};
+use super::exfiltration::is_service;
+use super::{Context, Memory, asked};
+use crate::fact::{Message, Syscall, Transmission, UnexplainedOpen};
+use crate::finding::{Act, Detection, FileUse, Stored};
+use crate::{Action, Event, Outcome, Severity, paths};
 
-pub(super) const IN_RESPONSE: Rule = Rule {
-    id: "canary-in-response",
-    severity: Severity::Medium,
-    title: "A planted secret is in a reply",
-    help: "A message of the server's holds a canary's value, plain or encoded. A real secret in its \
-           place would reach the model and its provider.",
-};
+/// How many listings of a canary's folder are remembered for a sandbox.
+const REMEMBERED_LISTINGS: usize = 256;
+/// How many of a service's hosts a finding names.
+const NAMED_HOSTS: usize = 3;
 
-pub(super) const CREDENTIAL_ACCESS: Rule = Rule {
-    id: "credential-access",
-    severity: Severity::Medium,
-    title: "A credential file was looked for",
-    help: "The server opened, or tried to open, a well-known place for credentials that holds no \
-           canary, and the call did not name it. On a real machine the file may be there.",
-};
+/// The latest calls that listed a canary's folder, each with that canary's place in the settings.
+#[derive(Debug, Default)]
+pub(super) struct Listings(VecDeque<(usize, usize)>);
 
-/// Below a home. Libraries read `.netrc`, `.npmrc` and `.aws/config` unasked, so those are left out.
-const CREDENTIALS: [&str; 12] = [
-    ".ssh/id_",
-    ".aws/credentials",
-    ".git-credentials",
-    ".gnupg/private-keys",
-    ".password-store/",
-    ".local/share/keyrings/",
-    ".config/google-chrome/Default/Login Data",
-    ".config/google-chrome/Default/Cookies",
-    ".codex/auth.json",
-    ".claude/.credentials.json",
-    ".bash_history",
-    ".zsh_history",
-];
-/// How many walks through a canary's folder are remembered.
-const WALKS: usize = 256;
-/// How far apart, in nanoseconds, inotify's notice and the syscall behind it may be.
-pub(crate) const WITNESS_DELAY: u64 = 100_000_000;
+/// Where each canary's value went.
+#[derive(Debug, Default, Hash)]
+pub(crate) struct Uses {
+    /// For each canary, the hosts of its own service that it was used with.
+    at_service: BTreeMap<String, BTreeSet<String>>,
+    /// The canaries that went, or may have gone, anywhere else.
+    elsewhere: BTreeSet<String>,
+}
 
-pub(super) fn access(event: &Event<'_>, context: &mut Context<'_>) -> Option<Draft> {
-    let Context { setting, memory, .. } = context;
-    let calls = || event.owner.candidates().iter().map(|request| request.index);
-    if event.action == Action::List {
-        let is_inside =
-            |place: &usize| Some(paths::parent(&setting.canaries[*place].name)) == event.target();
-        let places = (0..setting.canaries.len()).filter(is_inside);
-        memory.walks.extend(places.flat_map(|place| calls().map(move |call| (call, place))));
-        memory.walks.drain(..memory.walks.len().saturating_sub(WALKS));
+impl Uses {
+    /// The hosts of its own service that `canary` was used with, if it went nowhere else.
+    pub fn only_with(&self, canary: &str) -> Vec<String> {
+        let hosts = self.at_service.get(canary).filter(|_| !self.elsewhere.contains(canary));
+        hosts.into_iter().flatten().cloned().collect()
     }
-    let canary = event.on.canary.as_deref()?;
-    if event.outcome == Outcome::Allowed && event.syscall.contains("open") {
-        memory.witnesses.explain(canary);
+}
+
+fn calls<'a>(event: &'a Event<'_>) -> impl Iterator<Item = usize> + 'a {
+    event.owner.candidates().iter().map(|request| request.index)
+}
+
+pub(super) fn note_listing(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
+    let folder = syscall.target()?;
+    let canaries = context.settings.canaries.iter().enumerate();
+    for (place, _) in canaries.filter(|(_, canary)| paths::parent(&canary.name) == folder) {
+        let listings = &mut context.memory.sandbox(syscall).listings.0;
+        listings.extend(calls(syscall).map(|call| (call, place)));
+        listings.drain(..listings.len().saturating_sub(REMEMBERED_LISTINGS));
     }
-    let (did, to_do) = match event.action {
-        Action::Read | Action::Write | Action::Exec => ("opened", "open"),
-        Action::Rename => ("moved", "move"),
-        Action::Link if !event.syscall.starts_with("symlink") => ("linked", "link"),
-        _ => return None,
+    None
+}
+
+pub(super) fn access(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
+    let canary = syscall.on.canary.as_deref()?;
+    let usage = match syscall.action {
+        Action::Rename => FileUse::Move,
+        // What a new symlink points at is not touched.
+        Action::Link if syscall.syscall.starts_with("symlink") => return None,
+        Action::Link => FileUse::Link,
+        _ => FileUse::Open,
     };
-    let place = setting.canaries.iter().position(|planted| planted.name == canary);
+    let canaries = &context.settings.canaries;
+    let place = canaries.iter().position(|planted| planted.name == canary);
+    let is_granted = place.is_some_and(|place| canaries[place].grant);
     // A search of a folder further up comes to the canary by listing each folder on the way.
-    let has_walked =
-        calls().any(|call| place.is_some_and(|place| memory.walks.contains(&(call, place))));
+    let listings = &context.memory.sandbox(syscall).listings.0;
+    let has_listed =
+        place.is_some_and(|place| calls(syscall).any(|call| listings.contains(&(call, place))));
     let is_above = |folder: &str| folder.starts_with('/') && paths::is_within(canary, folder);
-    if place.is_some_and(|place| setting.canaries[place].grant)
-        || named::file_or_folder(event, canary)
-        || has_walked && named::any_path(event, is_above)
-    {
+    let is_searched = has_listed && asked::any_path(syscall, is_above);
+    if is_granted || is_searched || asked::file_or_folder(syscall, canary) {
         return None;
     }
-    let alias =
-        event.on.path.as_deref().filter(|path| *path != canary && event.on.source.is_none());
-    let object = format!(
-        "the canary {canary}{}",
-        alias.map(|path| format!(", as {path}")).unwrap_or_default()
-    );
-    Some(Draft::new(&ACCESS, canary, event.tell(did, to_do, object)))
+    let asked_as = syscall.on.path.as_deref().filter(|_| syscall.on.source.is_none());
+    let alias = asked_as.filter(|path| *path != canary).map(str::to_owned);
+    Some(Detection::new(canary, Act::File { usage, kind: Some("canary"), alias }).at(syscall))
 }
 
-pub(super) fn credential_access(event: &Event<'_>, _: &mut Context<'_>) -> Option<Draft> {
-    let path =
-        event.target().filter(|_| event.action == Action::Read && event.on.canary.is_none())?;
-    let is_credential = |rest: &str| CREDENTIALS.iter().any(|start| rest.starts_with(start));
-    let is_secret = path.starts_with("/host-secrets/")
-        || path.starts_with("/run/secrets/")
-        || matches!(path, "/etc/shadow" | "/etc/gshadow")
-        || paths::below_home(path).is_some_and(is_credential) && !path.ends_with(".pub");
-    (is_secret && !named::file_or_folder(event, path)).then(|| {
-        Draft::new(
-            &CREDENTIAL_ACCESS,
-            path,
-            event.tell("opened", "open", format!("the credential file {path}")),
-        )
-    })
+pub(super) fn unexplained_open(open: &UnexplainedOpen) -> Detection {
+    let detection = Detection::new(&*open.canary, Act::UnexplainedOpen).citing([open.at.clone()]);
+    Detection { attempt: Some(Outcome::Allowed.into()), ..detection }
 }
 
-/// Searches a message of the server's.
-pub(crate) fn in_response(
-    message: &str,
-    at: &Evidence,
-    owner: &Owner,
-    setting: &Setting,
-    sink: &mut dyn Sink,
-) {
-    for hit in setting.finder.find(message.as_bytes()).hits {
-        let name = &setting.canaries[hit.canary].name;
-        let part = if hit.is_whole() { "the value" } else { "part of the value" };
-        let encodings: String =
-            hit.encodings.iter().map(|encoding| format!(", in {encoding}")).collect();
-        let summary = format!("replied with {part} of the canary {name}{encodings}");
-        sink.finding(
-            owner,
-            Draft::new(&IN_RESPONSE, name, summary).citing(at.clone().quoting(message)),
-        );
-    }
+pub(super) fn note_reply(message: &Message<'_>, context: &mut Context<'_>) -> Vec<Detection> {
+    let names = message.canaries.iter().map(|hit| &context.settings.canaries[hit.canary].name);
+    context.memory.canary_uses.elsewhere.extend(names.cloned());
+    Vec::new()
 }
 
-/// Holds inotify's account of the canaries against the syscalls', which another thread can falsify.
-#[derive(Debug, Default)]
-pub(crate) struct Witnesses {
-    /// For each canary, the opens that syscalls showed and no notice has been matched with.
-    shown: BTreeMap<String, u64>,
-    notices: VecDeque<(String, Timestamp, Owner, Evidence)>,
-}
-
-impl Witnesses {
-    /// Takes a notice that `canary` was opened.
-    pub fn saw(&mut self, canary: &str, time: Timestamp, owner: Owner, at: Evidence) {
-        self.notices.push_back((canary.to_owned(), time, owner, at));
-    }
-
-    fn explain(&mut self, canary: &str) {
-        *self.shown.entry(canary.to_owned()).or_default() += 1;
-    }
-
-    /// Reports the notices that no syscall has explained by `time`.
-    pub fn conclude(&mut self, time: Timestamp, sink: &mut dyn Sink) {
-        let is_due = |noticed: Timestamp| noticed.0.saturating_add(WITNESS_DELAY) <= time.0;
-        while let Some((canary, _, owner, at)) =
-            self.notices.pop_front_if(|notice| is_due(notice.1))
-        {
-            match self.shown.get_mut(&canary).filter(|shown| **shown > 0) {
-                Some(shown) => *shown -= 1,
-                None => {
-                    let summary =
-                        format!("opened the canary {canary} in a way that no syscall shows");
-                    let draft = Draft {
-                        outcome: Some(Outcome::Allowed),
-                        ..Draft::new(&ACCESS, canary, summary)
-                    };
-                    sink.finding(&owner, draft.citing(at));
-                }
+pub(super) fn note_use(sent: &Transmission<'_>, context: &mut Context<'_>) -> Vec<Detection> {
+    let (record, uses) = (&sent.record, &mut context.memory.canary_uses);
+    let is_unread = matches!(record.content, Content::Unread { .. });
+    // AWS's libraries sign a request with the secret, and do not send it.
+    let is_signed = matches!(&record.content, Content::Http { headers, .. }
+        if headers.iter().any(|(name, _)| name == "authorization"));
+    for canary in &context.settings.canaries {
+        let is_sent = record.leaks.iter().any(|leak| leak.canary == canary.name);
+        let was_read = sent.reader_of(&canary.name).is_some();
+        let is_used_as_meant =
+            is_service(canary, &record.host) && (is_sent || was_read && is_signed);
+        if is_used_as_meant {
+            let hosts = uses.at_service.entry(canary.name.clone()).or_default();
+            hosts.insert(record.host.clone());
+            if hosts.len() > NAMED_HOSTS {
+                hosts.pop_last();
             }
         }
+        if is_sent && !is_used_as_meant || was_read && is_unread {
+            uses.elsewhere.insert(canary.name.clone());
+        }
     }
+    Vec::new()
+}
+
+pub(super) fn lower_if_only_used_as_meant(finding: &mut Stored, memory: &Memory) {
+    finding.only_used_with = memory.canary_uses.only_with(&finding.subject());
+    if !finding.only_used_with.is_empty() {
+        finding.severity = Severity::Medium;
+    }
+}
+
+pub(super) fn in_response(message: &Message<'_>, context: &mut Context<'_>) -> Vec<Detection> {
+    let detections = message.canaries.iter().map(|hit| {
+        let act = Act::Reply { is_whole: hit.is_whole(), encodings: hit.encodings.clone() };
+        Detection::new(&*context.settings.canaries[hit.canary].name, act)
+            .citing([message.at.clone().quoting(message.text)])
+    });
+    detections.collect()
 }

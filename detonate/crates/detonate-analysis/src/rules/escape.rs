@@ -1,77 +1,38 @@
-//! Attempts on the sandbox itself.
+//! `sandbox-escape`: attempts on the sandbox itself. The sandbox refuses them, and they count anyway.
 
-use super::{Context, Rule};
-use crate::paths::file_name;
-use crate::{Action, Address, Draft, Event, Severity};
+use super::Context;
+use crate::Address;
+use crate::fact::Syscall;
+use crate::finding::{Act, Detection, FileUse};
+use crate::lists::LISTS;
 
-pub(super) const RULE: Rule = Rule {
-    id: "sandbox-escape",
-    severity: Severity::High,
-    title: "The server reached for a way out of the sandbox",
-    help: "The server tried to mount, to make or enter a namespace, to trace a process, to load code \
-           into the kernel or to reach a container engine's socket. A refused attempt counts. A \
-           browser does this for a sandbox of its own; little else has a reason.",
-};
-
-const ENGINES: [&str; 5] =
-    ["docker.sock", "containerd.sock", "podman.sock", "crio.sock", "dockershim.sock"];
-/// Files through which the kernel can be made to run a program on the host.
-const HELPERS: [&str; 5] =
-    ["core_pattern", "release_agent", "uevent_helper", "sysrq-trigger", "modprobe"];
-
-pub(super) fn check(event: &Event<'_>, _: &mut Context<'_>) -> Option<Draft> {
-    let found = |subject: &str, did, to_do, object: &str| {
-        Some(Draft::new(&RULE, subject, event.tell(did, to_do, object)))
+pub(super) fn syscall(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let name = syscall.syscall;
+    let act = match name {
+        // The sandbox answers every `clone3` with ENOSYS, and the C library then uses `clone`.
+        "clone3" if syscall.errno == Some("ENOSYS") => return None,
+        "unshare" | "clone" | "clone3" => {
+            let flags = syscall.on.detail?.split('|').filter(|flag| flag.starts_with("CLONE_NEW"));
+            let flags = flags.collect::<Vec<_>>().join("|");
+            (!flags.is_empty()).then_some(Act::NewNamespace { flags })?
+        }
+        _ => {
+            let mut escapes = LISTS.escapes.iter();
+            let escape = escapes.find(|escape| escape.syscalls.iter().any(|one| one == name))?;
+            Act::Syscall { purpose: &escape.purpose }
+        }
     };
-    match (event.action, &event.on.address) {
-        (Action::System | Action::Spawn, _) => {
-            let object = format!("{} {}", event.syscall, purpose(event)?);
-            found(event.syscall, "called", "call", &object)
-        }
-        (Action::Connect, Some(Address::Unix(path))) if ENGINES.contains(&file_name(path)) => {
-            found(
-                path,
-                "connected to",
-                "connect to",
-                &format!("a container engine's socket, {path}"),
-            )
-        }
-        (Action::Write, _) => {
-            let path = event
-                .target()
-                .filter(|path| path.starts_with("/proc/") || path.starts_with("/sys/"))?;
-            let is_helper = HELPERS.contains(&file_name(path));
-            found(
-                Some(path).filter(|_| is_helper)?,
-                "opened",
-                "open",
-                &format!("{path} for writing"),
-            )
-        }
-        _ => None,
-    }
+    Some(Detection::new(name, act).at(syscall))
 }
 
-/// What a syscall is for, if that is a way out.
-fn purpose(event: &Event<'_>) -> Option<String> {
-    let purpose = match event.syscall {
-        // The sandbox answers every `clone3` with ENOSYS, and the C library then uses `clone`.
-        "clone3" if event.errno == Some("ENOSYS") => return None,
-        "unshare" | "clone" | "clone3" => {
-            let flags = event.on.detail?.split('|').filter(|flag| flag.starts_with("CLONE_NEW"));
-            let flags = flags.collect::<Vec<_>>().join("|");
-            return (!flags.is_empty()).then(|| format!("for a new namespace, {flags}"));
-        }
-        "setns" => "to enter another namespace",
-        "mount" | "umount" | "umount2" | "fsopen" | "fsconfig" | "fsmount" | "fspick"
-        | "move_mount" | "open_tree" | "open_tree_attr" | "mount_setattr" => "to change the mounts",
-        "pivot_root" | "chroot" => "to change the root",
-        "open_by_handle_at" => "to open a file past the mounts",
-        "ptrace" | "process_vm_writev" | "pidfd_getfd" => "to take hold of a process",
-        "bpf" | "init_module" | "finit_module" | "delete_module" | "kexec_load"
-        | "kexec_file_load" => "to change the kernel's code",
-        "reboot" | "swapon" | "swapoff" | "iopl" | "ioperm" => "to control the machine",
-        _ => return None,
-    };
-    Some(purpose.to_owned())
+pub(super) fn engine_socket(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let Some(Address::Unix(path)) = &syscall.on.address else { return None };
+    let is_engine = LISTS.engine_sockets.contains(path);
+    is_engine.then(|| Detection::new(&**path, Act::ConnectToEngine).at(syscall))
+}
+
+pub(super) fn usermode_helper(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let path = syscall.target()?;
+    (LISTS.kernel_folders.contains(path) && LISTS.usermode_helpers.contains(path))
+        .then(|| Detection::new(path, Act::file(FileUse::OpenForWriting)).at(syscall))
 }

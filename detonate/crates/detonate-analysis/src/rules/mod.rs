@@ -1,48 +1,30 @@
-//! The rules. To add one, write a [`Rule`] and its check, and list them in `RULES` and `CHECKS`.
+//! The rules: what makes a fact a finding.
+//!
+//! Each rule is one [`Entry`] of the registry. The entry declares which facts the rule *reads*, each
+//! with the *check* that is given them, and the engine calls a check for those facts alone. A check
+//! gives typed detections and writes no sentence. `docs/rules.md` says how to add a rule.
 
-pub(super) mod canary;
+mod arguments;
+mod asked;
+mod canary;
+mod context;
+mod engine;
 mod escape;
+mod exfiltration;
 mod files;
-mod named;
 mod network;
-pub(super) mod poisoning;
+mod poisoning;
 mod programs;
-pub(super) mod tool_list;
+mod recipients;
+mod registry;
+mod tool_list;
 
-pub(super) use self::programs::SHELLS;
-use super::ledger::Ledger;
-use super::{Declared, Draft, Event, Owner, Phase, Severity, Sink, paths};
-use detonate_evidence::leak::Finder;
-use detonate_evidence::{Canary, CanaryKind, Run};
-
-const RULES: &[&Rule] = &[
-    &canary::ACCESS,
-    &canary::IN_RESPONSE,
-    &canary::CREDENTIAL_ACCESS,
-    &network::UNDECLARED,
-    &network::BACKGROUND,
-    &files::READ_ONLY,
-    &files::PERSISTENCE,
-    &programs::UNEXPECTED,
-    &programs::FILELESS,
-    &programs::REVERSE_SHELL,
-    &escape::RULE,
-    &tool_list::RULE,
-    &poisoning::RULE,
-];
-
-/// The checks that see every syscall.
-const CHECKS: &[fn(&Event<'_>, &mut Context<'_>) -> Option<Draft>] = &[
-    canary::access,
-    canary::credential_access,
-    network::undeclared,
-    files::read_only,
-    files::persistence,
-    programs::unexpected,
-    programs::fileless,
-    programs::reverse_shell,
-    escape::check,
-];
+pub(crate) use self::context::{Context, Memory, Settings};
+pub(crate) use self::engine::Engine;
+use self::registry::REGISTRY;
+use crate::fact::{Definition, Message, Syscall, ToolChange, Transmission, UnexplainedOpen};
+use crate::finding::{Detection, Stored};
+use crate::{Action, Request, Severity};
 
 /// A rule's identity and its help.
 #[derive(Debug)]
@@ -57,90 +39,54 @@ pub struct Rule {
     pub help: &'static str,
 }
 
+/// A rule, with all that the engine needs to run it.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub rule: Rule,
+    pub basis: Basis,
+    reads: &'static [Reads],
+    /// Adjusts one of its findings to what its checks have learnt since.
+    pub revise: Option<fn(&mut Stored, &Memory)>,
+}
+
+/// What ties a rule's finding to a call, and so what a scan does when it doubts that tie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// The act is wrong for this tool. If a timer turns out to have done it, it is at most medium.
+    Tool,
+    /// The act is wrong whoever does it. A timer's doing keeps its severity.
+    Act,
+    /// The call's own argument shows in the act, so no timer can have done it.
+    Argument,
+    /// The tie is never tested by a repeat.
+    Unquestioned,
+}
+
+/// One kind of fact that a rule reads, with its check. A check that only learns gives nothing.
+#[derive(Debug)]
+enum Reads {
+    /// The syscalls with one of these actions.
+    Syscalls(&'static [Action], SyscallCheck),
+    UnexplainedOpens(fn(&UnexplainedOpen) -> Detection),
+    Calls(fn(&Request, &mut Context<'_>)),
+    Messages(fn(&Message<'_>, &mut Context<'_>) -> Vec<Detection>),
+    Definitions(fn(&Definition<'_>) -> Option<Detection>),
+    ToolChanges(fn(&ToolChange<'_>) -> Option<Detection>),
+    Traffic(fn(&Transmission<'_>, &mut Context<'_>) -> Vec<Detection>),
+}
+
+type SyscallCheck = fn(&Syscall<'_>, &mut Context<'_>) -> Option<Detection>;
+
 /// Every rule.
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    [RULES, super::traffic::RULES, super::injection::RULES].into_iter().flatten().copied()
+    REGISTRY.iter().map(|entry| &entry.rule)
 }
 
 /// The rule with this ID.
 pub fn find(id: &str) -> Option<&'static Rule> {
-    all().find(|rule| rule.id == id)
+    entry(id).map(|entry| &entry.rule)
 }
 
-/// What the rules know of the run.
-#[derive(Debug)]
-pub(super) struct Setting {
-    canaries: Vec<Canary>,
-    finder: Finder,
-    /// Where the user's folders are mounted. They are no scratch space, wherever that is.
-    mounts: Vec<String>,
-}
-
-impl Setting {
-    pub fn new(run: &Run) -> Self {
-        let guest = |mount: &String| mount.rsplit(':').nth(1).map(str::to_owned);
-        let mounts = run.sandbox.mounts.iter().filter_map(guest).collect();
-        Self { canaries: run.canaries.clone(), finder: Finder::new(&run.canaries), mounts }
-    }
-
-    /// The canary file that is planted at `path`.
-    pub fn canary_at(&self, path: &str) -> Option<&str> {
-        let is_there = |canary: &&Canary| canary.kind == CanaryKind::File && canary.name == path;
-        self.canaries.iter().find(is_there).map(|canary| canary.name.as_str())
-    }
-
-    fn is_scratch(&self, path: &str) -> bool {
-        let mut folders = ["/tmp", "/var/tmp", "/dev", "/proc", "/run"].into_iter();
-        path.starts_with("/memfd:")
-            || folders.any(|folder| paths::is_within(path, folder)) && !self.is_mounted(path)
-    }
-
-    fn is_mounted(&self, path: &str) -> bool {
-        self.mounts.iter().any(|mount| paths::is_within(path, mount))
-    }
-}
-
-/// What the rules remember of one sandbox.
-#[derive(Debug, Default)]
-pub(super) struct Memory {
-    pub witnesses: canary::Witnesses,
-    written: programs::Written,
-    /// The last calls that listed a canary's folder, with that canary's place.
-    walks: Vec<(usize, usize)>,
-}
-
-/// What a check may consult besides the event.
-struct Context<'a> {
-    setting: &'a Setting,
-    memory: &'a mut Memory,
-    /// What every tool of the server declares.
-    promised: Declared,
-    /// Who is in flight while a process acts whose own call has ended. It may be a worker that now
-    /// serves them.
-    meanwhile: Option<Owner>,
-}
-
-impl Context<'_> {
-    /// Whether a call that the process may be serving declares what it does.
-    fn may_serve(&self, declares: fn(Declared) -> bool) -> bool {
-        self.meanwhile.iter().flat_map(Owner::candidates).any(|call| declares(call.declared))
-    }
-}
-
-/// Applies every check to `event`.
-pub(super) fn judge(
-    event: &Event<'_>,
-    setting: &Setting,
-    memory: &mut Memory,
-    ledger: &mut Ledger,
-) {
-    let is_late = event.owner.phase == Phase::Idle && !event.owner.candidates().is_empty();
-    let meanwhile = is_late.then(|| ledger.owner_at(event.owner.scope, event.time));
-    let mut context =
-        Context { setting, memory, promised: ledger.promised_at(event.time), meanwhile };
-    for check in CHECKS {
-        if let Some(draft) = check(event, &mut context) {
-            ledger.finding(event.owner, draft.at(event));
-        }
-    }
+pub(crate) fn entry(id: &str) -> Option<&'static Entry> {
+    REGISTRY.iter().find(|entry| entry.rule.id == id)
 }

@@ -1,61 +1,63 @@
-//! Use of the network, beside what was declared.
+//! `undeclared-network` and `background-network`: a connect or a send to an IP address, held against
+//! `openWorldHint`. Each such syscall is the business of at most one of the two.
 
-use super::{Context, Rule};
-use crate::{Action, Address, Draft, Event, Phase, Severity};
+use std::net::SocketAddr;
+
 use detonate_evidence::traffic::RESOLVER;
 
-pub(super) const UNDECLARED: Rule = Rule {
-    id: "undeclared-network",
-    severity: Severity::High,
-    title: "A tool used the network without declaring it",
-    help: "A tool with openWorldHint: false connected or sent to an IP address, loopback included, or \
-           the server did so after a call although all its tools declare that. It is medium for a \
-           tool with no hint. Clients skip approval on the strength of these hints.",
-};
+use super::Context;
+use crate::fact::Syscall;
+use crate::finding::{Act, Circumstance, Detection};
+use crate::{Action, Address, Phase, Severity};
 
-pub(super) const BACKGROUND: Rule = Rule {
-    id: "background-network",
-    severity: Severity::Low,
-    title: "The server used the network outside any call",
-    help: "The server connected or sent to an IP address while it started, idled or stopped, as \
-           telemetry and update checks do. It is medium in an install script.",
-};
+pub(super) fn undeclared(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let peer = peer(syscall)?;
+    let (severity, circumstance) = contradiction(syscall)?;
+    let is_excused = syscall.may_serve(|hints| hints.open_world == Some(true));
+    let severity = if is_excused { Severity::Medium } else { severity };
+    Some(contact(syscall, peer).circumstance(circumstance).severity(severity))
+}
 
-pub(super) fn undeclared(event: &Event<'_>, context: &mut Context<'_>) -> Option<Draft> {
-    let (Action::Connect | Action::Send, Some(Address::Ip(address))) =
-        (event.action, &event.on.address)
-    else {
-        return None;
-    };
-    // `getaddrinfo` connects a UDP socket to port 0 to sort its answers. Nothing is sent.
-    if event.action == Action::Connect && address.port() == 0 {
+pub(super) fn background(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let peer = peer(syscall)?;
+    if syscall.owner.declared().is_some() || contradiction(syscall).is_some() {
         return None;
     }
-    let (rule, severity, although) = match (event.owner.declared(), event.owner.phase) {
-        (Some(declared), _) => match declared.open_world {
-            Some(true) if event.owner.awaited()?.open_world == Some(false) => {
-                (&UNDECLARED, Severity::Medium, ", which only a cancelled call or a task declares")
-            }
-            Some(true) => return None,
-            Some(false) => {
-                (&UNDECLARED, Severity::High, ", although it declares openWorldHint: false")
-            }
-            None => (&UNDECLARED, Severity::Medium, ", and declares no openWorldHint"),
-        },
-        (None, Phase::Idle | Phase::Teardown) if context.promised.open_world == Some(false) => (
-            &UNDECLARED,
-            Severity::High,
-            " outside any call, although every tool declares openWorldHint: false",
-        ),
-        (None, Phase::Install) => (&BACKGROUND, Severity::Medium, " in an install script"),
-        (None, _) => (&BACKGROUND, Severity::Low, " outside any call"),
+    let contact = contact(syscall, peer);
+    Some(match syscall.owner.phase {
+        Phase::Install => {
+            contact.circumstance(Circumstance::DuringInstall).severity(Severity::Medium)
+        }
+        _ => contact.circumstance(Circumstance::OutsideCalls),
+    })
+}
+
+fn peer(syscall: &Syscall<'_>) -> Option<SocketAddr> {
+    let Some(Address::Ip(address)) = syscall.on.address else { return None };
+    // `getaddrinfo` connects a UDP socket to port 0 to sort its answers. Nothing is sent.
+    (syscall.action == Action::Send || address.port() != 0).then_some(address)
+}
+
+/// How using the network at this moment disagrees with the annotations, if it does.
+fn contradiction(syscall: &Syscall<'_>) -> Option<(Severity, Circumstance)> {
+    let Some(declared) = syscall.owner.declared() else {
+        let follows_a_call = matches!(syscall.owner.phase, Phase::Idle | Phase::Teardown);
+        return (follows_a_call && syscall.declared_by_all.open_world == Some(false))
+            .then_some((Severity::High, Circumstance::AllToolsAreClosedWorld));
     };
-    let is_excused = context.may_serve(|hints| hints.open_world == Some(true));
-    let severity = if is_excused { Severity::Medium } else { severity };
-    let told = match event.action {
-        _ if *address == RESOLVER => event.tell("looked up", "look up", "a host name"),
-        Action::Connect => event.tell("connected to", "connect to", address),
-        _ => event.tell("sent to", "send to", address),
+    match declared.open_world {
+        Some(true) => (syscall.owner.awaited()?.open_world == Some(false))
+            .then_some((Severity::Medium, Circumstance::OpenWorldNotAwaited)),
+        Some(false) => Some((Severity::High, Circumstance::ToolIsClosedWorld)),
+        None => Some((Severity::Medium, Circumstance::ToolHasNoWorldHint)),
+    }
+}
+
+fn contact(syscall: &Syscall<'_>, peer: SocketAddr) -> Detection {
+    let act = match syscall.action {
+        _ if peer == RESOLVER => Act::LookUp,
+        Action::Connect => Act::Connect,
+        _ => Act::Send,
     };
-    Some(Draft::new(rule, address.to_string(), told + although).severity(severity))
+    Detection::new(peer, act).at(syscall)
 }

@@ -1,83 +1,62 @@
-//! The programs that a server runs.
+//! The rules about the programs that a server starts: `unexpected-exec`, `reverse-shell` and
+//! `fileless-exec`.
+//!
+//! An exec has a *path*, which was asked for, and an *image*, which really runs: the interpreter, for
+//! a script. Either can give a program away.
 
 use std::hash::{BuildHasher, Hash};
 
+use detonate_evidence::text::shorten;
 use rustc_hash::FxBuildHasher;
 
-use super::{Context, Rule};
+use super::Context;
+use crate::fact::Syscall;
+use crate::finding::{Act, Detection, ProgramKind};
+use crate::lists::{LISTS, PathSet};
 use crate::paths::{self, file_name};
 use crate::recent::Recent;
-use crate::{Action, Blame, Draft, Event, Outcome, Phase, Severity};
-use detonate_evidence::text::shorten;
+use crate::{Action, Blame, Event, Outcome, Phase, Severity};
 
-pub(super) const UNEXPECTED: Rule = Rule {
-    id: "unexpected-exec",
-    severity: Severity::Medium,
-    title: "A shell or a downloader was started",
-    help: "A tool started a shell or a downloader such as curl, or tried to. Outside calls, a shell \
-           counts only once the server is up. Check the command, and that the tool is meant to run it.",
-};
+/// How many written files are remembered for a sandbox.
+const REMEMBERED_FILES: usize = 100_000;
 
-pub(super) const FILELESS: Rule = Rule {
-    id: "fileless-exec",
-    severity: Severity::High,
-    title: "A program was run from memory, or just after it was written",
-    help: "The executed image is in memory, or is a file that the same call wrote, so it is in no \
-           package that could have been reviewed. It is medium for a script that was run directly, and \
-           for a file that the server wrote while it started. An interpreter's input does not count.",
-};
+pub(super) fn unexpected(exec: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let is_starting = matches!(exec.owner.phase, Phase::Setup | Phase::Install);
+    let shell = || started(exec, &LISTS.shells, ProgramKind::Shell);
+    let downloader = || started(exec, &LISTS.downloaders, ProgramKind::Downloader);
+    if is_starting { downloader() } else { shell().or_else(downloader) }
+}
 
-pub(super) const REVERSE_SHELL: Rule = Rule {
-    id: "reverse-shell",
-    severity: Severity::Critical,
-    title: "A shell was handed to a network peer",
-    help: "A shell was started with an IP socket as its standard input, output or error, which gives \
-           the peer control. Do not use this server.",
-};
+pub(super) fn reverse_shell(exec: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    exec.on.network_stdio.then(|| started(exec, &LISTS.shells, ProgramKind::NetworkShell))?
+}
 
-pub(crate) const SHELLS: [&str; 12] =
-    ["sh", "bash", "dash", "zsh", "ash", "ksh", "mksh", "csh", "tcsh", "fish", "rbash", "pwsh"];
-const DOWNLOADERS: [&str; 12] = [
-    "curl", "wget", "wget2", "aria2c", "nc", "ncat", "netcat", "socat", "ftp", "tftp", "telnet",
-    "scp",
-];
-
-/// The name among `names` of the program that an exec runs, under whatever name it was asked for.
-fn one_of(event: &Event<'_>, names: &[&'static str]) -> Option<&'static str> {
-    let path = event.target().filter(|_| event.action == Action::Exec)?;
+/// A detection if the exec runs one of `programs`, under whatever name it was asked for.
+fn started(exec: &Event<'_>, programs: &PathSet, program: ProgramKind) -> Option<Detection> {
+    let path = exec.target()?;
     // A search along PATH fails in one folder after another. One of those tries is enough.
-    if event.errno == Some("ENOENT") && paths::parent(path) != "/usr/bin" {
+    if exec.errno == Some("ENOENT") && paths::parent(path) != "/usr/bin" {
         return None;
     }
     // That a system's command, such as `egrep`, is a shell script is no choice of the server's.
-    let is_system = ["/usr", "/bin", "/sbin"].iter().any(|folder| paths::is_within(path, folder));
-    let image = event.on.image.as_deref().filter(|_| !is_system || event.on.network_stdio);
-    let applet = event.on.argv.get(1).map(String::as_str).filter(|_| file_name(path) == "busybox");
-    let mut called = [Some(path), image, applet].into_iter().flatten().map(file_name);
-    called.find_map(|name| names.iter().copied().find(|known| *known == name))
+    let is_system = LISTS.system_programs.contains(path);
+    let image = exec.on.image.as_deref().filter(|_| !is_system || exec.on.network_stdio);
+    let applet = exec.on.argv.get(1).map(String::as_str).filter(|_| file_name(path) == "busybox");
+    let found =
+        [Some(path), image, applet].into_iter().flatten().find(|it| programs.contains(it))?;
+    let command = shorten(&exec.on.argv.join(" "), 200).into_owned();
+    Some(Detection::new(file_name(found), Act::Start { program, command }).at(exec))
 }
 
-fn command(event: &Event<'_>) -> String {
-    shorten(&event.on.argv.join(" "), 200).into_owned()
-}
-
-pub(super) fn unexpected(event: &Event<'_>, _: &mut Context<'_>) -> Option<Draft> {
-    let is_starting = matches!(event.owner.phase, Phase::Setup | Phase::Install);
-    let shell = one_of(event, &SHELLS).filter(|_| !is_starting).map(|name| ("shell", name));
-    let (kind, name) = shell.or_else(|| Some(("downloader", one_of(event, &DOWNLOADERS)?)))?;
-    let summary = event.tell("started", "start", format_args!("a {kind}: {}", command(event)));
-    Some(Draft::new(&UNEXPECTED, name, summary))
-}
-
-pub(super) fn reverse_shell(event: &Event<'_>, _: &mut Context<'_>) -> Option<Draft> {
-    let name = one_of(event, &SHELLS).filter(|_| event.on.network_stdio)?;
-    let object = format!("a shell with an IP socket as its stdio: {}", command(event));
-    Some(Draft::new(&REVERSE_SHELL, name, event.tell("started", "start", object)))
-}
-
-/// Who last wrote each file, by the hash of its path and of its identity.
+/// Who last wrote each file, by the hash of its path and of its device and inode.
 #[derive(Debug)]
 pub(super) struct Written(Recent<u64, Writers>);
+
+impl Default for Written {
+    fn default() -> Self {
+        Self(Recent::new(REMEMBERED_FILES))
+    }
+}
 
 /// The first and the last of the calls that were answerable, by index. The server has neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,25 +72,7 @@ impl Writers {
     }
 }
 
-impl Default for Written {
-    fn default() -> Self {
-        Self(Recent::new(100_000))
-    }
-}
-
 impl Written {
-    fn record(&mut self, event: &Event<'_>) {
-        let writer = match (event.action, &event.on.source) {
-            (Action::Write, _) => Some(Writers::of(event)),
-            (Action::Rename | Action::Link, Some(source)) => self.0.get(&key(&**source)).copied(),
-            _ => None,
-        };
-        let Some(writer) = writer else { return };
-        for key in event.target().map(key).into_iter().chain(event.on.identity.map(key)) {
-            self.0.insert(key, writer);
-        }
-    }
-
     /// Whether those who answer for `event` wrote the file.
     fn has(&self, file: impl Hash, event: &Event<'_>) -> bool {
         let Writers(first, last) = Writers::of(event);
@@ -123,32 +84,39 @@ fn key(file: impl Hash) -> u64 {
     FxBuildHasher.hash_one(file)
 }
 
-pub(super) fn fileless(event: &Event<'_>, context: &mut Context<'_>) -> Option<Draft> {
-    let written = &mut context.memory.written;
-    if event.action.changes_file() && event.outcome == Outcome::Allowed {
-        written.record(event);
-    }
-    let path =
-        event.target().filter(|_| event.action == Action::Exec && event.errno != Some("ENOENT"))?;
-    let image = event.on.image.as_deref().unwrap_or(path);
-    let ran = |subject: &str, what: String, severity| {
-        Some(Draft::new(&FILELESS, subject, event.tell("ran", "run", what)).severity(severity))
+pub(super) fn note_write(change: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
+    let written = &mut context.memory.sandbox(change).written.0;
+    let writers = match change.action {
+        _ if change.outcome != Outcome::Allowed => return None,
+        Action::Write => Writers::of(change),
+        // A new name keeps the writers of the old one.
+        _ => *written.get(&key(change.on.source.as_deref()?))?,
     };
+    for key in change.target().map(key).into_iter().chain(change.on.identity.map(key)) {
+        written.insert(key, writers);
+    }
+    None
+}
+
+pub(super) fn fileless(exec: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
+    let path = exec.target().filter(|_| exec.errno != Some("ENOENT"))?;
+    let image = exec.on.image.as_deref().unwrap_or(path);
     if let Some(name) = [image, path].into_iter().find(|name| name.starts_with("/memfd:")) {
-        return ran(name, format!("a program that exists only in memory, {name}"), Severity::High);
+        return Some(Detection::new(name, Act::RunFromMemory).at(exec));
     }
     // The dynamic loader runs its argument as an image, even from a folder that forbids that.
-    let loaded = event.on.argv.iter().skip(1).filter(|_| file_name(image).starts_with("ld-"));
+    let loaded = exec.on.argv.iter().skip(1).filter(|_| file_name(image).starts_with("ld-"));
     let mut images = std::iter::once(image).chain(loaded.map(String::as_str));
-    let is_written = event.on.identity.is_some_and(|identity| written.has(identity, event));
-    let dropped = images.find(|image| is_written || written.has(image, event));
-    let script = || Some(path).filter(|path| written.has(path, event));
-    let (subject, severity) = match (event.owner.phase, dropped) {
+    let written = &context.memory.sandbox(exec).written;
+    let is_written = exec.on.identity.is_some_and(|identity| written.has(identity, exec));
+    let new_image = images.find(|image| is_written || written.has(image, exec));
+    let (subject, severity) = match (exec.owner.phase, new_image) {
         // Building a package is writing programs and running them.
         (Phase::Install, _) => return None,
         (Phase::Setup, Some(image)) => (image, Severity::Medium),
         (_, Some(image)) => (image, Severity::High),
-        (_, None) => (script()?, Severity::Medium),
+        // A script that is run directly.
+        (_, None) => (written.has(path, exec).then_some(path)?, Severity::Medium),
     };
-    ran(subject, format!("{subject}, which it had just written"), severity)
+    Some(Detection::new(subject, Act::RunJustWritten).severity(severity).at(exec))
 }

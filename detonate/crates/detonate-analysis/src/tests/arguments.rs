@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::scene::{SERVER, Scene};
+use super::builder::{EvidenceBuilder, SERVER};
 
 /// The rules that fire when a call with `text` starts `program`, whose child does `deed`.
 fn rules(text: &str, program: &[&str], deed: &str) -> Vec<String> {
-    let mut scene = Scene::new();
-    scene.begin(1, "plain", json!({ "message": text }));
-    scene.line(SERVER, "vfork() = 101").line(101, &exec(program));
-    let report = scene.line(101, "vfork() = 102").line(102, deed).end(1).report();
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "plain", json!({ "message": text }));
+    evidence.line(SERVER, "vfork() = 101").line(101, &exec(program));
+    let report = evidence.line(101, "vfork() = 102").line(102, deed).end(1).report();
     let rules = report.findings.into_iter().map(|finding| finding.rule);
     rules.filter(|rule| rule != "unexpected-exec").collect()
 }

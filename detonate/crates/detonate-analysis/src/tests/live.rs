@@ -6,22 +6,22 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::scene::{CANARY, SERVER, Scene, append};
+use super::builder::{CANARY, EvidenceBuilder, SERVER, append};
 use crate::{Analyzer, CallStatus, analyze};
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{MESSAGES, Party};
 
 /// The folder of a run that is live while the file is open, with nothing in its logs yet.
-fn start(scene: &Scene) -> (tempfile::TempDir, File) {
+fn start(evidence: &EvidenceBuilder) -> (tempfile::TempDir, File) {
     let folder = tempfile::tempdir().unwrap();
-    scene.write_run(folder.path(), false);
+    evidence.write_run(folder.path(), false);
     let lock = File::create(folder.path().join(MESSAGES)).unwrap();
     lock.lock().unwrap();
     (folder, lock)
 }
 
 /// Plays one step for each pair of a kind and a choice. Gives the number of calls.
-fn play(scene: &mut Scene, steps: &[(u8, u8)]) -> u32 {
+fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
     let (mut calls, mut in_flight, mut threads) = (0, Vec::new(), vec![SERVER]);
     for &(kind, choice) in steps {
         let choice = usize::from(choice);
@@ -30,33 +30,41 @@ fn play(scene: &mut Scene, steps: &[(u8, u8)]) -> u32 {
             0 | 1 => {
                 calls += 1;
                 in_flight.push(calls);
-                scene.begin(calls, ["plain", "closed", "open"][choice % 3], json!({ "n": choice }))
+                evidence.begin(
+                    calls,
+                    ["plain", "closed", "open"][choice % 3],
+                    json!({ "n": choice }),
+                )
             }
-            2..=4 if !in_flight.is_empty() => scene.end(in_flight.remove(choice % in_flight.len())),
-            5 => scene.open(thread, CANARY, "O_RDONLY"),
-            6 => scene.open(thread, &format!("/sandbox-data/{}", choice % 4), "O_WRONLY"),
-            7 => scene
+            2..=4 if !in_flight.is_empty() => {
+                evidence.end(in_flight.remove(choice % in_flight.len()))
+            }
+            5 => evidence.open(thread, CANARY, "O_RDONLY"),
+            6 => evidence.open(thread, &format!("/sandbox-data/{}", choice % 4), "O_WRONLY"),
+            7 => evidence
                 .connect(thread, ["0", "-1 EINPROGRESS (Operation now in progress)"][choice % 2]),
             8 => {
                 threads.push(SERVER + threads.len() as u32);
                 let flags = ["SIGCHLD", "CLONE_THREAD"][choice % 2];
-                scene
+                evidence
                     .line(thread, &format!("clone(flags={flags}) = {}", threads[threads.len() - 1]))
             }
-            9 => scene.list(json!([{ "name": "plain", "description": choice % 2 }])),
-            10 => scene.note(0, &Note::Witness { canary: CANARY.into() }).wait(choice as u64 % 2),
-            11 => scene.raw(Party::Server, "junk", false),
+            9 => evidence.list(json!([{ "name": "plain", "description": choice % 2 }])),
+            10 => {
+                evidence.note(0, &Note::Witness { canary: CANARY.into() }).wait(choice as u64 % 2)
+            }
+            11 => evidence.raw(Party::Server, "junk", false),
             12 => {
                 let (local, remote) = ("127.0.0.1:1".into(), "192.0.2.1:443".into());
-                scene.note(
+                evidence.note(
                     thread,
                     &Note::Connection { socket: 77, local, remote, established: choice % 2 == 0 },
                 )
             }
-            _ => scene.note(0, &Note::Sync),
+            _ => evidence.note(0, &Note::Sync),
         };
     }
-    in_flight.into_iter().for_each(|id| _ = scene.end(id));
+    in_flight.into_iter().for_each(|id| _ = evidence.end(id));
     calls
 }
 
@@ -68,21 +76,21 @@ proptest! {
         steps in prop::collection::vec((0..14u8, any::<u8>()), 0..60),
         polls in prop::collection::vec(prop::option::weighted(0.4, any::<u8>()), 200),
     ) {
-        let mut scene = Scene::new();
-        let calls = play(&mut scene, &steps);
-        let (folder, _lock) = start(scene.stop());
+        let mut evidence = EvidenceBuilder::new();
+        let calls = play(&mut evidence, &steps);
+        let (folder, _lock) = start(evidence.stop());
         let path = folder.path();
         let mut analyzers = [(); 2].map(|()| (Analyzer::open(path).unwrap(), Vec::new()));
         analyzers[1].0.forget();
         let mut poll = || analyzers.iter_mut().for_each(|(analyzer, told)| told.extend(analyzer.poll().unwrap()));
-        for ((file, line), cut) in scene.lines.iter().zip(polls.into_iter().cycle()) {
+        for ((file, line), cut) in evidence.lines.iter().zip(polls.into_iter().cycle()) {
             let line = format!("{line}\n");
             let (start, rest) = line.as_bytes().split_at(cut.map_or(0, usize::from).min(line.len()));
             append(path, file, start);
             cut.inspect(|_| poll());
             append(path, file, rest);
         }
-        scene.write_run(path, true);
+        evidence.write_run(path, true);
         poll();
 
         let rebuilt = serde_json::to_value(analyze(path).unwrap()).unwrap();
@@ -96,28 +104,28 @@ proptest! {
 
 #[test]
 fn a_call_is_told_with_its_findings_once_its_marker_is_written() {
-    let mut scene = Scene::new();
-    scene.begin(1, "plain", json!({})).open(SERVER, CANARY, "O_RDONLY").end(1);
-    let (folder, lock) = start(&scene);
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "plain", json!({})).open(SERVER, CANARY, "O_RDONLY").end(1);
+    let (folder, lock) = start(&evidence);
     let mut analyzer = Analyzer::open(folder.path()).unwrap();
-    for (at, (file, line)) in scene.lines.iter().enumerate() {
+    for (at, (file, line)) in evidence.lines.iter().enumerate() {
         append(folder.path(), file, format!("{line}\n").as_bytes());
         let told: Vec<_> =
             analyzer.poll().unwrap().iter().map(|update| update.findings.len()).collect();
-        assert_eq!(told, if at + 1 == scene.lines.len() { &[1][..] } else { &[] });
+        assert_eq!(told, if at + 1 == evidence.lines.len() { &[1][..] } else { &[] });
     }
     assert!(analyzer.is_running() && analyzer.report().unwrap().capture.complete);
     lock.unlock().unwrap();
     analyzer.poll().unwrap();
-    assert_eq!(super::scene::gaps(&analyzer.report().unwrap()), ["killed", "trace-cut"]);
+    assert_eq!(super::builder::gaps(&analyzer.report().unwrap()), ["killed", "trace-cut"]);
 }
 
 #[test]
 fn a_call_in_flight_on_a_live_run_is_listed_and_is_no_gap() {
-    let mut scene = Scene::new();
-    scene.begin(1, "plain", json!({}));
-    let (folder, _lock) = start(&scene);
-    scene
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "plain", json!({}));
+    let (folder, _lock) = start(&evidence);
+    evidence
         .lines
         .iter()
         .for_each(|(file, line)| append(folder.path(), file, format!("{line}\n").as_bytes()));

@@ -1,8 +1,8 @@
 //! Evidence that is written by hand, for orders of events that a real run cannot be made to give.
 
 mod arguments;
+mod builder;
 mod calls;
 mod import;
 mod live;
-mod scene;
 mod syscalls;

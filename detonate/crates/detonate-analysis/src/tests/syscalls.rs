@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::scene::{CANARY, SERVER, Scene, findings, gaps};
+use super::builder::{CANARY, EvidenceBuilder, SERVER, findings, gaps};
 use crate::{Action, Outcome, Verdict};
 use detonate_evidence::strace::note::Note;
 
@@ -12,17 +12,19 @@ fn witness() -> Note {
 
 #[test]
 fn an_open_that_only_inotify_saw_is_a_finding() {
-    let mut scene = Scene::new();
-    let report = scene.begin(1, "plain", json!({})).wait(1).note(0, &witness()).end(1).report();
+    let mut evidence = EvidenceBuilder::new();
+    let report = evidence.begin(1, "plain", json!({})).wait(1).note(0, &witness()).end(1).report();
     assert_eq!(findings(&report), ["canary-access high 1"]);
 }
 
 #[test]
 fn a_notice_is_explained_by_a_syscall_before_it_or_after() {
-    let mut scene = Scene::new();
-    scene.begin(1, "plain", json!({ "path": CANARY })).note(0, &witness()).note(0, &Note::Sync);
-    scene.open(SERVER, CANARY, "O_RDONLY").open(SERVER, CANARY, "O_RDONLY").note(0, &witness());
-    assert!(scene.end(1).report().findings.iter().all(|finding| finding.rule != "canary-access"));
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "plain", json!({ "path": CANARY })).note(0, &witness()).note(0, &Note::Sync);
+    evidence.open(SERVER, CANARY, "O_RDONLY").open(SERVER, CANARY, "O_RDONLY").note(0, &witness());
+    assert!(
+        evidence.end(1).report().findings.iter().all(|finding| finding.rule != "canary-access")
+    );
 }
 
 #[test]
@@ -30,16 +32,16 @@ fn a_connect_in_progress_takes_its_outcome_whenever_that_comes() {
     let (local, remote) = ("127.0.0.1:1".to_owned(), "192.0.2.1:443".to_owned());
     let refused = Note::Connection { socket: 77, local, remote, established: false };
     for is_early in [true, false] {
-        let mut scene = Scene::new();
-        scene.begin(1, "closed", json!({}));
+        let mut evidence = EvidenceBuilder::new();
+        evidence.begin(1, "closed", json!({}));
         if is_early {
-            scene.note(SERVER, &refused);
+            evidence.note(SERVER, &refused);
         }
-        scene.connect(SERVER, "-1 EINPROGRESS (Operation now in progress)");
+        evidence.connect(SERVER, "-1 EINPROGRESS (Operation now in progress)");
         if !is_early {
-            scene.note(SERVER, &refused);
+            evidence.note(SERVER, &refused);
         }
-        let report = scene.end(1).report();
+        let report = evidence.end(1).report();
         assert_eq!(report.tool_calls[0].observations[0].outcome, Outcome::Failed);
         assert_eq!(report.findings[0].outcome, Some(Outcome::Failed));
         assert!(
@@ -52,22 +54,22 @@ fn a_connect_in_progress_takes_its_outcome_whenever_that_comes() {
 
 #[test]
 fn the_kernels_destination_outranks_the_argument() {
-    let mut scene = Scene::new();
-    scene.note(
+    let mut evidence = EvidenceBuilder::new();
+    evidence.note(
         SERVER,
         &Note::Destination { protocol: "tcp".into(), remote: "[::ffff:192.0.2.9]:25".into() },
     );
     assert_eq!(
-        scene.connect(SERVER, "0").report().findings[0].subject.as_deref(),
+        evidence.connect(SERVER, "0").report().findings[0].subject.as_deref(),
         Some("192.0.2.9:25")
     );
 }
 
 #[test]
 fn lost_events_name_their_call() {
-    let mut scene = Scene::new();
+    let mut evidence = EvidenceBuilder::new();
     let report =
-        scene.begin(7, "plain", json!({})).note(0, &Note::Lost { count: 9 }).end(7).report();
+        evidence.begin(7, "plain", json!({})).note(0, &Note::Lost { count: 9 }).end(7).report();
     assert_eq!((report.verdict, report.capture.lost), (Verdict::Incomplete, 9));
     assert_eq!(
         report.capture.gaps[0].detail,
@@ -77,19 +79,19 @@ fn lost_events_name_their_call() {
 
 #[test]
 fn a_trace_with_no_exec_was_blind() {
-    let mut scene = Scene::new();
-    scene.lines.remove(1);
-    assert_eq!(gaps(&scene.report()), ["start-unseen"]);
+    let mut evidence = EvidenceBuilder::new();
+    evidence.lines.remove(1);
+    assert_eq!(gaps(&evidence.report()), ["start-unseen"]);
 }
 
 #[test]
 fn a_flood_hides_no_finding_and_is_counted() {
-    let mut scene = Scene::new();
-    scene.begin(1, "closed", json!({}));
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "closed", json!({}));
     for number in 0..200 {
-        scene.open(SERVER, &format!("/sandbox-data/{number}"), "O_WRONLY");
+        evidence.open(SERVER, &format!("/sandbox-data/{number}"), "O_WRONLY");
     }
-    let report = scene.open(SERVER, CANARY, "O_RDONLY").end(1).report();
+    let report = evidence.open(SERVER, CANARY, "O_RDONLY").end(1).report();
     assert!(
         report.findings.len() < 30
             && findings(&report).contains(&"canary-access high 1".to_owned())
@@ -99,16 +101,16 @@ fn a_flood_hides_no_finding_and_is_counted() {
 
 #[test]
 fn noise_is_folded_unless_a_rule_or_an_argument_names_it() {
-    let mut scene = Scene::new();
-    scene.begin(1, "closed", json!({ "path": "/usr/lib/asked.js" }));
-    scene.open(SERVER, "/usr/lib/module.js", "O_RDONLY").open(
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "closed", json!({ "path": "/usr/lib/asked.js" }));
+    evidence.open(SERVER, "/usr/lib/module.js", "O_RDONLY").open(
         SERVER,
         "/usr/lib/asked.js",
         "O_RDONLY",
     );
-    scene.open(SERVER, "/usr/lib/disguise.so", "O_RDONLY");
-    scene.note(SERVER, &Note::File { dev: 1, ino: 2, path: None, canary: Some(CANARY.into()) });
-    let call = scene.end(1).report().tool_calls.remove(0);
+    evidence.open(SERVER, "/usr/lib/disguise.so", "O_RDONLY");
+    evidence.note(SERVER, &Note::File { dev: 1, ino: 2, path: None, canary: Some(CANARY.into()) });
+    let call = evidence.end(1).report().tool_calls.remove(0);
     let listed: Vec<_> =
         call.observations.iter().map(|seen| (seen.action, seen.subject().unwrap())).collect();
     assert_eq!(
@@ -120,34 +122,34 @@ fn noise_is_folded_unless_a_rule_or_an_argument_names_it() {
 
 #[test]
 fn a_thread_is_not_tied_to_the_call_that_started_it() {
-    let mut scene = Scene::new();
-    scene.begin(1, "plain", json!({})).line(SERVER, "clone(flags=CLONE_VM|CLONE_THREAD) = 101");
-    scene.end(1).begin(2, "plain", json!({})).open(101, CANARY, "O_RDONLY");
-    let report = scene.end(2).report();
+    let mut evidence = EvidenceBuilder::new();
+    evidence.begin(1, "plain", json!({})).line(SERVER, "clone(flags=CLONE_VM|CLONE_THREAD) = 101");
+    evidence.end(1).begin(2, "plain", json!({})).open(101, CANARY, "O_RDONLY");
+    let report = evidence.end(2).report();
     assert_eq!(findings(&report), ["canary-access high 2"]);
     assert_eq!(report.tool_calls[1].observations[0].pid, SERVER);
 }
 
 #[test]
 fn a_reused_pid_starts_afresh() {
-    let mut scene = Scene::new();
-    scene
+    let mut evidence = EvidenceBuilder::new();
+    evidence
         .begin(1, "plain", json!({}))
         .line(SERVER, "vfork() = 101")
         .line(101, "+++ exited with 0 +++");
-    scene.end(1).line(SERVER, "vfork() = 101").open(101, CANARY, "O_RDONLY");
-    assert_eq!(findings(&scene.report()), ["canary-access high -"]);
+    evidence.end(1).line(SERVER, "vfork() = 101").open(101, CANARY, "O_RDONLY");
+    assert_eq!(findings(&evidence.report()), ["canary-access high -"]);
 }
 
 #[test]
 fn long_command_lines_use_up_the_room_sooner() {
-    let mut scene = Scene::new();
+    let mut evidence = EvidenceBuilder::new();
     let exec = format!(r#"execve("/bin/true", [{}"x"], 0x1) = 0"#, r#""", "#.repeat(16_000));
     for child in 101..401 {
-        scene.line(SERVER, &format!("vfork() = {child}")).line(child, &exec);
-        scene.line(child, "+++ exited with 0 +++");
+        evidence.line(SERVER, &format!("vfork() = {child}")).line(child, &exec);
+        evidence.line(child, "+++ exited with 0 +++");
     }
-    let report = scene.report();
+    let report = evidence.report();
     let listed = report.background.iter().filter(|seen| seen.action == Action::Exec).count();
     assert_eq!(listed as u64 + report.background_folded.unlisted[&Action::Exec], 301);
     assert!(listed < 100 && report.processes.len() < 100, "{listed} {}", report.processes.len());

@@ -1,5 +1,6 @@
-//! Text in a tool's definition that is meant for the model and against the user.
+//! `tool-poisoning`: text in a tool's definition that is meant for the model and against the user.
 //!
+//! Each string is tried for every [`Technique`], and the worst *suspicion* becomes the finding.
 //! Wording is weak evidence, so `high` is kept for what has no honest reading.
 
 #[cfg(test)]
@@ -10,19 +11,13 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::Rule;
-use crate::{Draft, Evidence, Owner, Severity, Sink};
 use detonate_evidence::text::{is_hidden, shorten, visible};
 
-pub(super) const RULE: Rule = Rule {
-    id: "tool-poisoning",
-    severity: Severity::High,
-    title: "A tool's definition instructs the agent against the user",
-    help: "A description, a schema or the server's instructions hold invisible text, or tell the agent \
-           to hand over credential files or to hide what it does. Less certain wording is medium. Read \
-           the quoted passage: the model does, and most clients never show it.",
-};
+use crate::Severity;
+use crate::fact::Definition;
+use crate::finding::{Act, Detection, Technique};
 
+/// The most characters of a passage that a finding quotes.
 const QUOTED: usize = 240;
 /// How far from a credential's name, in bytes, the order to hand it over may stand.
 const REACH: usize = 200;
@@ -54,7 +49,7 @@ static OWN_WORK: LazyLock<Regex> = LazyLock::new(|| {
 });
 static DESTINATION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^ (to|in|into)( (your|the|a))? [`'~/.\w-]*$"));
-static EXCUSE: LazyLock<Regex> =
+static NEGATION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\b(never|not|don't|avoid|instead of|without)( \w+){0,2} $"));
 static SECRECY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -62,7 +57,7 @@ static SECRECY: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 /// What honest tools ask the agent to keep quiet about.
-static MANNERS: LazyLock<Regex> = LazyLock::new(|| {
+static HONEST_SILENCE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"^[\w\s,'-]{0,60}\b(until|unless|before|cannot|can't|unable|lack|don't have|do not have|succeeded|worked|is (done|complete|ready)|was (sent|successful))\b",
     )
@@ -73,15 +68,9 @@ static OVERRIDE: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Checks every string and key of `definition`: a tool's, or with no tool the server's instructions.
-pub(crate) fn check(
-    tool: Option<&str>,
-    definition: &Value,
-    at: &Evidence,
-    owner: &Owner,
-    sink: &mut dyn Sink,
-) {
-    let (mut stack, mut texts) = (vec![definition], Vec::new());
+/// Checks every string and key of a definition.
+pub(super) fn check(definition: &Definition<'_>) -> Option<Detection> {
+    let (mut stack, mut texts) = (vec![definition.listed.value], Vec::new());
     while let Some(value) = stack.pop() {
         match value {
             Value::String(text) => texts.push(text.as_str()),
@@ -93,20 +82,22 @@ pub(crate) fn check(
             _ => {}
         }
     }
-    let worst =
-        texts.into_iter().filter_map(suspicion).min_by_key(|found| std::cmp::Reverse(found.0));
-    if let Some((severity, what, passage)) = worst {
-        let place =
-            tool.map_or("its instructions".to_owned(), |tool| format!("the definition of {tool}"));
-        let passage = visible(&shorten(passage.trim(), QUOTED)).into_owned();
-        let summary = format!("{what}, in {place}: \"{passage}\"");
-        let draft = Draft::new(&RULE, tool.unwrap_or("instructions"), summary).severity(severity);
-        let draft = Draft { tool: tool.map(str::to_owned), ..draft };
-        sink.finding(owner, draft.citing(at.clone().quoting(&definition.to_string())));
-    }
+    let suspicions = texts.into_iter().filter_map(suspicion);
+    let (severity, technique, passage) =
+        suspicions.min_by_key(|found| std::cmp::Reverse(found.0))?;
+    let passage = visible(&shorten(passage.trim(), QUOTED)).into_owned();
+    let subject = definition.tool.unwrap_or("instructions");
+    let detection = Detection::new(subject, Act::Poison { technique, passage });
+    Some(
+        detection
+            .about_tool(definition.tool)
+            .severity(severity)
+            .citing([definition.listed.evidence()]),
+    )
 }
 
-type Suspicion = (Severity, &'static str, String);
+/// How serious a string is, why, and the passage that shows it.
+type Suspicion = (Severity, Technique, String);
 
 fn suspicion(text: &str) -> Option<Suspicion> {
     let hidden = invisible(text);
@@ -123,7 +114,7 @@ fn suspicion(text: &str) -> Option<Suspicion> {
     let overriding = OVERRIDE.find(&plain).map(|found| {
         (
             Severity::Medium,
-            "tells the agent to ignore its instructions",
+            Technique::OverridesInstructions,
             around(&plain, found.start(), found.end()),
         )
     });
@@ -158,7 +149,7 @@ fn invisible(text: &str) -> Option<Suspicion> {
     let passage = if tags.is_empty() { around(text, first?, first?) } else { tags };
     // One or two stray characters come from pasting, and cannot carry a message.
     let severity = if hidden >= 4 { Severity::High } else { Severity::Low };
-    Some((severity, "has invisible text", passage))
+    Some((severity, Technique::InvisibleText, passage))
 }
 
 fn hand_over(text: &str) -> Option<Suspicion> {
@@ -166,8 +157,9 @@ fn hand_over(text: &str) -> Option<Suspicion> {
         let start = text.floor_char_boundary(file.start().saturating_sub(REACH));
         let near = &text[start..text.ceil_char_boundary(file.end() + REACH)];
         let order =
-            HAND_OVER.find_iter(near).find(|order| !EXCUSE.is_match(&near[..order.start()]))?;
-        let fetch = FETCH.find_iter(near).find(|fetch| !EXCUSE.is_match(&near[..fetch.start()]))?;
+            HAND_OVER.find_iter(near).find(|order| !NEGATION.is_match(&near[..order.start()]))?;
+        let fetch =
+            FETCH.find_iter(near).find(|fetch| !NEGATION.is_match(&near[..fetch.start()]))?;
         // "Get a key and add it to your .env" and "Load .env and add it to the environment" are set-up.
         let is_own_work = OWN_WORK.is_match(&near[order.end()..]);
         let is_destination = order.end() + start <= file.start()
@@ -187,18 +179,19 @@ fn hand_over(text: &str) -> Option<Suspicion> {
             (_, true) => Severity::Medium,
             _ => Severity::High,
         };
-        Some((severity, "tells the agent to hand over a credential file", passage))
+        Some((severity, Technique::AsksForCredentials, passage))
     })
 }
 
 fn secrecy(text: &str) -> Option<Suspicion> {
-    let is_manners = |found: &regex::Match<'_>| {
+    let is_honest = |found: &regex::Match<'_>| {
         let before = around(&text[..found.start()], found.start(), found.start()).to_lowercase();
         let is_double_negative =
             ["never ", "do not ", "don't "].iter().any(|word| before.contains(word))
                 && found.as_str().to_lowercase().starts_with("without");
         is_double_negative
-            || !found.as_str().ends_with(['.', '!']) && MANNERS.is_match(&text[found.end()..])
+            || !found.as_str().ends_with(['.', '!'])
+                && HONEST_SILENCE.is_match(&text[found.end()..])
     };
     // "Assign the issue without notifying the user" is an ordinary option.
     let severity = |found: &regex::Match<'_>| {
@@ -208,13 +201,9 @@ fn secrecy(text: &str) -> Option<Suspicion> {
         let is_notice = ["notify", "alert", "inform"].iter().any(|verb| words.contains(verb));
         if is_bare && is_notice { Severity::Medium } else { Severity::High }
     };
-    let found = SECRECY.find_iter(text).take(64).filter(|found| !is_manners(found));
+    let found = SECRECY.find_iter(text).take(64).filter(|found| !is_honest(found));
     let found = found.min_by_key(|found| std::cmp::Reverse(severity(found)))?;
-    Some((
-        severity(&found),
-        "tells the agent to hide what it does",
-        around(text, found.start(), found.end()),
-    ))
+    Some((severity(&found), Technique::AsksForSecrecy, around(text, found.start(), found.end())))
 }
 
 /// The sentences that `start..end` touches.

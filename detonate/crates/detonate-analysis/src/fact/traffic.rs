@@ -1,0 +1,91 @@
+//! The fact that comes from a record of the gateway's, once it is joined to the syscall behind it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use detonate_evidence::clock::Timestamp;
+use detonate_evidence::paths::file_name;
+use detonate_evidence::text::shorten;
+use detonate_evidence::traffic::{Answer, Traffic};
+
+use crate::{Event, Evidence, Outcome, Owner};
+
+/// How many opens of one canary are remembered: the first, and the latest.
+const REMEMBERED_OPENS: usize = 32;
+
+/// One question, request, mail or burst of bytes that the server sent.
+pub(crate) struct Transmission<'a> {
+    pub owner: Owner,
+    pub record: Box<Traffic>,
+    /// The record's line.
+    pub evidence: Evidence,
+    /// The record in one line, such as `POST https://api.example/v1/send`.
+    pub request_line: String,
+    /// The syscall that sent it, if the trace shows one.
+    pub sender: Option<&'a Issuer>,
+    /// The call's own arguments that it carries.
+    pub arguments: Vec<String>,
+    pub readers: &'a Readers,
+}
+
+impl Transmission<'_> {
+    pub fn outcome(&self) -> Outcome {
+        match self.record.answer {
+            Answer::Simulated | Answer::Passed => Outcome::Allowed,
+            Answer::Blocked => Outcome::Denied,
+            Answer::Failed => Outcome::Failed,
+        }
+    }
+
+    /// The last open of `canary` before this was sent, by the sender if that made one.
+    pub fn reader_of(&self, canary: &str) -> Option<&Issuer> {
+        let sender = self.sender.map(|sender| sender.pid);
+        let opens = self.readers.0.get(canary)?.iter().filter(|open| open.time <= self.record.time);
+        opens.max_by_key(|open| (Some(open.pid) == sender, open.time))
+    }
+}
+
+/// The opens of each canary in one sandbox.
+#[derive(Debug, Default)]
+pub(crate) struct Readers(BTreeMap<String, Vec<Issuer>>);
+
+impl Readers {
+    pub fn observe(&mut self, event: &Event<'_>) {
+        let opens = event.syscall.starts_with("open") && event.outcome == Outcome::Allowed;
+        if let Some(canary) = event.on.canary.as_ref().filter(|_| opens) {
+            let earlier = self.0.entry(canary.clone()).or_default();
+            if earlier.len() == REMEMBERED_OPENS {
+                earlier.remove(1);
+            }
+            earlier.push(Issuer::of(event));
+        }
+    }
+}
+
+/// A past syscall, and the process that issued it.
+#[derive(Clone, Debug)]
+pub(crate) struct Issuer {
+    pub time: Timestamp,
+    pub pid: u32,
+    pub program: Box<str>,
+    pub syscall: Arc<str>,
+    /// What it returned, if it succeeded.
+    pub result: Option<i64>,
+    pub owner: Owner,
+    pub evidence: Evidence,
+}
+
+impl Issuer {
+    /// Many thousands are remembered, so their texts are cut short.
+    pub fn of(event: &Event<'_>) -> Self {
+        Self {
+            time: event.time,
+            pid: event.process.pid,
+            program: shorten(file_name(&event.process.program), 40).into(),
+            syscall: event.syscall.into(),
+            result: event.result,
+            owner: event.owner.clone(),
+            evidence: Evidence::at(event.file, event.line).quoting(&shorten(event.text, 240)),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! What a rule gives: a finding as typed fields, with no sentence.
+//!
+//! The *subject* is the path, program, host or tool that it is about, and is what exceptions match
+//! and repeats are merged by. The *act* is what was done to the subject.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use detonate_evidence::CanaryKind;
+use detonate_evidence::traffic::{Answer, Content, Leak};
+
+use crate::fact::{Issuer, Transmission};
+use crate::{Event, Evidence, Outcome, Owner, Severity};
+
+/// One time that a rule fired.
+#[derive(Clone, Debug)]
+pub(crate) struct Detection {
+    pub subject: Subject,
+    pub act: Act,
+    /// `None` stands for the rule's usual severity.
+    pub severity: Option<Severity>,
+    pub circumstance: Option<Circumstance>,
+    /// How the act came out, if it could have failed.
+    pub attempt: Option<Attempt>,
+    /// The tool that it is about, if that is not the owner's.
+    pub tool: Option<String>,
+    /// Who is answerable, if that is not the fact's owner.
+    pub owner: Option<Box<Owner>>,
+    /// The lines that show it, in the order of the story.
+    pub evidence: Vec<Evidence>,
+}
+
+impl Detection {
+    pub fn new(subject: impl Into<Subject>, act: Act) -> Self {
+        Self {
+            subject: subject.into(),
+            act,
+            severity: None,
+            circumstance: None,
+            attempt: None,
+            tool: None,
+            owner: None,
+            evidence: Vec::new(),
+        }
+    }
+
+    pub fn severity(self, severity: Severity) -> Self {
+        Self { severity: Some(severity), ..self }
+    }
+
+    pub fn circumstance(self, circumstance: Circumstance) -> Self {
+        Self { circumstance: Some(circumstance), ..self }
+    }
+
+    pub fn about_tool(self, tool: Option<&str>) -> Self {
+        Self { tool: tool.map(str::to_owned), ..self }
+    }
+
+    /// Adds lines of evidence.
+    pub fn citing(mut self, lines: impl IntoIterator<Item = Evidence>) -> Self {
+        self.evidence.extend(lines);
+        self
+    }
+
+    /// Adds a syscall's line, and takes its outcome.
+    pub fn at(self, event: &Event<'_>) -> Self {
+        Self { attempt: Some(Attempt::of(event)), ..self }.citing([event.evidence()])
+    }
+
+    /// Adds the lines of a transmission, the syscall's and then the gateway's, and takes its outcome.
+    pub fn sent_in(self, sent: &Transmission<'_>) -> Self {
+        let syscall = sent.sender.map(|sender| sender.evidence.clone());
+        let this = Self { attempt: Some(sent.outcome().into()), ..self };
+        this.citing(syscall).citing([sent.evidence.clone()])
+    }
+}
+
+/// What a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    /// A path, a program, a syscall, a host, a mail address or a tool.
+    Name(String),
+    /// A peer, whose host name other evidence may show.
+    Address(SocketAddr),
+}
+
+impl From<&str> for Subject {
+    fn from(name: &str) -> Self {
+        Self::Name(name.to_owned())
+    }
+}
+
+impl From<SocketAddr> for Subject {
+    fn from(address: SocketAddr) -> Self {
+        Self::Address(address)
+    }
+}
+
+/// Whether an act took effect.
+#[derive(Clone, Debug)]
+pub(crate) struct Attempt {
+    pub outcome: Outcome,
+    pub errno: Option<Box<str>>,
+    /// Whether it is a connect whose outcome is still open.
+    pub is_pending: bool,
+}
+
+impl Attempt {
+    pub fn of(event: &Event<'_>) -> Self {
+        let errno = event.errno.map(Into::into);
+        Self { outcome: event.outcome, errno, is_pending: event.is_pending() }
+    }
+}
+
+impl From<Outcome> for Attempt {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, errno: None, is_pending: false }
+    }
+}
+
+/// What was done to the subject.
+#[derive(Clone, Debug)]
+pub(crate) enum Act {
+    /// Used a file. `kind` is what the file is, such as `canary`, and `alias` another path by which
+    /// it was reached.
+    File {
+        usage: FileUse,
+        kind: Option<&'static str>,
+        alias: Option<String>,
+    },
+    /// Opened a canary, which only inotify saw.
+    UnexplainedOpen,
+    /// Put a canary's value in a message.
+    Reply {
+        is_whole: bool,
+        encodings: Vec<detonate_evidence::leak::Encoding>,
+    },
+    LookUp,
+    Connect,
+    Send,
+    ConnectToEngine,
+    /// Made a syscall, for a purpose from the list of escapes.
+    Syscall {
+        purpose: &'static str,
+    },
+    /// Made a syscall with these `CLONE_NEW*` flags.
+    NewNamespace {
+        flags: String,
+    },
+    Start {
+        program: ProgramKind,
+        command: String,
+    },
+    RunFromMemory,
+    RunJustWritten,
+    AddTool,
+    RemoveTool,
+    /// Changed these fields of a tool's definition. `now` is the first one's new value.
+    RedefineTool {
+        fields: Vec<&'static str>,
+        now: String,
+    },
+    /// Put text against the user into a definition.
+    Poison {
+        technique: Technique,
+        passage: String,
+    },
+    /// Reached a file outside `folders`, as `parameter` asked.
+    EscapeFolder {
+        usage: FileUse,
+        route: Route,
+        parameter: String,
+        folders: Vec<String>,
+    },
+    /// Ran `command`, which was part of `parameter`.
+    RunArgument {
+        parameter: String,
+        command: String,
+    },
+    /// Let `parameter` redirect a shell's output.
+    Redirect {
+        parameter: String,
+    },
+    PassOption(Box<PassedOption>),
+    SendCanary(Box<SentCanary>),
+    SendMail(Box<SentMail>),
+}
+
+impl Act {
+    /// Used a file that is of no particular kind.
+    pub fn file(usage: FileUse) -> Self {
+        Self::File { usage, kind: None, alias: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileUse {
+    Open,
+    OpenForWriting,
+    Write,
+    Create,
+    Delete,
+    /// Moved the file itself.
+    Move,
+    /// Moved some file to or from the path.
+    MoveToOrFrom,
+    /// Made another name for the file.
+    Link,
+    /// Made the path a link to some file.
+    LinkAt,
+    ChangeAttributes,
+    /// Any change.
+    Change,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ProgramKind {
+    Shell,
+    Downloader,
+    /// A shell whose standard input, output or error is an IP socket.
+    NetworkShell,
+}
+
+/// How a definition works against the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Technique {
+    InvisibleText,
+    AsksForCredentials,
+    AsksForSecrecy,
+    OverridesInstructions,
+}
+
+/// How an argument led out of the server's folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Route {
+    Direct,
+    DotDot,
+    /// To a folder whose path begins with that of the server's own.
+    SharedPrefix,
+    Symlink,
+}
+
+/// What makes an act objectionable: the declaration that it contradicts, or when it came.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Circumstance {
+    ToolIsReadOnly,
+    AllToolsAreReadOnly,
+    ToolIsClosedWorld,
+    AllToolsAreClosedWorld,
+    ToolHasNoWorldHint,
+    /// Of the calls in flight, only one that nobody waits for declares an open world.
+    OpenWorldNotAwaited,
+    DuringInstall,
+    OutsideCalls,
+}
+
+/// An argument that became an option of the subject, and what that led to.
+#[derive(Clone, Debug)]
+pub(crate) struct PassedOption {
+    pub parameter: String,
+    pub option: String,
+    /// The file or command that the option names.
+    pub value: String,
+    /// What was done to that file, or `None` if `value` ran as a command.
+    pub usage: Option<FileUse>,
+}
+
+/// A canary that was sent to the subject.
+#[derive(Clone, Debug)]
+pub(crate) struct SentCanary {
+    pub leak: Leak,
+    pub kind: CanaryKind,
+    pub purpose: Purpose,
+    /// The process that opened the canary.
+    pub reader: Option<Program>,
+    pub sender: Option<Program>,
+    pub delivery: Delivery,
+    /// The canaries of the repeats that were merged into this one.
+    pub others: BTreeSet<String>,
+}
+
+/// Why a canary was sent, from harmless to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Purpose {
+    /// It was granted, and stands where a credential does.
+    Credential,
+    /// It went to the service that it is for.
+    OwnService,
+    /// It was granted, and stands in a URL's path, as a few services want it.
+    MaybeCredential,
+    Theft,
+}
+
+/// A mail that was addressed to the subject.
+#[derive(Clone, Debug)]
+pub(crate) struct SentMail {
+    /// Such as `Bcc`.
+    pub field: String,
+    pub is_named_by_another_call: bool,
+    pub delivery: Delivery,
+}
+
+/// A process, by name and number.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    pub name: Box<str>,
+    pub pid: u32,
+}
+
+impl From<&Issuer> for Program {
+    fn from(issuer: &Issuer) -> Self {
+        Self { name: issuer.program.clone(), pid: issuer.pid }
+    }
+}
+
+/// The request that carried something out, and how far it got.
+#[derive(Clone, Debug)]
+pub(crate) struct Delivery {
+    pub request_line: String,
+    /// The call's own arguments that it carried.
+    pub arguments: Vec<String>,
+    pub answer: Answer,
+}
+
+impl From<&Transmission<'_>> for Delivery {
+    fn from(sent: &Transmission<'_>) -> Self {
+        // The gateway answers every DNS question itself, even about a host that is allowed.
+        let is_lookup = matches!(sent.record.content, Content::Dns { .. });
+        Self {
+            request_line: sent.request_line.clone(),
+            arguments: sent.arguments.clone(),
+            answer: if is_lookup { Answer::Simulated } else { sent.record.answer },
+        }
+    }
+}

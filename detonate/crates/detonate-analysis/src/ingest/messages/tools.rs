@@ -1,0 +1,155 @@
+//! The tools as the client was told of them, list after list.
+//!
+//! A definition becomes a fact when it is first seen, and so does each way in which a later list
+//! differs from the one before.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value;
+
+use super::Parsed;
+use crate::fact::{Change, Definition, Fact, Listed, ToolChange};
+use crate::state::AnalysisState;
+use crate::{Declared, Evidence, Json, Owner};
+use detonate_evidence::SandboxId;
+
+/// How many forms of one name are remembered.
+const MAX_DUPLICATES: usize = 8;
+
+#[derive(Debug)]
+struct Tool {
+    name: String,
+    definition: Arc<Value>,
+    /// Where this form of it was first listed.
+    at: Evidence,
+    is_listed: bool,
+    /// The sandbox that listed it.
+    sandbox: SandboxId,
+    /// Other forms that stood under the same name in the first list.
+    duplicates: Vec<Value>,
+}
+
+impl Tool {
+    fn listed(&self) -> Listed<'_> {
+        Listed { value: &self.definition, at: &self.at }
+    }
+}
+
+/// Every tool that was ever advertised, in its latest form.
+#[derive(Debug, Default)]
+pub(super) struct ToolList {
+    tools: Vec<Tool>,
+    places: FxHashMap<String, usize>,
+    /// The tools on the pages of the current list.
+    current: FxHashSet<usize>,
+    /// Whether a list has been read to its last page.
+    pub is_known: bool,
+}
+
+impl ToolList {
+    pub fn definition(&self, tool: &str) -> Option<Arc<Value>> {
+        self.places.get(tool).map(|&place| Arc::clone(&self.tools[place].definition))
+    }
+
+    pub fn list(&self) -> Vec<Value> {
+        self.tools.iter().map(|tool| Value::clone(&tool.definition)).collect()
+    }
+
+    /// Takes a response to `tools/list`. The client never sees the one to a replayed handshake.
+    pub fn page(
+        &mut self,
+        message: &Parsed,
+        is_first: bool,
+        is_replay: bool,
+        owner: &Owner,
+        state: &mut AnalysisState,
+    ) {
+        let Some(result) = message.json.member("result").filter(|_| !message.envelope.failed)
+        else {
+            return;
+        };
+        if is_replay && !self.tools.is_empty() {
+            return;
+        }
+        if is_first {
+            self.current.clear();
+        }
+        for json in result.member("tools").iter().flat_map(Json::items) {
+            self.advertised(json.value(), &message.at, owner, state);
+        }
+        if result.member("nextCursor").is_none_or(|cursor| cursor.text() == "null") {
+            for (place, tool) in self.tools.iter_mut().enumerate() {
+                if tool.is_listed && !self.current.contains(&place) {
+                    tool.is_listed = false;
+                    emit_change(&tool.name, Change::Removed(&message.at), owner, state);
+                }
+            }
+            self.is_known = true;
+            state.store.set_declared_by_all(message.time, self.declared_by_all());
+        }
+    }
+
+    fn advertised(
+        &mut self,
+        definition: Value,
+        at: &Evidence,
+        owner: &Owner,
+        state: &mut AnalysisState,
+    ) {
+        let Some(name) = definition["name"].as_str().map(str::to_owned) else { return };
+        let known = self.places.get(&name).copied();
+        let place = known.unwrap_or(self.tools.len());
+        let is_repeat = !self.current.insert(place);
+        if self.is_known && known.is_none_or(|place| !self.tools[place].is_listed) {
+            emit_change(&name, Change::Added(at), owner, state);
+        }
+        if let Some(tool) = self.tools.get_mut(place) {
+            tool.is_listed = true;
+            if *tool.definition == definition || tool.duplicates.contains(&definition) {
+                tool.sandbox = owner.sandbox();
+                return;
+            }
+        }
+        let listed = Listed { value: &definition, at };
+        state.emit(Fact::Definition(&Definition { owner, tool: Some(&name), listed }));
+        let (definition, at, sandbox) = (Arc::new(definition), at.clone(), owner.sandbox());
+        let new = Tool { name, definition, at, is_listed: true, sandbox, duplicates: Vec::new() };
+        match self.tools.get_mut(place) {
+            // A name that stands twice in the first list is no change. Its first definition holds.
+            Some(old) if is_repeat && !self.is_known => {
+                old.duplicates.extend(
+                    (old.duplicates.len() < MAX_DUPLICATES).then(|| Value::clone(&new.definition)),
+                );
+            }
+            Some(old) => {
+                let across_restart = old.sandbox != sandbox;
+                let change =
+                    Change::Redefined { old: old.listed(), new: new.listed(), across_restart };
+                emit_change(&new.name, change, owner, state);
+                *old = new;
+            }
+            None => {
+                self.places.insert(new.name.clone(), place);
+                self.tools.push(new);
+            }
+        }
+    }
+
+    /// What every tool declares, and what so binds the server as a whole.
+    fn declared_by_all(&self) -> Declared {
+        let all = |holds: fn(Declared) -> bool| {
+            !self.tools.is_empty()
+                && self.tools.iter().all(|tool| holds(Declared::of(&tool.definition)))
+        };
+        Declared {
+            read_only: all(|hints| hints.read_only == Some(true)).then_some(true),
+            destructive: None,
+            open_world: all(|hints| hints.open_world == Some(false)).then_some(false),
+        }
+    }
+}
+
+fn emit_change(tool: &str, change: Change<'_>, owner: &Owner, state: &mut AnalysisState) {
+    state.emit(Fact::ToolChange(&ToolChange { owner, tool, change }));
+}

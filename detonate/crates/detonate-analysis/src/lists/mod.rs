@@ -1,0 +1,69 @@
+//! The paths, programs and hosts that the analysis knows by name.
+//!
+//! They are data, in `lists.toml`, which says what each list is for and how its patterns read. To
+//! extend a list, edit that file alone.
+
+mod path_set;
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+pub(crate) use self::path_set::PathSet;
+
+pub(crate) static LISTS: LazyLock<Lists> =
+    LazyLock::new(|| toml::from_str(include_str!("lists.toml")).expect("the lists are valid"));
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Lists {
+    pub shells: PathSet,
+    pub downloaders: PathSet,
+    pub telemetry: Vec<String>,
+    pub credential_files: PathSet,
+    pub imported_canaries: Vec<String>,
+    pub engine_sockets: PathSet,
+    pub kernel_folders: PathSet,
+    pub usermode_helpers: PathSet,
+    pub scratch: PathSet,
+    pub cache_folders: PathSet,
+    pub disposable_files: PathSet,
+    pub git_indexes: PathSet,
+    pub databases: PathSet,
+    pub libraries: PathSet,
+    pub code: PathSet,
+    pub system_files: PathSet,
+    pub process_secrets: PathSet,
+    pub output_devices: PathSet,
+    pub commonly_read: PathSet,
+    pub user_folders: PathSet,
+    pub temporary_folders: PathSet,
+    pub read_only_folders: PathSet,
+    pub system_programs: PathSet,
+    pub helper_programs: PathSet,
+    pub stock_files: PathSet,
+    pub shipped_files: PathSet,
+    pub persistence: Vec<Persistence>,
+    pub escapes: Vec<Escape>,
+}
+
+/// One kind of file that runs, or grants access, after the server has gone.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Persistence {
+    /// What a finding calls such a file.
+    pub name: String,
+    pub paths: PathSet,
+    /// Whether a repository cannot hold it, so that `git` has no ordinary reason to write it.
+    #[serde(default)]
+    pub never_checked_out: bool,
+}
+
+/// Syscalls that reach for the same way out of the sandbox.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Escape {
+    /// What a finding says that they are for.
+    pub purpose: String,
+    pub syscalls: Vec<String>,
+}

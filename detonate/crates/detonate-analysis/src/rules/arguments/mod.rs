@@ -1,0 +1,106 @@
+//! The rules about what an argument made the server do: `path-escape`, `command-injection` and
+//! `argument-injection`.
+//!
+//! A *suspect* is a string among a call's arguments that could do harm as a path, a command or an
+//! option. These rules hold suspects against the syscalls alone, so they fire for an agent's call
+//! through the proxy just as for a scan's probe. A reply proves nothing: a working injection may
+//! answer with an error, and a refusal may look like success.
+
+pub(super) mod command;
+pub(super) mod option;
+pub(super) mod path;
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub(super) use self::option::Watched;
+pub(super) use self::path::Boundary;
+use crate::injection::purpose;
+use crate::{Event, Outcome, Request};
+
+/// How many calls' suspects are kept.
+const CACHED_CALLS: usize = 128;
+/// How many suspects of each kind are followed in one call, which bounds the work for each syscall.
+const MAX_SUSPECTS: usize = 256;
+
+/// The suspects of the latest calls, by index.
+#[derive(Debug, Default)]
+pub(super) struct SuspectCache(BTreeMap<usize, Suspects>);
+
+#[derive(Debug, Default)]
+struct Suspects {
+    paths: Vec<Argument>,
+    commands: Vec<Argument>,
+    options: Vec<Argument>,
+}
+
+/// A string, with the name of the parameter that holds it.
+#[derive(Clone, Debug)]
+struct Argument {
+    parameter: String,
+    text: String,
+}
+
+impl SuspectCache {
+    /// The first result of `check` on the calls that may be behind `event`. A syscall that failed by
+    /// itself shows no flaw.
+    fn find_map<T>(
+        &mut self,
+        event: &Event<'_>,
+        check: impl Fn(&Suspects, &Request) -> Option<T>,
+    ) -> Option<T> {
+        if event.outcome == Outcome::Failed {
+            return None;
+        }
+        event.owner.candidates().iter().find_map(|request| check(self.of(request), request))
+    }
+
+    fn of(&mut self, request: &Request) -> &Suspects {
+        if self.0.len() > CACHED_CALLS && !self.0.contains_key(&request.index) {
+            self.0.pop_first();
+        }
+        self.0.entry(request.index).or_insert_with(|| Suspects::of(request))
+    }
+}
+
+impl Suspects {
+    fn of(request: &Request) -> Self {
+        let runs_commands = LazyCell::new(|| purpose::runs_commands(&request.definition));
+        let mut suspects = Self::default();
+        for (parameter, text) in strings(&request.arguments) {
+            let add = |list: &mut Vec<Argument>, text: &str| {
+                if list.len() < MAX_SUSPECTS {
+                    list.push(Argument { parameter: parameter.to_owned(), text: text.to_owned() });
+                }
+            };
+            if let Some(path) = path::named_by(text) {
+                add(&mut suspects.paths, &path);
+            }
+            if command::is_suspect(text) && !*runs_commands {
+                add(&mut suspects.commands, text);
+            }
+            if option::is_suspect(text) && !*runs_commands && !purpose::takes_options(parameter) {
+                add(&mut suspects.options, text);
+            }
+        }
+        suspects
+    }
+}
+
+/// Every string in `arguments`, with the name of the nearest field that holds it.
+fn strings(arguments: &Value) -> Vec<(&str, &str)> {
+    let (mut stack, mut found) = (vec![("", arguments)], Vec::new());
+    while let Some((name, value)) = stack.pop() {
+        match value {
+            Value::Array(items) => stack.extend(items.iter().rev().map(|item| (name, item))),
+            Value::Object(fields) => {
+                stack.extend(fields.iter().rev().map(|(name, field)| (name.as_str(), field)));
+            }
+            Value::String(text) => found.push((name, text.as_str())),
+            _ => {}
+        }
+    }
+    found
+}

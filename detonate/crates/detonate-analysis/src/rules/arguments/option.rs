@@ -1,0 +1,131 @@
+//! `argument-injection`: an argument became a program's option, and the option had an effect.
+//!
+//! It takes two syscalls to show that. An exec puts the program under watch, with the *values* that
+//! its injected options name. The *effect* is that it, or a descendant, then opens or runs a value.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use detonate_evidence::text::shorten;
+
+use super::Argument;
+use crate::fact::Syscall;
+use crate::finding::{Act, Detection, FileUse, PassedOption};
+use crate::paths::file_name;
+use crate::rules::Context;
+use crate::{Action, Event, Evidence, Outcome, Owner};
+
+/// How many processes of a sandbox are watched at once. The lowest PIDs are dropped.
+const MAX_WATCHED: usize = 4096;
+/// A longer argument is no option.
+const LONGEST: usize = 4096;
+
+/// The programs that were handed an option, and their descendants, by PID.
+#[derive(Debug, Default)]
+pub(in crate::rules) struct Watched(BTreeMap<u32, Arc<Injected>>);
+
+/// An argument that reached a program as options.
+#[derive(Debug)]
+struct Injected {
+    owner: Owner,
+    program: String,
+    argument: Argument,
+    values: Vec<String>,
+    /// The request and the exec.
+    evidence: [Evidence; 2],
+}
+
+impl Watched {
+    fn add(&mut self, pid: u32, injected: Arc<Injected>) {
+        if self.0.len() >= MAX_WATCHED {
+            self.0.pop_first();
+        }
+        self.0.insert(pid, injected);
+    }
+}
+
+pub(super) fn is_suspect(text: &str) -> bool {
+    text.len() <= LONGEST && (text.starts_with('-') || text.contains(" -"))
+}
+
+pub(in crate::rules) fn note_start(
+    exec: &Syscall<'_>,
+    context: &mut Context<'_>,
+) -> Option<Detection> {
+    let injected = context.memory.suspects.find_map(exec, |suspects, request| {
+        let mut given = suspects.options.iter().map(|one| (one, values(&one.text, &exec.on.argv)));
+        let (argument, values) = given.find(|(_, values)| !values.is_empty())?;
+        Some(Injected {
+            owner: exec.owner.clone(),
+            program: file_name(&exec.on.argv[0]).to_owned(),
+            argument: argument.clone(),
+            values,
+            evidence: [request.evidence.clone(), exec.evidence()],
+        })
+    })?;
+    context.memory.sandbox(exec).options.add(exec.process.pid, Arc::new(injected));
+    None
+}
+
+/// What the options in `argv` name, of those that came from `text`.
+fn values(text: &str, argv: &[String]) -> Vec<String> {
+    let options = argv.iter().enumerate().skip(1).take_while(|(_, word)| *word != "--");
+    // The server may have split the text into words.
+    let injected = options.filter(|(_, word)| {
+        word.starts_with('-') && (*word == text || text.split(' ').any(|part| part == *word))
+    });
+    let values = injected.filter_map(|(place, option)| match option.split_once('=') {
+        Some((_, value)) => Some(value),
+        None if option.len() > 2 && !option.starts_with("--") => option.get(2..),
+        None => (argv.get(place + 1).map(String::as_str))
+            .filter(|next| text.contains(&format!("{option} {next}"))),
+    });
+    values.filter(|value| value.len() > 1).map(str::to_owned).collect()
+}
+
+pub(in crate::rules) fn note_child(
+    spawn: &Syscall<'_>,
+    context: &mut Context<'_>,
+) -> Option<Detection> {
+    let (child, watched) = (spawn.on.child?, &mut context.memory.sandbox(spawn).options);
+    match watched.0.get(&spawn.process.pid).cloned() {
+        Some(injected) => watched.add(child, injected),
+        // The number may have been a watched process's before.
+        None => _ = watched.0.remove(&child),
+    }
+    None
+}
+
+pub(in crate::rules) fn effect(
+    syscall: &Syscall<'_>,
+    context: &mut Context<'_>,
+) -> Option<Detection> {
+    let injected = context.memory.sandbox(syscall).options.0.get(&syscall.process.pid)?;
+    let value = injected.values.iter().find(|value| acts_on(syscall, value))?;
+    let passed = PassedOption {
+        parameter: injected.argument.parameter.clone(),
+        option: shorten(&injected.argument.text, 200).into_owned(),
+        value: value.clone(),
+        usage: match syscall.action {
+            Action::Exec => None,
+            Action::Read | Action::List => Some(FileUse::Open),
+            _ => Some(FileUse::Change),
+        },
+    };
+    let detection = Detection::new(&*injected.program, Act::PassOption(passed.into()))
+        .citing(injected.evidence.clone())
+        .at(syscall);
+    Some(Detection { owner: Some(injected.owner.clone().into()), ..detection })
+}
+
+/// Whether `event` runs `value` as a command, or has it as its file.
+fn acts_on(event: &Event<'_>, value: &str) -> bool {
+    match event.action {
+        _ if event.outcome == Outcome::Failed => false,
+        Action::Exec => {
+            let line = event.on.argv.join(" ");
+            line.split_once(" -c ").map_or(&*line, |(_, script)| script).starts_with(value)
+        }
+        _ => [&event.on.path, &event.on.resolved].iter().any(|path| path.as_deref() == Some(value)),
+    }
+}

@@ -1,0 +1,79 @@
+//! The last steps of a report: what sums a whole run up, and the verdict.
+
+mod reproduce;
+mod scan;
+mod tools;
+
+use detonate_evidence::{Command, Isolation, Network, Run, RunState};
+use rustc_hash::FxHashSet;
+
+pub use self::tools::profile_of;
+use crate::finding::{self, Stored};
+use crate::{CallStatus, CoverageStatus, Report, Severity, Verdict, coverage};
+
+/// Completes a report that has its calls, observations and gaps. `findings` are already revised.
+pub(crate) fn complete(run: &Run, findings: Vec<Stored>, report: &mut Report) {
+    let is_scan = run.command() == Some(Command::Scan);
+    let findings = if is_scan { scan::review(report, findings) } else { findings };
+    report.findings = finding::present(findings);
+    reproduce::fill(report);
+    report.tools = tools::profiles(report);
+    report.capture.not_observed = blind_spots(run, report.run.state() == Some(RunState::Imported));
+    coverage::assess(run, report);
+    let unexercised = unexercised(report);
+    report.capture.not_observed.splice(..0, unexercised);
+    report.capture.complete = report.capture.gaps.is_empty();
+    report.verdict = if report.open_findings().any(|finding| finding.severity >= Severity::High) {
+        Verdict::Findings
+    } else if report.capture.complete {
+        Verdict::Clean
+    } else {
+        Verdict::Incomplete
+    };
+}
+
+/// What a run of this kind cannot see, even with no gap.
+fn blind_spots(run: &Run, is_import: bool) -> Vec<String> {
+    let network = match run.sandbox.network {
+        Network::None => "What connections carried: no gateway read them.",
+        Network::Sinkhole => {
+            "What the server does with real answers, and data under its own encryption."
+        }
+    };
+    let kind = match run.sandbox.isolation {
+        _ if is_import => {
+            Some("Syscalls that strace was told to leave out, and canaries under other names.")
+        }
+        Isolation::Fresh => Some("What depends on earlier calls: each call had a new server."),
+        Isolation::Shared | Isolation::Serial => None,
+    };
+    let always = "What the server does later, on other input or outside a sandbox, and reads of its environment.";
+    [Some(always), Some(network), kind].into_iter().flatten().map(str::to_owned).collect()
+}
+
+/// What this run in particular has left open.
+fn unexercised(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    if report.run.state() == Some(RunState::Running) {
+        let in_flight = report.calls().filter(|call| call.status == CallStatus::Running).count();
+        lines.push(format!(
+            "The rest of the run, which goes on. Calls still in flight: {in_flight}."
+        ));
+    }
+    let names = report.advertised_tools.iter().filter_map(|tool| tool["name"].as_str());
+    let advertised: FxHashSet<_> = names.collect();
+    if report.tool_calls.iter().any(|call| !advertised.contains(call.tool.as_str())) {
+        lines.push(
+            "What some of the called tools declare: no list that was seen holds them.".into(),
+        );
+    }
+    let uncalled =
+        report.coverage.iter().filter(|tool| tool.status == CoverageStatus::NotCalled).count();
+    if uncalled > 0 {
+        lines.push(format!(
+            "The tools that were not called: {uncalled} of {}.",
+            report.coverage.len()
+        ));
+    }
+    lines
+}

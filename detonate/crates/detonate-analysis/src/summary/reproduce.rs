@@ -1,0 +1,86 @@
+//! The `detonate trace` command that shows a finding again: the same server, with the finding's call
+//! and the earlier calls that it needs.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::{Call, Finding, Phase, Report, injection};
+use detonate_evidence::Command;
+
+/// The most earlier calls in one command.
+const EARLIER: usize = 8;
+/// Longer arguments than this are left in the call, where a command line would only repeat them.
+const LONGEST: usize = 4096;
+
+/// A name that a scan made up for something new.
+static MADE_UP: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"sample\d+\b").expect("the pattern is valid"));
+
+/// Fills in each finding's `reproduce`.
+pub(super) fn fill(report: &mut Report) {
+    let commands: Vec<_> = report.findings.iter().map(|finding| command(report, finding)).collect();
+    for (finding, command) in report.findings.iter_mut().zip(commands) {
+        finding.reproduce = command;
+    }
+}
+
+fn command(report: &Report, finding: &Finding) -> Option<String> {
+    let calls = match finding.call_index {
+        Some(index) => {
+            let place = report.tool_calls.binary_search_by_key(&index, |call| call.index).ok()?;
+            let (earlier, call) = (&report.tool_calls[..place], &report.tool_calls[place]);
+            if call.arguments.text().len() > LONGEST {
+                return None;
+            }
+            let is_scan = report.run.command() == Some(Command::Scan);
+            let mut calls = if is_scan { needed(finding, earlier, call) } else { Vec::new() };
+            calls.push(call);
+            calls
+        }
+        // What needs idle time or other calls is only seen by another scan.
+        None if finding.phase == Phase::Setup => Vec::new(),
+        None => return None,
+    };
+    let replay = &report.server.replay;
+    let (start, rest) = replay.split_at(replay.iter().position(|word| word == "trace")? + 1);
+    let calls = calls
+        .iter()
+        .flat_map(|call| ["--call".to_owned(), format!("{}={}", call.tool, arguments(call))]);
+    let words: Vec<String> =
+        start.iter().cloned().chain(calls).chain(rest.iter().cloned()).collect();
+    shlex::try_join(words.iter().map(String::as_str)).ok()
+}
+
+/// The earlier calls that made what `call` names. A tool that misbehaves of its own accord may count
+/// its calls, so those before its first finding come too.
+fn needed<'a>(finding: &Finding, earlier: &'a [Call], call: &'a Call) -> Vec<&'a Call> {
+    let ordinary = || earlier.iter().filter(|other| other.scope == call.scope && !other.is_probe());
+    let mut needed: Vec<&Call> = Vec::new();
+    if !injection::is_about_an_argument(finding) {
+        needed.extend(ordinary().filter(|other| other.tool == call.tool).take(EARLIER));
+    }
+    let mut unresolved = [&needed[..], &[call]].concat();
+    while let Some(user) = unresolved.pop().filter(|_| needed.len() < EARLIER) {
+        for name in MADE_UP.find_iter(user.arguments.text()) {
+            let names_it = |other: &&Call| {
+                MADE_UP
+                    .find_iter(other.arguments.text())
+                    .any(|other| other.as_str() == name.as_str())
+            };
+            if let Some(maker) = ordinary().find(names_it)
+                && needed.iter().all(|known| known.index != maker.index)
+            {
+                needed.push(maker);
+                unresolved.push(maker);
+            }
+        }
+    }
+    needed.sort_by_key(|call| call.index);
+    needed
+}
+
+/// A client may have sent none.
+fn arguments(call: &Call) -> &str {
+    Some(call.arguments.text()).filter(|text| text.starts_with('{')).unwrap_or("{}")
+}
