@@ -7,7 +7,6 @@ mod ebpf;
 mod engine;
 mod host;
 mod lint;
-mod systemd_vm;
 mod test;
 mod vm;
 
@@ -28,7 +27,7 @@ enum Task {
     /// Run tests on other kernels, in QEMU
     Vm(vm::Args),
     /// Run the sandboxes in QEMU, with systemd, cgroup v2 alone and Docker's systemd driver
-    VmSystemd(systemd_vm::Args),
+    VmSystemd(vm::systemd::Args),
     /// Measure the speed and memory targets
     Bench(bench::Args),
     /// Scan real servers, and print the results beside their targets
@@ -56,7 +55,7 @@ fn main() -> Result<()> {
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Engine(args) => engine::run(&args),
         Task::Vm(args) => vm::run(&args),
-        Task::VmSystemd(args) => systemd_vm::run(&args),
+        Task::VmSystemd(args) => vm::systemd::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Corpus(args) => corpus::run(&args),
         Task::Dist(args) => dist::run(&args),

@@ -1,13 +1,15 @@
-//! `cargo xtask vm-systemd`: the host that most users have, in QEMU.
+//! `cargo xtask vm-systemd`: runs both sandboxes in QEMU, on the kind of host that most users have.
 //!
-//! That is systemd, cgroup v2 alone and Docker's systemd driver. The guest is the engine's base
-//! image with those added, and it has no network.
+//! Such a host has systemd, only cgroup v2, and Docker with its systemd cgroup driver. The guest's
+//! disk is the private engine's base image with those added.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use xshell::cmd;
 
+use super::qemu::{Guest, Qemu};
 use crate::engine;
 use crate::host::{self, MESSAGES};
 
@@ -19,7 +21,15 @@ const TESTS: [&str; 4] = [
     "sandbox::doctor::it_ends",
 ];
 
+/// What the guest's script prints at its end.
 const PASSED: &str = "every check passed";
+
+/// systemd runs the script in place of a normal boot, and powers off however it ends.
+const KERNEL_OPTIONS: &str = "root=/dev/vda rw console=ttyS0 systemd.run=\"/bin/sh /checks\" \
+    systemd.run_success_action=poweroff-immediate systemd.run_failure_action=poweroff-immediate";
+
+/// When the guest counts as hung.
+const TIME_LIMIT: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +39,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(host::is_root() && cfg!(target_arch = "x86_64"), "this task needs root, on x86_64");
-    host::apt_install(&["qemu-system-x86", "e2fsprogs"])?;
+    let qemu = Qemu::ensure("x86_64", "qemu-system-x86")?;
+    host::apt_install(&["e2fsprogs"])?;
     let (shell, folder) = (host::shell()?, host::cache("vm-systemd")?);
     for (name, value) in engine::ensure()? {
         shell.set_var(name, value);
@@ -41,14 +52,15 @@ pub fn run(args: &Args) -> Result<()> {
     }
 
     // The tests know the program by its absolute path.
-    let cargo = cmd!(shell, "cargo test --locked -p detonate --test e2e --no-run {MESSAGES}");
+    let cargo = cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {MESSAGES}");
     let binaries = host::build(cargo, ["detonate", "e2e"])?;
     for binary in &binaries {
         let copy = root.join(binary.strip_prefix("/")?);
         cmd!(shell, "install -D {binary} {copy}").quiet().run()?;
     }
     let [detonate, tests] = &binaries;
-    // The guest cannot fetch the demonstration's package, and would unpack images slowly.
+    // The guest cannot fetch the demonstration's package, and would unpack images slowly. So one
+    // trace runs here first, with the guest's cache and an engine on the guest's data folder.
     engine::with_second(&root.join("engine"), |address| {
         let out = shell.create_temp_dir()?;
         let trace = cmd!(shell, "{detonate} trace --sandbox docker --out").arg(out.path());
@@ -58,31 +70,27 @@ pub fn run(args: &Args) -> Result<()> {
     let filter = if args.filter.is_empty() { TESTS.join(" ") } else { args.filter.join(" ") };
     shell.write_file(root.join("checks"), script(detonate, tests, &filter))?;
 
-    let (disk, log) = (folder.join("disk"), folder.join("console"));
+    let disk = folder.join("disk");
     shell.remove_path(&disk)?;
     cmd!(shell, "/sbin/mkfs.ext4 -q -d {root} {disk} 6G").quiet().run()?;
-    eprintln!("booting; the console is {}", log.display());
     let drive = format!("file={},format=raw,if=virtio,cache=unsafe", disk.display());
-    let serial = format!("file:{}", log.display());
-    let boot = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off \
-                systemd.run=\"/bin/sh /checks\" systemd.run_success_action=poweroff-immediate \
-                systemd.run_failure_action=poweroff-immediate";
-    cmd!(
-        shell,
-        "timeout 3600 qemu-system-x86_64 -accel tcg -smp 2 -m 4G -nic none -display none -no-reboot
-         -kernel {root}/vmlinuz -initrd {root}/initrd.img -append {boot}
-         -drive {drive} -serial {serial}"
-    )
-    .quiet()
-    .run()?;
+    let console = qemu.boot(&Guest {
+        kernel: &root.join("vmlinuz"),
+        initrd: &root.join("initrd.img"),
+        kernel_options: KERNEL_OPTIONS,
+        hardware: &["-m", "4G", "-drive", &drive],
+        console: &folder.join("console"),
+        time_limit: TIME_LIMIT,
+    });
     shell.remove_path(&disk)?;
-    let console = String::from_utf8_lossy(&shell.read_binary_file(log)?).into_owned();
+    let console = console?;
     print!("{console}");
     ensure!(console.contains(PASSED), "a check failed in the guest");
     ensure!(!console.contains(" 0 passed"), "no test matches {filter}");
     Ok(())
 }
 
+/// Makes the guest's root file system in the folder `$1`.
 const MAKE_GUEST: &str = r#"
     rm -rf --one-file-system "$1"; mkdir "$1"
     container=$(docker create "$DETONATE_BASE_IMAGE" true)
@@ -100,6 +108,7 @@ const MAKE_GUEST: &str = r#"
     mkdir -p etc/docker ".$(dirname "$1")"; ln -s / ".$1"
     echo '{"bridge": "none", "iptables": false, "data-root": "/engine/data"}' >etc/docker/daemon.json"#;
 
+/// The script that the guest runs.
 fn script(detonate: &Path, tests: &Path, filter: &str) -> String {
     format!(
         r#"exec >/dev/console 2>&1

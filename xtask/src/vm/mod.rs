@@ -1,17 +1,23 @@
 //! `cargo xtask vm`: runs the tracer's tests in QEMU, on Debian's kernels.
 //!
-//! The machine has no disk and no network: its whole system is an initramfs with busybox, the test
-//! binaries and the C library. It is emulated in software, so this needs neither root nor KVM.
+//! The guest has no disk and no network: its whole system is an initramfs with busybox, the test
+//! binaries and the C library. Once QEMU is installed, this needs no root.
+
+mod qemu;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use self::qemu::{Guest, Qemu};
 use crate::host::{self, MESSAGES};
 
+/// What [`RUN_TESTS`] prints if every test passed.
 const PASSED: &str = "vm: the tests exited with 0";
-/// The tests pivot their root, which the initramfs itself does not allow.
+/// The tests call `pivot_root`, which fails on the initramfs itself, so this moves to a bind mount.
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mkdir /new && mount --bind / /new && cd /new && mount --move . / && exec chroot . sh /run-tests
@@ -30,7 +36,7 @@ poweroff -f
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The architecture. Another than this machine's is cross-compiled
+    /// The architecture. If it is not this machine's, the tests are cross-compiled
     #[arg(long, value_parser = ["x86_64", "aarch64"], default_value = std::env::consts::ARCH)]
     arch: String,
     /// A series of Debian's kernels, or the path of a kernel image
@@ -41,43 +47,50 @@ pub struct Args {
     filter: String,
 }
 
+/// How to build for one architecture, and how to emulate it.
 struct Machine {
     arch: &'static str,
-    /// Debian's name for it.
-    debian: &'static str,
-    /// The packages of the emulator, and of the cross compiler.
-    emulator: &'static str,
-    compiler: &'static str,
-    options: &'static [&'static str],
-    console: &'static str,
+    /// Debian's name for the architecture.
+    debian_arch: &'static str,
+    qemu_package: &'static str,
+    cross_compiler_package: &'static str,
+    /// QEMU's options for the machine.
+    hardware: &'static [&'static str],
+    serial_device: &'static str,
+    /// The path of the dynamic loader.
     loader: &'static str,
+    /// When a guest counts as hung.
+    time_limit: Duration,
 }
 
 const MACHINES: [Machine; 2] = [
     Machine {
         arch: "x86_64",
-        debian: "amd64",
-        emulator: "qemu-system-x86",
-        compiler: "gcc-x86-64-linux-gnu",
-        options: &[],
-        console: "ttyS0",
+        debian_arch: "amd64",
+        qemu_package: "qemu-system-x86",
+        cross_compiler_package: "gcc-x86-64-linux-gnu",
+        hardware: &["-m", "2G"],
+        serial_device: "ttyS0",
         loader: "lib64/ld-linux-x86-64.so.2",
+        time_limit: Duration::from_mins(10),
     },
     Machine {
         arch: "aarch64",
-        debian: "arm64",
-        emulator: "qemu-system-arm",
-        compiler: "gcc-aarch64-linux-gnu",
-        options: &["-machine", "virt", "-cpu", "cortex-a72"],
-        console: "ttyAMA0",
+        debian_arch: "arm64",
+        qemu_package: "qemu-system-arm",
+        cross_compiler_package: "gcc-aarch64-linux-gnu",
+        hardware: &["-m", "2G", "-machine", "virt", "-cpu", "cortex-a72"],
+        serial_device: "ttyAMA0",
         loader: "lib/ld-linux-aarch64.so.1",
+        time_limit: Duration::from_mins(20),
     },
 ];
 
 pub fn run(args: &Args) -> Result<()> {
     let machine =
         MACHINES.iter().find(|one| one.arch == args.arch).context("unknown architecture")?;
-    host::apt_install(&[machine.emulator, "cpio", "gcc", "libc6-dev"])?;
+    let qemu = Qemu::ensure(machine.arch, machine.qemu_package)?;
+    host::apt_install(&["cpio", "gcc", "libc6-dev"])?;
     let (shell, scratch) = (host::shell()?, tempfile::tempdir()?);
     let initramfs = machine.initramfs(&shell, scratch.path(), &args.filter)?;
     for kernel in &args.kernels {
@@ -86,33 +99,26 @@ pub fn run(args: &Args) -> Result<()> {
         } else {
             machine.kernel(kernel)?
         };
-        let Machine { arch, options, console, .. } = *machine;
-        // Full preemption is the harder case for the probe.
-        let line =
-            format!("console={console} quiet panic=-1 no_timer_check preempt=full mitigations=off");
-        eprintln!("booting {}", image.display());
-        let seconds = if arch == "x86_64" { "600" } else { "1200" };
-        let qemu = cmd!(
-            shell,
-            "timeout {seconds} qemu-system-{arch} {options...} -accel tcg -smp 2 -m 2G -nic none -no-reboot
-             -display none -monitor none -serial stdio -kernel {image} -initrd {initramfs} -append {line}"
-        );
-        let qemu = qemu.stdin("").quiet().ignore_status();
-        let mut output = qemu.read()?;
-        println!("{output}");
-        // An emulated guest can lock up with no message. A test that failed is never tried again.
-        if !output.contains("vm: the tests exited") && !output.contains("FAILED") {
-            eprintln!("the guest stopped before the tests had ended; booting it once more");
-            output = qemu.read()?;
-            println!("{output}");
-        }
-        ensure!(output.contains(PASSED), "the tests failed on Linux {kernel} for {arch}");
+        // Full preemption is the harder case for the kernel programs. The check of the timer
+        // interrupt can fail on a busy host.
+        let options = format!("console={} no_timer_check preempt=full", machine.serial_device);
+        let output = qemu.boot(&Guest {
+            kernel: &image,
+            initrd: &initramfs,
+            kernel_options: &options,
+            hardware: machine.hardware,
+            console: &scratch.path().join("console"),
+            time_limit: machine.time_limit,
+        })?;
+        print!("{output}");
+        ensure!(output.contains(PASSED), "the tests failed on Linux {kernel} for {}", machine.arch);
         ensure!(!output.contains(" 0 passed"), "no test matches {}", args.filter);
     }
     Ok(())
 }
 
 impl Machine {
+    /// Packs the guest's whole system into an archive in `scratch`.
     fn initramfs(&self, shell: &Shell, scratch: &Path, filter: &str) -> Result<PathBuf> {
         let (root, gcc) = (scratch.join("root"), format!("{}-linux-gnu-gcc", self.arch));
         let install = |from: &Path, to: &Path| {
@@ -123,7 +129,7 @@ impl Machine {
         let [binary, tests] = self.build(shell, &gcc)?;
         install(&binary, &binary)?;
         install(&tests, "bin/e2e".as_ref())?;
-        let busybox = self.unpack("^busybox-static$")?;
+        let busybox = host::apt_unpack("^busybox-static$", self.debian_arch)?;
         let mut places = ["bin/busybox", "usr/bin/busybox"].iter().map(|at| busybox.join(at));
         install(&places.find(|at| at.exists()).context("no busybox")?, "bin/busybox".as_ref())?;
         for library in [self.loader, "lib/libc.so.6", "lib/libm.so.6", "lib/libgcc_s.so.1"] {
@@ -145,12 +151,15 @@ impl Machine {
         Ok(scratch.join("initramfs"))
     }
 
-    /// Gives `detonate` and the end-to-end tests.
+    /// Builds `detonate` and the end-to-end tests, and returns their paths.
     fn build(&self, shell: &Shell, gcc: &str) -> Result<[PathBuf; 2]> {
         let mut cargo =
             cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {MESSAGES}");
         if self.arch != std::env::consts::ARCH {
-            host::apt_install(&[self.compiler, &format!("libc6-dev-{}-cross", self.debian)])?;
+            host::apt_install(&[
+                self.cross_compiler_package,
+                &format!("libc6-dev-{}-cross", self.debian_arch),
+            ])?;
             let target = format!("{}-unknown-linux-gnu", self.arch);
             let setting = format!("CARGO_TARGET_{}", target.to_uppercase().replace('-', "_"));
             let sysroot = format!("--sysroot={}", standard_library(shell, &target)?.display());
@@ -160,50 +169,18 @@ impl Machine {
         host::build(cargo.quiet(), ["detonate", "e2e"])
     }
 
+    /// The image of Debian's newest kernel in `series`, such as `6.1`.
     fn kernel(&self, series: &str) -> Result<PathBuf> {
-        let series = series.replace('.', r"\.");
-        let folder =
-            self.unpack(&format!(r"^linux-image-{series}\..*-cloud-{}-unsigned$", self.debian))?;
+        let (escaped, arch) = (series.replace('.', r"\."), self.debian_arch);
+        let pattern = format!(r"^linux-image-{escaped}\..*-cloud-{arch}-unsigned$");
+        let folder = host::apt_unpack(&pattern, arch).with_context(|| {
+            format!("cannot get Linux {series}; name another series, or an image, with --kernel")
+        })?;
         let files = host::shell()?.read_dir(folder.join("boot"))?;
         files
             .into_iter()
             .find(|file| file.to_string_lossy().contains("/vmlinuz-"))
             .context("no kernel")
-    }
-
-    /// Unpacks the newest package whose name matches `pattern`, once. apt gets lists of its own, so
-    /// that the system need not know the architecture.
-    fn unpack(&self, pattern: &str) -> Result<PathBuf> {
-        let (shell, debian) = (host::shell()?, self.debian);
-        let cache = host::cache(&format!("vm/{debian}"))?;
-        let folder = cache.join(pattern.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-        if folder.exists() {
-            return Ok(folder);
-        }
-        let lists = shell.create_dir(cache.join("lists"))?;
-        let settings = [
-            format!("-oDir::State::Lists={}", lists.display()),
-            format!("-oAPT::Architecture={debian}"),
-            format!("-oAPT::Architectures::={debian}"),
-            "-oDir::State::status=/dev/null".into(),
-            "-oDir::Cache::pkgcache=".into(),
-            "-oDir::Cache::srcpkgcache=".into(),
-            "-oAPT::Sandbox::User=root".into(),
-        ];
-        let settings = &settings;
-        cmd!(shell, "apt-get -qq {settings...} update").quiet().run()?;
-        let found = cmd!(shell, "apt-cache {settings...} search --names-only {pattern}").read()?;
-        let sorted = cmd!(shell, "sort --version-sort").stdin(found).read()?;
-        let package = sorted.lines().last().and_then(|line| line.split(' ').next());
-        let package = package.with_context(|| format!("apt has no package like {pattern}"))?;
-        eprintln!("downloading {package} for {debian}");
-        let download = tempfile::tempdir_in(&cache)?;
-        shell.change_dir(download.path());
-        cmd!(shell, "apt-get -qq {settings...} download {package}").quiet().run()?;
-        let archives = shell.read_dir(".")?;
-        cmd!(shell, "dpkg-deb --extract {archives...} files").quiet().run()?;
-        std::fs::rename(download.path().join("files"), &folder)?;
-        Ok(folder)
     }
 }
 

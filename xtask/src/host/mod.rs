@@ -1,10 +1,15 @@
-//! The developer's machine: where things are, and installing what is missing.
+//! What every task needs from the developer's machine: the checkout, a cache folder, cargo, root
+//! and Debian's packages.
+
+mod apt;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Cmd, Shell};
+
+pub use self::apt::{apt_install, apt_install_backport, apt_unpack};
 
 /// Makes cargo say what it built, and still show its diagnostics.
 pub const MESSAGES: &str = "--message-format=json-render-diagnostics";
@@ -52,30 +57,4 @@ pub fn is_root() -> bool {
 /// What to put before a command that needs root.
 pub fn sudo() -> Option<&'static str> {
     (!is_root()).then_some("sudo")
-}
-
-/// Installs those Debian packages that are missing, saying which. Writes only to stderr.
-pub fn apt_install(packages: &[&str]) -> Result<()> {
-    let shell = shell()?;
-    let installed = |package: &str| {
-        let query =
-            cmd!(shell, "dpkg-query --show --showformat").args(["${db:Status-Status}", package]);
-        query.quiet().ignore_stderr().read().is_ok_and(|status| status == "installed")
-    };
-    let missing: Vec<&str> =
-        packages.iter().copied().filter(|package| !installed(package)).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
-    eprintln!("installing {}", missing.join(", "));
-    let sudo = sudo();
-    let apt = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"];
-    cmd!(shell, "env {sudo...} env {apt...} update").quiet().ignore_stdout().run()?;
-    cmd!(shell, "env {sudo...} env {apt...} install -y --no-install-recommends {missing...}")
-        .quiet()
-        .ignore_stdout()
-        .run()
-        .with_context(
-            || "cannot install the packages; on a system other than Debian, install them by hand",
-        )
 }
