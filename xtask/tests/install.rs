@@ -9,25 +9,29 @@ use xshell::{Shell, cmd};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The folder that the tests share, held by one at a time.
-struct Bench {
+/// The packages of ours that the package `detonate` depends on.
+const LIBRARIES: [&str; 4] =
+    ["detonate-common", "detonate-evidence", "detonate-analysis", "detonate-broker"];
+
+/// The build folder that the tests share, locked so that one uses it at a time.
+struct SharedBuild {
     shell: Shell,
     folder: PathBuf,
-    _turn: File,
+    _lock: File,
 }
 
-impl Bench {
-    fn take() -> Self {
+impl SharedBuild {
+    fn lock() -> Self {
         let shell = Shell::new().unwrap();
         let folder =
             shell.create_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")).unwrap();
-        let turn = File::create(folder.join("lock")).unwrap();
-        turn.lock().unwrap();
+        let lock = File::create(folder.join("lock")).unwrap();
+        lock.lock().unwrap();
         shell.set_var("CARGO_TARGET_DIR", folder.join("target"));
         shell.set_var("CARGO_INCREMENTAL", "0");
         shell.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
         shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap());
-        Self { shell, folder, _turn: turn }
+        Self { shell, folder, _lock: lock }
     }
 
     /// Keeps the target folder from growing with each version of the sources.
@@ -39,7 +43,7 @@ impl Bench {
 }
 
 /// Runs the demonstrations with `binary`, in an empty folder and with an empty cache.
-fn works(binary: &Path, sandbox: &str) {
+fn assert_demos_work(binary: &Path, sandbox: &str) {
     let shell = Shell::new().unwrap();
     let folder = shell.create_temp_dir().unwrap();
     shell.change_dir(folder.path());
@@ -60,8 +64,8 @@ fn works(binary: &Path, sandbox: &str) {
 
 #[test]
 fn from_a_git_url() {
-    let bench = Bench::take();
-    let Bench { shell, folder, .. } = &bench;
+    let build = SharedBuild::lock();
+    let SharedBuild { shell, folder, .. } = &build;
     // A commit of the working tree, whose ID depends on nothing else.
     let (repository, root) = (folder.join("detonate.git"), folder.join("from-git"));
     shell.remove_path(&repository).unwrap();
@@ -84,45 +88,51 @@ fn from_a_git_url() {
     )
     .run()
     .unwrap();
-    works(&root.join("bin/detonate"), "native");
-    bench.prune();
+    assert_demos_work(&root.join("bin/detonate"), "native");
+    build.prune();
 }
 
 #[test]
 fn from_the_packages() {
-    let Bench { shell, folder, .. } = &Bench::take();
+    let SharedBuild { shell, folder, .. } = &SharedBuild::lock();
     cmd!(
         shell,
-        "cargo package --quiet --locked --allow-dirty --no-verify -p detonate-common -p detonate"
+        "cargo package --quiet --locked --allow-dirty --no-verify --workspace --exclude xtask"
     )
     .run()
     .unwrap();
     // Outside the checkout, so that nothing that the packages lack can be found there.
     let unpacked = shell.create_temp_dir().unwrap();
     shell.change_dir(unpacked.path());
-    for name in ["detonate", "detonate-common"] {
+    for name in LIBRARIES.into_iter().chain(["detonate"]) {
         let package = folder.join(format!("target/package/{name}-{VERSION}.crate"));
         cmd!(shell, "tar --touch -xf {package}").run().unwrap();
+        for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
+            assert!(shell.path_exists(format!("{name}-{VERSION}/{licence}")), "{name}: {licence}");
+        }
     }
-    let common = unpacked.path().join(format!("detonate-common-{VERSION}"));
-    let patch = format!("patch.crates-io.detonate-common.path={common:?}");
+    // The unpacked libraries stand in for the registry's.
+    let patches = LIBRARIES.map(|name| {
+        let path = unpacked.path().join(format!("{name}-{VERSION}"));
+        format!("--config=patch.crates-io.{name}.path={path:?}")
+    });
     cmd!(
         shell,
-        "cargo install --quiet --locked --debug --config {patch} --path detonate-{VERSION} --root ."
+        "cargo install --quiet --locked --debug {patches...} --path detonate-{VERSION} --root ."
     )
     .run()
     .unwrap();
-    works(&unpacked.path().join("bin/detonate"), "native");
+    assert_demos_work(&unpacked.path().join("bin/detonate"), "native");
 }
 
 #[test]
 fn as_a_static_binary() {
-    let Bench { shell, folder, .. } = &Bench::take();
+    let SharedBuild { shell, folder, .. } = &SharedBuild::lock();
     let (xtask, out) = (env!("CARGO_BIN_EXE_xtask"), folder.join("dist"));
     let binary =
         PathBuf::from(cmd!(shell, "{xtask} dist --profile dev --out {out}").read().unwrap());
     let headers = cmd!(shell, "readelf --program-headers --dynamic {binary}").read().unwrap();
     assert!(headers.contains("LOAD") && !headers.contains("INTERP") && !headers.contains("NEEDED"));
-    works(&binary, "native");
-    works(&binary, "docker");
+    assert_demos_work(&binary, "native");
+    assert_demos_work(&binary, "docker");
 }
