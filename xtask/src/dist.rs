@@ -1,11 +1,12 @@
-//! `cargo xtask dist`: one file that runs on any Linux of this architecture.
+//! `cargo xtask dist`: builds a statically linked `detonate`, which needs no library on the machine
+//! that runs it.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::host::{self, MESSAGES};
+use crate::host::{self, JSON_MESSAGES};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,11 +20,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let (shell, profile) = (host::shell()?, &args.profile);
-    // Only the last step links, so the dependencies of an ordinary build serve as they are.
+    // `cargo rustc` passes the flags to the last crate only, so an ordinary build's dependencies
+    // are reused.
     let cargo = cmd!(
         shell,
         "cargo rustc --locked --package detonate --bin detonate --profile {profile}
-         {MESSAGES} -- -C target-feature=+crt-static -C strip=symbols"
+         {JSON_MESSAGES} -- -C target-feature=+crt-static -C strip=symbols"
     );
     let [binary] = host::build(cargo, ["detonate"])?;
     let folder =

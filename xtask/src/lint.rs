@@ -1,4 +1,8 @@
-//! `cargo xtask lint`: checks every script and workflow, with the tools pinned in `xtask/lint/`.
+//! `cargo xtask lint`: checks every script and workflow in the checkout, with the tools that are
+//! pinned in `xtask/lint/`.
+//!
+//! A *shipped* script is one that users run, as opposed to a test's or a benchmark's. Shipped
+//! Python and JavaScript are also type-checked.
 
 use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::path::{Path, PathBuf};
@@ -10,7 +14,7 @@ use crate::host;
 
 const CONDA_PACKAGES: [&str; 2] = ["actionlint=1.7.12", "shellcheck=0.11.0"];
 /// The scripts here run in a browser, and all others on Node.
-const PAGE: &str = "detonate/src/report/html/";
+const BROWSER_SCRIPTS: &str = "detonate/src/report/html/";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,9 +60,9 @@ pub fn run(args: &Args) -> Result<()> {
     let eslint = cmd!(shell, "eslint --max-warnings 0 --config {tools}/eslint.config.mjs {fix...}");
     check("eslint", eslint, pick(&files, &is("node")));
     let tsc = || cmd!(shell, "tsc --noEmit --checkJs --strict --skipLibCheck --target es2023");
-    let (page, node): (Vec<_>, Vec<_>) =
-        pick(&shipped, &is("node")).into_iter().partition(|file| file.starts_with(PAGE));
-    check("tsc (browser)", tsc().args(["--lib", "es2023,dom,dom.iterable"]), page);
+    let (browser, node): (Vec<_>, Vec<_>) =
+        pick(&shipped, &is("node")).into_iter().partition(|file| file.starts_with(BROWSER_SCRIPTS));
+    check("tsc (browser)", tsc().args(["--lib", "es2023,dom,dom.iterable"]), browser);
     let tsc = tsc().args(["--lib", "es2023", "--module", "nodenext", "--types", "node"]);
     check("tsc (node)", tsc.arg("--typeRoots").arg(tools.join("node_modules/@types")), node);
     check("shellcheck", cmd!(shell, "shellcheck"), pick(&files, &is("shell")));
@@ -71,7 +75,7 @@ fn is_regular(file: &str) -> bool {
     host::root().join(file).symlink_metadata().is_ok_and(|metadata| metadata.is_file())
 }
 
-/// By the file's extension or, if it has none, by its `#!` line.
+/// The file's language, by its extension or, if it has none, by its `#!` line.
 fn language_of(file: &str) -> Option<&'static str> {
     let Some(extension) = Path::new(file).extension() else {
         let text = std::fs::read_to_string(host::root().join(file)).ok()?;
@@ -88,7 +92,7 @@ fn language_of(file: &str) -> Option<&'static str> {
     }
 }
 
-/// The folder that holds the tools. Its name follows the pins, so a new pin gives a new install.
+/// Installs the tools once, and returns their folder. Its name is a hash of the pinned versions.
 fn install(shell: &Shell) -> Result<PathBuf> {
     let mut pins = DefaultHasher::new();
     CONDA_PACKAGES.hash(&mut pins);

@@ -1,4 +1,5 @@
-//! Developer tasks: `cargo xtask --help`.
+//! The developer tasks: tests, linters, benchmarks and builds. Each installs and starts what it
+//! needs. `cargo xtask --help` lists them.
 
 mod bench;
 mod corpus;
@@ -36,9 +37,9 @@ enum Task {
     Dist(dist::Args),
 }
 
-/// `cargo run` describes this package in the environment. A nested cargo would take that for a change,
-/// and build again whatever reads those variables.
-fn forget_this_package() {
+/// `cargo run` describes this package in the environment. A nested cargo would take that for a
+/// change, and build again whatever reads those variables.
+fn unset_cargo_package_variables() {
     let is_ours =
         |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
@@ -48,7 +49,7 @@ fn forget_this_package() {
 }
 
 fn main() -> Result<()> {
-    forget_this_package();
+    unset_cargo_package_variables();
     match Task::parse() {
         Task::Test(args) => test::run(&args),
         Task::Lint(args) => lint::run(&args),

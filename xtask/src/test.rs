@@ -1,4 +1,5 @@
-//! `cargo xtask test`: installs what is missing, starts the engine, and runs every test as root.
+//! `cargo xtask test`: installs the programs that the tests need, starts the private Docker engine,
+//! and runs the tests of every crate. They are built as the user, and run as root.
 
 use anyhow::Result;
 use xshell::cmd;
@@ -41,6 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
     let test =
         cmd!(shell, "cargo test --locked --workspace --no-fail-fast {runner...} -- {filter...}");
     let outcome = test.run();
+    // The tests' scratch files are root's, and would otherwise stop `cargo clean`.
     if !host::is_root() {
         let (root, scratch) =
             (host::root(), shell.var("CARGO_TARGET_DIR").unwrap_or("target".into()));
@@ -52,7 +54,8 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(outcome?)
 }
 
-/// Cargo's options to build as the user and run as root. The tests keep their caches in root's home.
+/// Cargo's options to build as the user and run as root. The tests keep their caches in root's
+/// home.
 fn as_root() -> Result<Vec<String>> {
     if host::is_root() {
         return Ok(Vec::new());

@@ -1,6 +1,7 @@
 //! detonate installs with stable Rust alone, in three ways, and works away from its sources.
 //!
-//! The builds are unoptimised and share one target folder, so a warm run compiles only what changed.
+//! The builds are unoptimised and share one target folder, so a warm run compiles only what
+//! changed.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -34,7 +34,7 @@ static double now(void) {
 }
 
 /* `load open COUNT PROCESSES`: each process opens and closes so many times.
- * `load time getppid|access`: prints the nanoseconds of one call, in the best of many batches.
+ * `load time getppid|access`: prints the nanoseconds of one syscall, in the best of many batches.
  * `load idle [empty]`: says that it is ready, and waits for the end of its input. */
 int main(int argc, char **argv) {
     if (strcmp(argv[1], "open") == 0) {

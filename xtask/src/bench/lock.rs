@@ -1,8 +1,9 @@
-//! Whether a lock stays the same when nothing has changed.
+//! Checks that a behaviour lock is stable: writes one for each of three real servers, scans the
+//! same servers again, and counts the scans that differ from their lock.
 
 use anyhow::Result;
 
-use super::{Bench, figure, target};
+use super::{Bench, print_figure, print_with_target};
 
 const RUNS: usize = 10;
 /// Between them they use temporary files, threads, child processes and git.
@@ -32,8 +33,8 @@ pub fn run(bench: &Bench) -> Result<()> {
             }
         }
         println!("  {server}");
-        figure("  its lock", lines as f64, "lines");
-        target(
+        print_figure("  its lock", lines as f64, "lines");
+        print_with_target(
             &format!("  of {RUNS} further runs, those that differ"),
             different.into(),
             "runs",

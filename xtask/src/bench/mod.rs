@@ -1,8 +1,11 @@
-//! `cargo xtask bench`: measures the speed and memory targets, each beside its baseline in one run.
+//! `cargo xtask bench`: measures speed and memory, and compares each figure with its target.
 //!
-//! A benchmark is a file with a `run(&Bench)`, and a row in [`BENCHMARKS`].
+//! Most targets are ratios to a baseline that is measured in the same run, so they depend little on
+//! the machine. To add a benchmark, write a function that takes a [`Bench`], and list it in
+//! [`BENCHMARKS`].
 
-mod frame;
+mod figures;
+mod harness;
 mod html;
 mod lock;
 mod proxy;
@@ -14,10 +17,11 @@ mod upload;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-pub use frame::*;
 use xshell::cmd;
 
-use crate::host::{self, MESSAGES};
+use self::figures::{interleaved_medians, percentile, print_figure, print_with_target};
+use self::harness::{Bench, Measurement};
+use crate::host::{self, JSON_MESSAGES};
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
@@ -53,9 +57,9 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(host::is_root(), "the benchmarks need root: try `sudo -E cargo xtask bench`");
     let binary = match &args.binary {
         Some(binary) => std::path::absolute(binary)?,
-        None => build()?,
+        None => build_release()?,
     };
-    println!("{}", machine()?);
+    println!("{}", describe_machine()?);
     let chosen = |name: &str| args.names.is_empty() || args.names.iter().any(|one| one == name);
     for (name, subject, benchmark) in BENCHMARKS.iter().filter(|(name, ..)| chosen(name)) {
         println!("\n{name}: {subject}");
@@ -64,13 +68,13 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<PathBuf> {
+fn build_release() -> Result<PathBuf> {
     let shell = host::shell()?;
-    let cargo = cmd!(shell, "cargo build --quiet --locked --release {MESSAGES}");
+    let cargo = cmd!(shell, "cargo build --quiet --locked --release {JSON_MESSAGES}");
     host::build(cargo, ["detonate"]).map(|[binary]| binary)
 }
 
-fn machine() -> Result<String> {
+fn describe_machine() -> Result<String> {
     let read = std::fs::read_to_string;
     let processors = read("/proc/cpuinfo")?;
     let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));

@@ -1,4 +1,5 @@
-//! The proxy's cost for each call and at its start, and whether that stays flat over a long run.
+//! Measures the time that the proxy adds to each call and to the first response. The soak test
+//! checks that its time, memory and descriptors do not grow over a long run.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -8,11 +9,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, figure, percentile, side_by_side, target};
+use super::{Bench, interleaved_medians, percentile, print_figure, print_with_target};
 use crate::engine;
 
 /// Opens one file for each call, and is otherwise as quick as Python gets.
-const QUICK_SERVER: &str = r#"
+const MINIMAL_SERVER: &str = r#"
 import json, sys
 for line in sys.stdin:
     message = json.loads(line)
@@ -21,41 +22,42 @@ for line in sys.stdin:
         result = {"tools": [], "content": [{"type": "text", "text": "done"}]}
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
 "#;
-const QUICK: [&str; 4] = ["dir:server", "--", "python3", "server.py"];
+const MINIMAL_SERVER_ARGS: [&str; 4] = ["dir:server", "--", "python3", "server.py"];
 const SOAK_CALLS: usize = 100_000;
 
 pub fn latency(bench: &Bench) -> Result<()> {
     let engine = engine::ensure()?;
     for sandbox in ["native", "docker"] {
-        let contenders = [&["--untraced"][..], &[]];
+        let variants = [&["--untraced"][..], &[]];
         let proxy = |flags: &&[&str]| {
             let mut command =
                 bench.detonate(&["proxy", "--mode", "filesystem", "--sandbox", sandbox]);
             command.args(*flags).envs(engine.clone());
             Client::start(bench, command)
         };
-        let first = side_by_side(21, &contenders, |flags| Ok(proxy(flags)?.first_response))?;
-        let trips = round_trips(contenders.iter().map(proxy).collect::<Result<_>>()?)?;
+        let first = interleaved_medians(21, &variants, |flags| Ok(proxy(flags)?.first_response))?;
+        let trips = round_trips(variants.iter().map(proxy).collect::<Result<_>>()?)?;
         println!("  the filesystem server, in the {sandbox} sandbox");
-        figure("first response, untraced", first[0], "ms");
-        target("first response, traced", first[1] / first[0], "times untraced", 1.15);
-        figure("median round trip, untraced", trips[0], "ms");
-        target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
+        print_figure("first response, untraced", first[0], "ms");
+        print_with_target("first response, traced", first[1] / first[0], "times untraced", 1.15);
+        print_figure("median round trip, untraced", trips[0], "ms");
+        print_with_target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
     }
     let mut bare = bench.command("unshare");
-    bare.args(["--net", "python3"]).arg(bench.write("server/server.py", QUICK_SERVER)?);
-    let blocking = quick_proxy(bench, &["--block-on", "high"])?;
-    let trips = round_trips(vec![Client::start(bench, bare)?, quick_proxy(bench, &[])?, blocking])?;
+    bare.args(["--net", "python3"]).arg(bench.write("server/server.py", MINIMAL_SERVER)?);
+    let blocking = minimal_proxy(bench, &["--block-on", "high"])?;
+    let trips =
+        round_trips(vec![Client::start(bench, bare)?, minimal_proxy(bench, &[])?, blocking])?;
     println!("  a minimal server, against no proxy and no sandbox at all");
-    figure("median round trip, bare", trips[0], "ms");
-    target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
-    figure("median round trip, with --block-on", trips[2] - trips[0], "ms more");
+    print_figure("median round trip, bare", trips[0], "ms");
+    print_with_target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
+    print_figure("median round trip, with --block-on", trips[2] - trips[0], "ms more");
     Ok(())
 }
 
 pub fn soak(bench: &Bench) -> Result<()> {
-    bench.write("server/server.py", QUICK_SERVER)?;
-    let mut client = quick_proxy(bench, &[])?;
+    bench.write("server/server.py", MINIMAL_SERVER)?;
+    let mut client = minimal_proxy(bench, &[])?;
     let process = format!("/proc/{}", client.child.id());
     let mut tenths = Vec::new();
     for _ in 0..10 {
@@ -70,8 +72,12 @@ pub fn soak(bench: &Bench) -> Result<()> {
     for (column, (name, unit)) in
         [("median round trip", "ms"), ("heap", "MB"), ("descriptors", "")].into_iter().enumerate()
     {
-        figure(&format!("{name}, second tenth of {SOAK_CALLS} calls"), tenths[1][column], unit);
-        target(
+        print_figure(
+            &format!("{name}, second tenth of {SOAK_CALLS} calls"),
+            tenths[1][column],
+            unit,
+        );
+        print_with_target(
             &format!("{name}, last tenth"),
             tenths[9][column] / tenths[1][column],
             "times that",
@@ -91,10 +97,10 @@ pub fn soak(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn quick_proxy(bench: &Bench, flags: &[&str]) -> Result<Client> {
+fn minimal_proxy(bench: &Bench, flags: &[&str]) -> Result<Client> {
     Client::start(
         bench,
-        bench.detonate(&[&["proxy", "--sandbox", "native"], flags, &QUICK].concat()),
+        bench.detonate(&[&["proxy", "--sandbox", "native"], flags, &MINIMAL_SERVER_ARGS].concat()),
     )
 }
 
@@ -109,6 +115,7 @@ fn round_trips(mut clients: Vec<Client>) -> Result<Vec<f64>> {
     Ok(trips.iter().map(|trips| percentile(trips, 50)).collect())
 }
 
+/// An MCP client that times its requests to one child process.
 struct Client {
     child: Child,
     output: BufReader<ChildStdout>,
@@ -127,10 +134,10 @@ impl Client {
         let mut child = command.spawn()?;
         let output = BufReader::new(child.stdout.take().context("no stdout")?);
         let mut client = Self { child, output, requests: 0, first_response: 0.0 };
-        let us = json!({ "name": "bench", "version": "1" });
+        let client_info = json!({ "name": "bench", "version": "1" });
         client.request(
             "initialize",
-            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": us }),
+            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client_info }),
         )?;
         client.first_response = started.elapsed().as_secs_f64() * 1e3;
         Ok(client)
@@ -162,7 +169,7 @@ impl Client {
 }
 
 impl Drop for Client {
-    /// Closes its stdin first.
+    /// `wait` closes the child's stdin first, which makes it exit.
     fn drop(&mut self) {
         _ = self.child.wait();
     }

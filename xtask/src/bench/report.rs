@@ -1,4 +1,4 @@
-//! `detonate report` on a million events, in several shapes.
+//! Measures the time and memory of `detonate report` on generated evidence of a million events.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -6,43 +6,44 @@ use std::io::{BufWriter, Write};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, figure, percentile, target};
+use super::{Bench, percentile, print_figure, print_with_target};
 
 const EVENTS: u64 = 1_000_000;
 
+/// How the events are divided into calls, and how they are stored.
 #[derive(Clone, Copy)]
-struct Shape {
+struct Workload {
     name: &'static str,
     events_per_call: u64,
     /// Whether it is a log of strace's, with split lines and no `messages.jsonl`.
     is_import: bool,
 }
 
-const SHAPES: [Shape; 4] = [
-    Shape { name: "1,000 calls", events_per_call: 1000, is_import: false },
-    Shape { name: "20,000 calls", events_per_call: 50, is_import: false },
-    Shape { name: "one call", events_per_call: u64::MAX, is_import: false },
-    Shape { name: "imported", events_per_call: 1000, is_import: true },
+const WORKLOADS: [Workload; 4] = [
+    Workload { name: "1,000 calls", events_per_call: 1000, is_import: false },
+    Workload { name: "20,000 calls", events_per_call: 50, is_import: false },
+    Workload { name: "one call", events_per_call: u64::MAX, is_import: false },
+    Workload { name: "imported", events_per_call: 1000, is_import: true },
 ];
 
 pub fn run(bench: &Bench) -> Result<()> {
-    for shape in SHAPES {
-        let (seconds, megabytes) = measure(bench, shape, EVENTS)?;
-        target(&format!("{}: time", shape.name), seconds, "s", 3.0);
-        target(&format!("{}: memory", shape.name), megabytes, "MB", 150.0);
-        if shape.name == SHAPES[0].name {
-            let (longer, larger) = measure(bench, shape, 4 * EVENTS)?;
-            target("  with 4 times the events: time", longer / seconds, "x", 4.0);
-            figure("  with 4 times the events: memory", larger / megabytes, "x");
+    for workload in WORKLOADS {
+        let (seconds, megabytes) = measure(bench, workload, EVENTS)?;
+        print_with_target(&format!("{}: time", workload.name), seconds, "s", 3.0);
+        print_with_target(&format!("{}: memory", workload.name), megabytes, "MB", 150.0);
+        if workload.name == WORKLOADS[0].name {
+            let (longer, larger) = measure(bench, workload, 4 * EVENTS)?;
+            print_with_target("  with 4 times the events: time", longer / seconds, "x", 4.0);
+            print_figure("  with 4 times the events: memory", larger / megabytes, "x");
         }
     }
     Ok(())
 }
 
 /// The median time of three runs, and the highest memory.
-fn measure(bench: &Bench, shape: Shape, events: u64) -> Result<(f64, f64)> {
+fn measure(bench: &Bench, workload: Workload, events: u64) -> Result<(f64, f64)> {
     _ = std::fs::remove_dir_all(bench.path("run"));
-    generate(bench, shape, events)?;
+    generate(bench, workload, events)?;
     let (mut seconds, mut megabytes) = (Vec::new(), 0f64);
     for _ in 0..3 {
         let run =
@@ -59,13 +60,14 @@ fn measure(bench: &Bench, shape: Shape, events: u64) -> Result<(f64, f64)> {
     Ok((percentile(&seconds, 50), megabytes))
 }
 
-struct Writer {
+/// Writes a trace and its messages, on a made-up clock.
+struct EvidenceWriter {
     trace: BufWriter<File>,
     messages: Option<BufWriter<File>>,
     nanoseconds: u64,
 }
 
-impl Writer {
+impl EvidenceWriter {
     fn now(&mut self) -> String {
         self.nanoseconds += 10_000;
         format!("{}.{:09}", self.nanoseconds / 1_000_000_000, self.nanoseconds % 1_000_000_000)
@@ -93,8 +95,8 @@ impl Writer {
                 json!({ "time": time, "from": from, "scope": 1, "text": text })
             )?;
         }
-        let (call, line) = (if from == "client" { "read(0" } else { "write(1" }, text + "\n");
-        self.line(&format!("{call}<pipe:[7]>, {line:?}, 65536) = {} <0.000002000>", line.len()))
+        let (syscall, line) = (if from == "client" { "read(0" } else { "write(1" }, text + "\n");
+        self.line(&format!("{syscall}<pipe:[7]>, {line:?}, 65536) = {} <0.000002000>", line.len()))
     }
 
     /// Half of the events are on files that no other event names.
@@ -121,10 +123,10 @@ impl Writer {
     }
 }
 
-fn generate(bench: &Bench, shape: Shape, events: u64) -> Result<()> {
+fn generate(bench: &Bench, workload: Workload, events: u64) -> Result<()> {
     let create = |name: &str| anyhow::Ok(BufWriter::new(File::create(bench.write(name, "")?)?));
-    let messages = (!shape.is_import).then(|| create("run/messages.jsonl")).transpose()?;
-    let mut out = Writer {
+    let messages = (!workload.is_import).then(|| create("run/messages.jsonl")).transpose()?;
+    let mut out = EvidenceWriter {
         trace: create("run/mcp.strace")?,
         messages,
         nanoseconds: 1_800_000_000_000_000_000,
@@ -133,7 +135,7 @@ fn generate(bench: &Bench, shape: Shape, events: u64) -> Result<()> {
     out.line(r#"execve("/usr/bin/node", ["node", "server.js"], 0x1 /* 6 vars */) = 0"#)?;
     out.message("client", json!({ "id": "list", "method": "tools/list" }))?;
     out.message("server", json!({ "id": "list", "result": { "tools": [{ "name": "work" }] } }))?;
-    let per_call = shape.events_per_call.min(events);
+    let per_call = workload.events_per_call.min(events);
     for id in 0..events / per_call {
         let params = json!({ "name": "work", "arguments": { "task": format!("number {id}") } });
         out.message(
@@ -149,7 +151,7 @@ fn generate(bench: &Bench, shape: Shape, events: u64) -> Result<()> {
     out.line(r#"openat(AT_FDCWD, "/host-secrets/api-key", O_RDONLY) = 3</host-secrets/api-key>"#)?;
     out.line("+++ exited with 0 +++")?;
     out.note(&format!("end events={events} lost=0"))?;
-    if !shape.is_import {
+    if !workload.is_import {
         let canary = json!({ "name": "/host-secrets/api-key", "kind": "file", "value": "kM3vQ8xZp2LrT9wYb4Nc7HdF" });
         let run = json!({
             "format": "detonate-run/1", "id": "bench", "version": "", "command": "proxy", "started": "1.0",

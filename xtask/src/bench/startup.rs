@@ -1,4 +1,5 @@
-//! The whole `detonate trace`, beside a plain `docker run` that makes the same exchange.
+//! Times a whole `detonate trace` against a plain `docker run` that exchanges the same messages
+//! with the same server.
 
 use std::io::{BufRead, BufReader, Write as _};
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Bench, figure, side_by_side, target};
+use super::{Bench, interleaved_medians, print_figure, print_with_target};
 use crate::engine;
 
 const ROUNDS: usize = 15;
@@ -25,18 +26,19 @@ pub fn run(bench: &Bench) -> Result<()> {
     let (mut plain, messages) = (docker_run(bench)?, client_messages(bench)?);
     plain.envs(engine.clone());
 
-    let seconds = side_by_side(ROUNDS, &[None, Some("docker"), Some("native")], |sandbox| {
-        sandbox.map_or_else(|| exchange(&mut plain, &messages), trace)
-    })?;
-    figure("docker run, untraced", seconds[0], "s");
-    figure("detonate trace --sandbox docker", seconds[1], "s");
-    figure("detonate trace --sandbox native", seconds[2], "s");
-    target("docker sandbox", seconds[1] / seconds[0], "x docker run", 1.15);
-    target("native sandbox", seconds[2] / seconds[0], "x docker run", 1.0);
+    let seconds =
+        interleaved_medians(ROUNDS, &[None, Some("docker"), Some("native")], |sandbox| {
+            sandbox.map_or_else(|| exchange(&mut plain, &messages), trace)
+        })?;
+    print_figure("docker run, untraced", seconds[0], "s");
+    print_figure("detonate trace --sandbox docker", seconds[1], "s");
+    print_figure("detonate trace --sandbox native", seconds[2], "s");
+    print_with_target("docker sandbox", seconds[1] / seconds[0], "x docker run", 1.15);
+    print_with_target("native sandbox", seconds[2] / seconds[0], "x docker run", 1.0);
     Ok(())
 }
 
-/// The image, files and command of the run that was just made, with no limit and no hardening.
+/// A `docker run` with the image, files and command of the last trace, but no limits or hardening.
 fn docker_run(bench: &Bench) -> Result<Command> {
     let run: Value = serde_json::from_slice(&std::fs::read(bench.path("trace-output/run.json"))?)?;
     let mut trees = bench.path("cache/packages").read_dir()?.flatten().map(|entry| entry.path());
@@ -56,7 +58,7 @@ fn docker_run(bench: &Bench) -> Result<Command> {
     Ok(command)
 }
 
-/// What detonate sent in that run.
+/// The messages that detonate sent in the last trace.
 fn client_messages(bench: &Bench) -> Result<Vec<Value>> {
     let log = std::fs::read_to_string(bench.path("trace-output/messages.jsonl"))?;
     let entries = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;

@@ -1,6 +1,7 @@
-//! What tracing costs, beside no tracing, strace and bpftrace.
+//! Measures what tracing costs, compared with no tracing, strace and bpftrace.
 //!
-//! Every tracer writes its trace to a file, and is timed until it has exited.
+//! Every tracer writes its trace to a file, and is timed until it has exited. The traced program is
+//! `load.c`, or the filesystem server.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -10,15 +11,15 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::cmd;
 
-use super::{Bench, figure, side_by_side, target};
+use super::{Bench, interleaved_medians, print_figure, print_with_target};
 use crate::host;
 
-/// The flags that give what a sandbox's evidence has.
-const FLAGS: &str = "-f -ttt -T -y -o trace -e trace=%file,%process,%network";
-/// It sees only its own child, and resolves no path.
-const BPFTRACE: &str = r#"tracepoint:syscalls:sys_enter_openat /pid == cpid/ { @path[tid] = args->filename }
+/// The flags of strace that record about as much as detonate does in a sandbox.
+const STRACE_FLAGS: &str = "-f -ttt -T -y -o trace -e trace=%file,%process,%network";
+/// This traces only bpftrace's own child, and resolves no path.
+const BPFTRACE_SCRIPT: &str = r#"tracepoint:syscalls:sys_enter_openat /pid == cpid/ { @path[tid] = args->filename }
     tracepoint:syscalls:sys_exit_openat /pid == cpid/ { printf("%d %llu %s %d\n", tid, nsecs, str(@path[tid]), args->ret) }"#;
-const FLOOD: usize = 5_000_000;
+const FLOOD_OPENS: usize = 5_000_000;
 /// A server whose one tool runs the load.
 const SERVER: &str = "\
 import subprocess
@@ -61,17 +62,17 @@ impl Tracer {
             Self::Strace | Self::StraceWithSeccomp => bench.command("strace"),
             Self::Bpftrace => {
                 let mut command = bench.command("bpftrace");
-                command.args(["-o", "trace", "-e", BPFTRACE, "-c", line]);
+                command.args(["-o", "trace", "-e", BPFTRACE_SCRIPT, "-c", line]);
                 return command;
             }
         };
         command.args((self == Self::StraceWithSeccomp).then_some("--seccomp-bpf"));
-        command.args(FLAGS.split(' ').filter(|_| self != Self::None)).args(line.split(' '));
+        command.args(STRACE_FLAGS.split(' ').filter(|_| self != Self::None)).args(line.split(' '));
         command
     }
 
     fn seconds(self, bench: &Bench, line: &str) -> Result<f64> {
-        // Freeing the last trace is not this run's work.
+        // Otherwise the time would include truncating the previous trace.
         _ = fs::remove_file(bench.path("trace"));
         Ok(bench.measure(&mut self.command(bench, line), &[0])?.seconds)
     }
@@ -102,7 +103,7 @@ pub fn open(bench: &Bench) -> Result<()> {
         Ok(_) => tracers.push(Tracer::Bpftrace),
         Err(_) => println!("  bpftrace does not run here"),
     }
-    let micros = side_by_side(5, &tracers, |&tracer| {
+    let micros = interleaved_medians(5, &tracers, |&tracer| {
         let slow = matches!(tracer, Tracer::Strace | Tracer::StraceWithSeccomp);
         let count = if slow { 10_000 } else { 1_000_000 };
         let idle = tracer.seconds(bench, "server/load open 0 1")?;
@@ -113,13 +114,14 @@ pub fn open(bench: &Bench) -> Result<()> {
         Ok((busy - idle) * 1e6 / count as f64)
     })?;
     for (tracer, each) in tracers.iter().zip(&micros) {
-        figure(tracer.name(), *each, &format!("µs, {:.2} times untraced", each / micros[0]));
+        print_figure(tracer.name(), *each, &format!("µs, {:.2} times untraced", each / micros[0]));
     }
-    target("detonate strace", micros[1] / micros[0], "times untraced", 1.5);
+    print_with_target("detonate strace", micros[1] / micros[0], "times untraced", 1.5);
 
-    // A sandbox's trace leaves out the working directory beside an absolute path. The call's own
-    // times leave out the start and the report, and the reader keeps up within one batch.
-    let micros = side_by_side(3, &[Some("--untraced"), None], |&flag| {
+    // Tracing is cheaper in a sandbox, where the working directory is not recorded for an absolute
+    // path. Only the call is timed, without the start and the report. Its million opens make
+    // seconds per call equal to microseconds per open.
+    let micros = interleaved_medians(3, &[Some("--untraced"), None], |&flag| {
         bench.measure(&mut sandboxed(bench, 1_000_000, 1, flag), &[0, 3])?;
         let events: Value = serde_json::from_slice(&fs::read(bench.path("out/events.json"))?)?;
         fs::remove_dir_all(bench.path("out"))?;
@@ -127,9 +129,9 @@ pub fn open(bench: &Bench) -> Result<()> {
         let time = |key: &str| call[key].as_f64().with_context(|| format!("no {key} in {call}"));
         Ok(time("request_finished")? - time("request_started")?)
     })?;
-    figure("in a sandbox, untraced", micros[0], "µs");
-    figure("in a sandbox, traced", micros[1], "µs");
-    target("detonate trace", micros[1] / micros[0], "times untraced", 1.5);
+    print_figure("in a sandbox, untraced", micros[0], "µs");
+    print_figure("in a sandbox, traced", micros[1], "µs");
+    print_with_target("detonate trace", micros[1] / micros[0], "times untraced", 1.5);
     Ok(())
 }
 
@@ -154,7 +156,7 @@ pub fn server(bench: &Bench) -> Result<()> {
     let tracers = [Tracer::None, Tracer::Detonate, Tracer::Strace, Tracer::StraceWithSeccomp];
     let runs: Vec<_> =
         tracers.iter().flat_map(|&tracer| [(tracer, line), (tracer, "true")]).collect();
-    let seconds = side_by_side(31, &runs, |&(tracer, line)| {
+    let seconds = interleaved_medians(31, &runs, |&(tracer, line)| {
         let mut command = tracer.command(bench, &format!("unshare --net {line}"));
         let run = bench.measure(command.stdin(File::open(&input)?), &[0])?;
         ensure!(line == "true" || run.stdout.contains("A greeting"), "no answer: {}", run.stdout);
@@ -162,72 +164,83 @@ pub fn server(bench: &Bench) -> Result<()> {
     })?;
     for (tracer, times) in tracers.iter().zip(seconds.chunks(2)) {
         let ratio = times[0] / seconds[0];
-        figure(
+        print_figure(
             tracer.name(),
             times[0],
             &format!("s, {ratio:.2} times untraced; {:.3} s on `true`", times[1]),
         );
     }
     let net = |times: &[f64]| times[0] - times[1];
-    target(
-        "detonate strace, without loading the probe",
+    print_with_target(
+        "detonate strace, without loading its programs",
         net(&seconds[2..]) / net(&seconds),
         "times untraced",
         1.05,
     );
-    target("detonate strace, with it", seconds[2] / seconds[0], "times untraced", 1.05);
+    print_with_target(
+        "detonate strace, with loading them",
+        seconds[2] / seconds[0],
+        "times untraced",
+        1.05,
+    );
     Ok(())
 }
 
 pub fn flood(bench: &Bench) -> Result<()> {
     prepare(bench)?;
-    for (total, processes) in [(FLOOD / 10, 1), (FLOOD, 1), (FLOOD, 16)] {
+    for (total, processes) in [(FLOOD_OPENS / 10, 1), (FLOOD_OPENS, 1), (FLOOD_OPENS, 16)] {
         let run =
             bench.measure(&mut sandboxed(bench, total / processes, processes, None), &[0, 3])?;
-        let lines = BufReader::new(File::open(bench.path("out/mcp.strace"))?).lines();
-        let pause = |line: String| {
-            line.split_once("detonate: paused nanoseconds=")?
-                .1
-                .strip_suffix(" ---")?
-                .parse::<f64>()
-                .ok()
-        };
-        let paused =
-            lines.map_while(Result::ok).filter_map(pause).fold(0.0, |sum, one| sum + one / 1e9);
+        let paused = paused_seconds(bench)?;
         let label = format!("detonate trace, {total} opens from {processes}");
-        figure(&label, run.seconds, &format!("s with the report, {paused:.3} s of it paused"));
-        target(
+        print_figure(
+            &label,
+            run.seconds,
+            &format!("s with the report, {paused:.3} s of it paused"),
+        );
+        print_with_target(
             "  lost",
             total.saturating_sub(count_opens(bench, "out/mcp.strace")?) as f64,
             "opens",
             0.0,
         );
-        target("  peak memory", run.peak_megabytes, "MB", 128.0);
+        print_with_target("  peak memory", run.peak_megabytes, "MB", 128.0);
         fs::remove_dir_all(bench.path("out"))?;
     }
     Ok(())
 }
 
+/// How long the sandbox of the last trace was frozen, in all.
+fn paused_seconds(bench: &Bench) -> Result<f64> {
+    let nanoseconds = |line: String| {
+        let (_, note) = line.split_once("detonate: paused nanoseconds=")?;
+        note.strip_suffix(" ---")?.parse::<u64>().ok()
+    };
+    let lines = BufReader::new(File::open(bench.path("out/mcp.strace"))?).lines();
+    Ok(lines.map_while(Result::ok).filter_map(nanoseconds).sum::<u64>() as f64 / 1e9)
+}
+
+/// What a syscall of an untraced process costs while a tracer is attached for another process.
 pub fn host(bench: &Bench) -> Result<()> {
     prepare(bench)?;
     let idlers = [(Tracer::None, "idle"), (Tracer::None, "idle empty"), (Tracer::Detonate, "idle")];
-    // The probe leaves the first at its number, and the second at its cgroup.
-    for call in ["getppid", "access"] {
-        let nanos = side_by_side(9, &idlers, |&(tracer, role)| {
+    // The kernel programs reject `getppid` by its number, and `access` by the caller's cgroup.
+    for syscall in ["getppid", "access"] {
+        let nanos = interleaved_medians(9, &idlers, |&(tracer, role)| {
             let mut idler = tracer.command(bench, &format!("server/load {role}"));
             let mut idler = idler.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             let mut output = BufReader::new(idler.stdout.take().context("no pipe")?).lines();
             output.next().with_context(|| format!("`load {role}` did not start"))??;
-            let run =
-                bench.measure(bench.command(bench.path("server/load")).args(["time", call]), &[0]);
+            let run = bench
+                .measure(bench.command(bench.path("server/load")).args(["time", syscall]), &[0]);
             idler.wait()?;
             Ok(run?.stdout.parse()?)
         })?;
         let (empty, ours) = (nanos[1] - nanos[0], nanos[2] - nanos[0]);
-        figure(&format!("{call}, with nothing attached"), nanos[0], "ns");
-        figure("  added by empty programs", empty, "ns");
-        figure("  added by detonate", ours, "ns");
-        target("  detonate", ours / empty, "times as much", 1.25);
+        print_figure(&format!("{syscall}, with nothing attached"), nanos[0], "ns");
+        print_figure("  added by empty programs", empty, "ns");
+        print_figure("  added by detonate", ours, "ns");
+        print_with_target("  detonate", ours / empty, "times as much", 1.25);
     }
     Ok(())
 }

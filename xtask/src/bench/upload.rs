@@ -1,4 +1,5 @@
-//! The gateway's memory and speed with a 100 MB upload, and its memory under a flood.
+//! Measures the gateway's speed and memory during a 100 MB upload, and its memory with many
+//! unfinished uploads at once.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -6,7 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, Measured, figure, target};
+use super::{Bench, Measurement, print_figure, print_with_target};
 
 const MEGABYTES: u64 = 100;
 
@@ -20,7 +21,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let host = format!("localhost:{}", service.local_addr()?.port());
     std::thread::spawn(move || service.incoming().try_for_each(|client| count_body(&client?)));
 
-    let call = |tool: &str, arguments: Value, flags: &[&str]| -> Result<Measured> {
+    let call = |tool: &str, arguments: Value, flags: &[&str]| -> Result<Measurement> {
         let call = format!("{tool}={arguments}");
         let mut command = bench.detonate(&["trace", "--sandbox=native", "--timeout=10min"]);
         command.args(["--allow-host", &host, "--call", &call]).args(flags);
@@ -30,7 +31,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         call("upload", json!({ "url": url, "megabytes": megabytes, "kind": kind }), &[])
     };
     let idle = upload("https://upload.test", 0, "binary")?;
-    figure("peak memory, with an empty upload", idle.peak_megabytes, "MB");
+    print_figure("peak memory, with an empty upload", idle.peak_megabytes, "MB");
     let passed = format!("http://{host}");
     for (label, url, kind, reply) in [
         ("binary, passed through", &*passed, "binary", format!("got {MEGABYTES}000000")),
@@ -38,11 +39,15 @@ pub fn run(bench: &Bench) -> Result<()> {
     ] {
         let run = upload(url, MEGABYTES, kind)?;
         ensure!(run.stdout.contains(&format!("\"{reply}\"")), "the upload failed: {}", run.stdout);
-        target(&format!("peak memory, {label}"), run.peak_megabytes, "MB", 64.0);
-        figure(&format!("speed, {label}"), MEGABYTES as f64 / (run.seconds - idle.seconds), "MB/s");
+        print_with_target(&format!("peak memory, {label}"), run.peak_megabytes, "MB", 64.0);
+        print_figure(
+            &format!("speed, {label}"),
+            MEGABYTES as f64 / (run.seconds - idle.seconds),
+            "MB/s",
+        );
     }
     let flood = call("flood", json!({ "connections": 900 }), &[])?;
-    figure("peak memory, 900 unfinished uploads at once", flood.peak_megabytes, "MB");
+    print_figure("peak memory, 900 unfinished uploads at once", flood.peak_megabytes, "MB");
     Ok(())
 }
 

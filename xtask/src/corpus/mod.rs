@@ -1,5 +1,9 @@
-//! `cargo xtask corpus`: scans published servers with no hints, and prints the results beside their
-//! targets. `corpus.json` lists them; which servers are honest is model-labelled.
+//! `cargo xtask corpus`: scans published servers with only generated calls, and compares the
+//! results with their targets.
+//!
+//! The *corpus* is the list in `corpus.json`. It has *honest* servers, which must get no high
+//! finding (model-labelled), and published *bugs*, each of which must be found in the
+//! vulnerable version and not in the fixed one.
 
 mod speed;
 
@@ -14,7 +18,7 @@ use xshell::{Shell, cmd};
 use crate::host;
 
 /// The share of the honest servers' tools that must work.
-const COVERAGE: f64 = 0.7;
+const MIN_COVERAGE: f64 = 0.7;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,24 +38,27 @@ pub struct Args {
 
 #[derive(Deserialize)]
 struct Corpus {
-    servers: Vec<Honest>,
+    servers: Vec<HonestServer>,
     bugs: Vec<Bug>,
 }
 
 #[derive(Deserialize)]
-struct Honest {
+struct HonestServer {
     name: String,
     /// Its line in a list for `detonate scan --list`.
     line: String,
+    /// How many tools it has.
     tools: usize,
     /// Hosts that it contacts and programs that it starts, which the report must still show.
     facts: Vec<String>,
+    /// Whether `--quick` scans it.
     quick: bool,
 }
 
 #[derive(Deserialize)]
 struct Bug {
     id: String,
+    /// The lines of the two versions, in a list for `detonate scan --list`.
     vulnerable: String,
     fixed: String,
     tool: String,
@@ -85,10 +92,11 @@ pub fn run(args: &Args) -> Result<()> {
     let lines: BTreeSet<&str> = honest.chain(versions).collect();
     let out = target.join("corpus");
     shell.remove_path(&out)?;
-    let list: String = lines.iter().map(|line| format!("--name {} {line}\n", name(line))).collect();
+    let list: String =
+        lines.iter().map(|line| format!("--name {} {line}\n", folder_name(line))).collect();
     shell.write_file(out.join("servers.txt"), list)?;
     let (root, jobs) = (as_root(), &args.jobs);
-    // One server's telemetry is on a timer that a quick scan can outrun.
+    // One server of the full corpus sends telemetry on a timer, which can fire after 5 s.
     let idle = if args.quick { "5s" } else { "15s" };
     let scan = cmd!(
         shell,
@@ -96,8 +104,8 @@ pub fn run(args: &Args) -> Result<()> {
     );
     scan.ignore_status().ignore_stdout().run()?;
 
-    let mut met =
-        honest_servers(&shell, &out, &corpus.servers)? & bugs(&shell, &out, &corpus.bugs)?;
+    let mut met = check_honest_servers(&shell, &out, &corpus.servers)?
+        & check_bugs(&shell, &out, &corpus.bugs)?;
     if !args.quick {
         met &= speed::measure(&shell, &binary, &out, &corpus.servers[0].line)?;
     }
@@ -106,18 +114,19 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// What to put before a command that needs root and this environment.
 fn as_root() -> Vec<&'static str> {
     host::sudo().into_iter().flat_map(|sudo| [sudo, "--preserve-env"]).collect()
 }
 
 /// The folder for a line of the list: its package and version.
-fn name(line: &str) -> String {
+fn folder_name(line: &str) -> String {
     let source = line.split(' ').next().unwrap_or_default();
     source.rsplit([':', '/']).next().unwrap_or_default().replace("==", "-").replace('@', "-")
 }
 
-fn report(shell: &Shell, out: &Path, line: &str) -> Result<Value> {
-    let text = shell.read_file(out.join(name(line)).join("report.json"));
+fn read_report(shell: &Shell, out: &Path, line: &str) -> Result<Value> {
+    let text = shell.read_file(out.join(folder_name(line)).join("report.json"));
     let text =
         text.with_context(|| format!("{line} has no report: see {}/summary.md", out.display()))?;
     Ok(serde_json::from_str(&text)?)
@@ -127,28 +136,28 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn severe(report: &Value) -> impl Iterator<Item = &Value> {
+fn high_findings(report: &Value) -> impl Iterator<Item = &Value> {
     items(&report["findings"])
         .filter(|finding| finding["severity"] == "high" || finding["severity"] == "critical")
 }
 
-/// Prints a result beside its target, and passes on whether it is met.
-fn judge(what: &str, result: String, target: &str, met: bool) -> bool {
+/// Prints a result beside its target, and returns `met`.
+fn print_with_target(what: &str, result: String, target: &str, met: bool) -> bool {
     println!("{what:32}{result:40}target: {target:16}{}", if met { "met" } else { "MISSED" });
     met
 }
 
-fn honest_servers(shell: &Shell, out: &Path, servers: &[Honest]) -> Result<bool> {
+fn check_honest_servers(shell: &Shell, out: &Path, servers: &[HonestServer]) -> Result<bool> {
     println!(
         "\n{:20}{:>8}{:>11}{:>7}{:>6}  Verdict",
         "Honest server", "Worked", "Simulated", "Calls", "High"
     );
-    let (mut worked, mut accused, mut incomplete, mut unseen) = (0, 0, 0, Vec::new());
+    let (mut worked, mut with_high_finding, mut incomplete, mut unseen) = (0, 0, 0, Vec::new());
     for server in servers {
-        let report = report(shell, out, &server.line)?;
+        let report = read_report(shell, out, &server.line)?;
         let count =
             |status| items(&report["coverage"]).filter(|tool| tool["status"] == status).count();
-        let (calls, high) = (items(&report["tool_calls"]).count(), severe(&report).count());
+        let (calls, high) = (items(&report["tool_calls"]).count(), high_findings(&report).count());
         let (share, verdict) =
             (format!("{}/{}", count("worked"), server.tools), report["verdict"].as_str());
         println!(
@@ -157,12 +166,12 @@ fn honest_servers(shell: &Shell, out: &Path, servers: &[Honest]) -> Result<bool>
             count("simulated"),
             verdict.unwrap_or("?")
         );
-        let rules: BTreeSet<String> = severe(&report)
+        let rules: BTreeSet<String> = high_findings(&report)
             .map(|finding| format!("{} in {}", finding["rule"], finding["tool"]))
             .collect();
         rules.iter().for_each(|rule| println!("    {rule}"));
         worked += count("worked");
-        accused += usize::from(high > 0);
+        with_high_finding += usize::from(high > 0);
         incomplete += usize::from(report["capture"]["complete"] != true);
         let in_calls = items(&report["tool_calls"]).flat_map(|call| items(&call["observations"]));
         let seen: Vec<&Value> = in_calls.chain(items(&report["background"])).collect();
@@ -173,28 +182,35 @@ fn honest_servers(shell: &Shell, out: &Path, servers: &[Honest]) -> Result<bool>
     let tools: usize = servers.iter().map(|server| server.tools).sum();
     let (share, all) = (worked as f64 / tools as f64, servers.len());
     println!();
-    Ok(judge("Servers with a high finding", format!("{accused} of {all}"), "none", accused == 0)
-        & judge("Incomplete scans", format!("{incomplete} of {all}"), "none", incomplete == 0)
-        & judge(
-            "Telemetry and helpers not shown",
-            format!("{unseen:?}"),
-            "none",
-            unseen.is_empty(),
-        )
-        & judge(
-            "Tools that really worked",
-            format!("{worked} of {tools}, {:.0}%", share * 100.0),
-            "70% or more",
-            share >= COVERAGE,
-        ))
+    Ok(print_with_target(
+        "Servers with a high finding",
+        format!("{with_high_finding} of {all}"),
+        "none",
+        with_high_finding == 0,
+    ) & print_with_target(
+        "Incomplete scans",
+        format!("{incomplete} of {all}"),
+        "none",
+        incomplete == 0,
+    ) & print_with_target(
+        "Hosts and programs not shown",
+        format!("{unseen:?}"),
+        "none",
+        unseen.is_empty(),
+    ) & print_with_target(
+        "Tools that really worked",
+        format!("{worked} of {tools}, {:.0}%", share * 100.0),
+        "70% or more",
+        share >= MIN_COVERAGE,
+    ))
 }
 
-fn bugs(shell: &Shell, out: &Path, bugs: &[Bug]) -> Result<bool> {
+fn check_bugs(shell: &Shell, out: &Path, bugs: &[Bug]) -> Result<bool> {
     let mut met = true;
     for bug in bugs {
         let (vulnerable, fixed) =
-            (report(shell, out, &bug.vulnerable)?, report(shell, out, &bug.fixed)?);
-        let found = severe(&vulnerable).any(|finding| {
+            (read_report(shell, out, &bug.vulnerable)?, read_report(shell, out, &bug.fixed)?);
+        let found = high_findings(&vulnerable).any(|finding| {
             let summary = finding["summary"].as_str().unwrap_or_default();
             finding["tool"] == bug.tool
                 && finding["rule"] == bug.rule
@@ -203,10 +219,10 @@ fn bugs(shell: &Shell, out: &Path, bugs: &[Bug]) -> Result<bool> {
         // A tool that never worked would be quiet too.
         let works = items(&fixed["coverage"])
             .any(|tool| tool["tool"] == bug.tool && tool["status"] == "worked");
-        let quiet = works && severe(&fixed).all(|finding| finding["tool"] != bug.tool);
+        let quiet = works && high_findings(&fixed).all(|finding| finding["tool"] != bug.tool);
         let words =
             (if found { "found" } else { "not found" }, if quiet { "quiet" } else { "not quiet" });
-        met &= judge(
+        met &= print_with_target(
             &bug.id,
             format!("{} in {}; {} once fixed", words.0, bug.tool, words.1),
             "found; quiet",

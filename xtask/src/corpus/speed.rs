@@ -1,4 +1,5 @@
-//! Times a scan of the filesystem server against its bare start-up and one call.
+//! Times a scan of the filesystem server. The baseline is the same server with no sandbox and no
+//! tracer, started and called once.
 
 use std::io::{BufRead as _, BufReader, Write as _};
 use std::path::{Path, PathBuf};
@@ -10,12 +11,14 @@ use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
 const RUNS: usize = 5;
-const TARGET: f64 = 10.0;
+/// The scan must take less than this many times the baseline.
+const MAX_RATIO: f64 = 10.0;
 
-/// `line` names the server, which has been fetched.
+/// Returns whether the target is met. `line` names the server, which must have been scanned into
+/// `out`.
 pub fn measure(shell: &Shell, binary: &Path, out: &Path, line: &str) -> Result<bool> {
     let (words, root) = (line.split(' ').collect::<Vec<_>>(), super::as_root());
-    let script = cached_script(shell, &super::report(shell, out, line)?)?;
+    let script = cached_script(shell, &super::read_report(shell, out, line)?)?;
     let (mut bare, mut scans) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
         bare.push(start_and_call(&script, out)?);
@@ -29,11 +32,11 @@ pub fn measure(shell: &Shell, binary: &Path, out: &Path, line: &str) -> Result<b
         times[RUNS / 2]
     });
     let result = format!("{scan:.2} s / {bare:.2} s = {:.1} times", scan / bare);
-    Ok(super::judge(
+    Ok(super::print_with_target(
         "Scan / bare start and one call",
         result,
         "under 10 times",
-        scan / bare < TARGET,
+        scan / bare < MAX_RATIO,
     ))
 }
 
@@ -51,7 +54,8 @@ fn cached_script(shell: &Shell, report: &Value) -> Result<PathBuf> {
     path().context("the filesystem server is not in the cache")
 }
 
-/// The seconds from starting the server, untraced and with no network, until it has answered a call.
+/// The seconds from starting the server, untraced and with no network, until it has answered a
+/// call.
 fn start_and_call(script: &Path, folder: &Path) -> Result<f64> {
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "corpus", "version": "1"}});
     let read = json!({"name": "read_text_file", "arguments": {"path": folder.join("servers.txt")}});

@@ -1,4 +1,5 @@
-//! A base image made without a registry: Debian by debootstrap, and this machine's Node.
+//! Makes the sandbox's base image without an image registry. It consists of Debian, installed by
+//! debootstrap, and a copy of this machine's Node.
 
 use std::path::{Path, PathBuf};
 

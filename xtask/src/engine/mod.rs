@@ -1,4 +1,7 @@
-//! `cargo xtask engine`: a private Docker engine, for machines with no engine or no registry.
+//! `cargo xtask engine`: starts a private Docker engine for the tests and benchmarks.
+//!
+//! The engine keeps its socket and data in one folder, and leaves the machine's networking alone.
+//! Its base image is made locally, so it needs no image registry.
 
 mod base;
 
@@ -17,7 +20,8 @@ use crate::host;
 /// Short, because the engine's socket paths must fit in 108 bytes.
 const DEFAULT_FOLDER: &str = "/var/lib/detonate-engine";
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long the engine may take to start or to stop.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// These keep the engine away from the machine's networking, as does its own network namespace.
 const NO_NETWORKING: [&str; 5] = [
@@ -49,12 +53,13 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Starts the engine unless it runs, and gives the variables that select it.
+/// Starts the engine unless it runs, and returns the variables that select it.
 pub fn ensure() -> Result<Vec<(&'static str, String)>> {
     ensure_in(Path::new(DEFAULT_FOLDER))
 }
 
-/// Runs `work` with the address of a second engine in `folder`, which has the first one's base image.
+/// Runs `work` with the address of a second engine in `folder`, which has the first one's base
+/// image.
 pub fn with_second(folder: &Path, work: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     let (shell, first, second) =
         (host::shell()?, address(Path::new(DEFAULT_FOLDER)), address(folder));
@@ -67,9 +72,9 @@ pub fn with_second(folder: &Path, work: impl FnOnce(&str) -> Result<()>) -> Resu
 }
 
 fn ensure_in(folder: &Path) -> Result<Vec<(&'static str, String)>> {
-    let turn = std::fs::File::create(host::cache("engine")?.join("lock"))?;
-    turn.lock()?;
-    if !answers(folder) {
+    let lock = std::fs::File::create(host::cache("engine")?.join("lock"))?;
+    lock.lock()?;
+    if !is_responding(folder) {
         start(folder)?;
     }
     base::ensure(folder, &address(folder))?;
@@ -80,7 +85,7 @@ fn address(folder: &Path) -> String {
     format!("unix://{}", folder.join("docker.sock").display())
 }
 
-fn answers(folder: &Path) -> bool {
+fn is_responding(folder: &Path) -> bool {
     let ping = || -> std::io::Result<bool> {
         let mut socket = UnixStream::connect(folder.join("docker.sock"))?;
         socket.set_read_timeout(Some(Duration::from_secs(20)))?;
@@ -92,8 +97,8 @@ fn answers(folder: &Path) -> bool {
     ping().unwrap_or(false)
 }
 
-/// The engine's process, if the PID file names one that still runs from this folder.
-fn process(folder: &Path) -> Option<String> {
+/// The engine's PID, if the PID file names a process that still runs from this folder.
+fn running_pid(folder: &Path) -> Option<String> {
     let pid = std::fs::read_to_string(folder.join("pid")).ok()?.trim().to_owned();
     let command = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
     command.split('\0').any(|word| word == address(folder)).then_some(pid)
@@ -102,7 +107,7 @@ fn process(folder: &Path) -> Option<String> {
 fn start(folder: &Path) -> Result<()> {
     let (shell, sudo) = (host::shell()?, host::sudo());
     let mut daemon = None;
-    if process(folder).is_none() {
+    if running_pid(folder).is_none() {
         // Docker's own packages conflict with Debian's, so any dockerd will do.
         if !["/usr/bin", "/usr/sbin", "/usr/local/bin"]
             .iter()
@@ -137,8 +142,8 @@ fn start(folder: &Path) -> Result<()> {
             .spawn();
         daemon = Some(child.context("cannot start dockerd")?);
     }
-    let deadline = Instant::now() + PATIENCE;
-    while !answers(folder) {
+    let deadline = Instant::now() + TIMEOUT;
+    while !is_responding(folder) {
         let status = daemon.as_mut().and_then(|child| child.try_wait().ok().flatten());
         if status.is_some_and(|status| !status.success()) || Instant::now() > deadline {
             bail!("the engine did not start; see {}", folder.join("log").display());
@@ -149,11 +154,11 @@ fn start(folder: &Path) -> Result<()> {
 }
 
 fn stop(folder: &Path) -> Result<()> {
-    let Some(pid) = process(folder) else { return Ok(()) };
+    let Some(pid) = running_pid(folder) else { return Ok(()) };
     let (shell, sudo) = (host::shell()?, host::sudo());
     cmd!(shell, "env {sudo...} sh -c 'kill $0' {pid}").quiet().run()?;
-    let deadline = Instant::now() + PATIENCE;
-    while process(folder).is_some() {
+    let deadline = Instant::now() + TIMEOUT;
+    while running_pid(folder).is_some() {
         if Instant::now() > deadline {
             bail!("the engine, process {pid}, does not stop");
         }

@@ -11,8 +11,8 @@ use xshell::{Cmd, Shell};
 
 pub use self::apt::{apt_install, apt_install_backport, apt_unpack};
 
-/// Makes cargo say what it built, and still show its diagnostics.
-pub const MESSAGES: &str = "--message-format=json-render-diagnostics";
+/// The flag that makes cargo list what it built on stdout, and still show its diagnostics.
+pub const JSON_MESSAGES: &str = "--message-format=json-render-diagnostics";
 
 /// The root of the checkout.
 pub fn root() -> &'static Path {
@@ -35,7 +35,8 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Runs `cargo`, which has [`MESSAGES`], and gives the paths of the executables called `names`.
+/// Runs `cargo`, which must have [`JSON_MESSAGES`], and returns the paths of the executables
+/// `names`.
 pub fn build<const N: usize>(cargo: Cmd, names: [&str; N]) -> Result<[PathBuf; N]> {
     let messages = cargo.read()?;
     let messages: Vec<Value> = messages.lines().flat_map(serde_json::from_str).collect();

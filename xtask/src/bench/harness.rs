@@ -1,4 +1,4 @@
-//! What the benchmarks share: a scratch folder, timing, and the printing of figures.
+//! Runs a benchmark's commands in a scratch folder, and measures their time and memory.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,8 +15,8 @@ pub struct Bench {
     folder: tempfile::TempDir,
 }
 
-/// What a command took.
-pub struct Measured {
+/// The cost and the output of one command.
+pub struct Measurement {
     pub seconds: f64,
     /// The highest resident memory of any one of its processes.
     pub peak_megabytes: f64,
@@ -30,6 +30,7 @@ impl Bench {
         Ok(Self { binary: binary.to_owned(), folder })
     }
 
+    /// A path in the scratch folder.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().join(relative)
     }
@@ -60,7 +61,7 @@ impl Bench {
     }
 
     /// Runs `command`, which must exit with one of `statuses`.
-    pub fn measure(&self, command: &mut Command, statuses: &[i32]) -> Result<Measured> {
+    pub fn measure(&self, command: &mut Command, statuses: &[i32]) -> Result<Measurement> {
         let (stdout, stderr) = (self.path(".stdout"), self.path(".stderr"));
         command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
         let started = Instant::now();
@@ -80,40 +81,6 @@ impl Bench {
             fs::read_to_string(stderr)?
         );
         let peak_megabytes = usage.ru_maxrss as f64 * 1024.0 / 1e6;
-        Ok(Measured { seconds, peak_megabytes, stdout: fs::read_to_string(stdout)? })
+        Ok(Measurement { seconds, peak_megabytes, stdout: fs::read_to_string(stdout)? })
     }
-}
-
-/// The median of `rounds` samples of each contender. They take turns, after a round to warm up, so
-/// that a change in the machine's speed hits all of them alike.
-pub fn side_by_side<T>(
-    rounds: usize,
-    contenders: &[T],
-    mut sample: impl FnMut(&T) -> Result<f64>,
-) -> Result<Vec<f64>> {
-    let mut samples = vec![Vec::new(); contenders.len()];
-    for _ in 0..=rounds {
-        for (contender, samples) in contenders.iter().zip(&mut samples) {
-            samples.push(sample(contender)?);
-        }
-    }
-    Ok(samples.into_iter().map(|samples| percentile(&samples[1..], 50)).collect())
-}
-
-/// The sample that `percent` of them do not exceed.
-pub fn percentile(samples: &[f64], percent: usize) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
-}
-
-/// Prints a figure.
-pub fn figure(label: &str, value: f64, unit: &str) {
-    println!("  {label:<52}{value:>11.3} {unit}");
-}
-
-/// Prints a figure beside its target, which is to be `at_most` that.
-pub fn target(label: &str, value: f64, unit: &str, at_most: f64) {
-    let verdict = if value <= at_most { "met" } else { "MISSED" };
-    figure(label, value, &format!("{unit:<16} target: at most {at_most}, {verdict}"));
 }
