@@ -13,7 +13,7 @@ inputs:
   lock:
     description: The approved behaviour. With `config` or `list`, a folder of locks
   policy:
-    description: A policy file whose grants apply too
+    description: A policy file. Its variables, mounts and allowed hosts apply too
   fail-on:
     description: The least severity that fails the job. The default is the policy's, or else high
   flags:

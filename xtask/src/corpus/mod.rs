@@ -1,9 +1,9 @@
 //! `cargo xtask corpus`: scans published servers with only generated calls, and compares the
 //! results with their targets.
 //!
-//! The *corpus* is the list in `corpus.json`. It has *honest* servers, which must get no high
-//! finding (model-labelled), and published *bugs*, each of which must be found in the
-//! vulnerable version and not in the fixed one.
+//! The *corpus* is the list in `corpus.json`. Its *honest* servers, which are model-labelled as
+//! such, must get no high finding. Each of its published *bugs* must be found in the vulnerable
+//! version, and not in the fixed one.
 
 mod speed;
 
