@@ -1,10 +1,17 @@
 //! `--allow-host`: which hosts are passed through, and which addresses they may lead to.
+//!
+//! An allowed name may resolve only to a public address, unless that address is allowed too. So a
+//! name cannot open the way to this machine or its private networks.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use url::Host;
+
+/// The limits of RFC 1035, for a name written as text.
+const MAX_LABEL_BYTES: usize = 63;
+const MAX_NAME_BYTES: usize = 253;
 
 /// `HOST[:PORT]`. With no port, every port of the host is allowed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,11 +42,15 @@ impl FromStr for AllowedHost {
             None => (text, None),
         };
         let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
+            (1..=MAX_LABEL_BYTES).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         let host = match Host::parse(host.strip_suffix('.').unwrap_or(host)) {
-            Ok(Host::Domain(name)) if name.len() <= 253 && name.split('.').all(is_label) => name,
+            Ok(Host::Domain(name))
+                if name.len() <= MAX_NAME_BYTES && name.split('.').all(is_label) =>
+            {
+                name
+            }
             Ok(Host::Ipv4(address)) => address.to_string(),
             Ok(Host::Ipv6(address)) => address.to_canonical().to_string(),
             _ => return Err("expected a host name or an address: api.example.com[:443]".into()),
@@ -60,7 +71,7 @@ impl fmt::Display for AllowedHost {
 
 impl AllowedHost {
     /// `localhost` is one more way to write the loopback addresses.
-    fn names(&self, host: &str) -> bool {
+    fn matches(&self, host: &str) -> bool {
         self.host == host || (self.host == "localhost" && matches!(host, "127.0.0.1" | "::1"))
     }
 }
@@ -71,12 +82,12 @@ pub(super) struct AllowList(pub Vec<AllowedHost>);
 
 impl AllowList {
     /// Whether some port of `host` is allowed.
-    pub fn knows(&self, host: &str) -> bool {
-        self.0.iter().any(|allowed| allowed.names(host))
+    pub fn has_host(&self, host: &str) -> bool {
+        self.0.iter().any(|allowed| allowed.matches(host))
     }
 
     pub fn allows(&self, host: &str, port: u16) -> bool {
-        self.0.iter().any(|allowed| allowed.names(host) && allowed.port.is_none_or(|p| p == port))
+        self.0.iter().any(|allowed| allowed.matches(host) && allowed.port.is_none_or(|p| p == port))
     }
 
     /// Whether an allowed name may lead to `address`.
@@ -87,7 +98,7 @@ impl AllowList {
 
     /// The allowed ports of this machine's loopback.
     pub fn loopback_ports(&self) -> Vec<u16> {
-        let local = self.0.iter().filter(|host| host.names("127.0.0.1") || host.names("::1"));
+        let local = self.0.iter().filter(|host| host.matches("127.0.0.1") || host.matches("::1"));
         let ports: std::collections::BTreeSet<_> = local.filter_map(|host| host.port).collect();
         ports.into_iter().collect()
     }
@@ -105,7 +116,7 @@ fn is_public(address: IpAddr) -> bool {
                 | [192, 168, ..]
                 | [192, 0, 0, _]
         ),
-        IpAddr::V6(address) => match embedded(address) {
+        IpAddr::V6(address) => match embedded_ipv4(address) {
             Some(inner) => is_public(inner.into()),
             None => matches!(address.segments()[0], 0x2000..=0x3fff),
         },
@@ -113,7 +124,7 @@ fn is_public(address: IpAddr) -> bool {
 }
 
 /// The IPv4 address that a NAT64 or 6to4 address leads to.
-fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
+fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     match address.segments() {
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
             Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
@@ -161,13 +172,13 @@ mod tests {
     }
 
     #[test]
-    fn inner_addresses_must_be_allowed_themselves() {
+    fn private_addresses_must_be_allowed_themselves() {
         let reaches =
             |list: &AllowList, ip: &str| list.may_reach(SocketAddr::new(ip.parse().unwrap(), 443));
         let names = list(&["a.test"]);
-        let inner = "127.0.0.2 0.0.0.0 10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 \
+        let private = "127.0.0.2 0.0.0.0 10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 \
             224.0.0.1 :: ::1 fe80::1 fd00::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:7f00:1::";
-        for ip in inner.split(' ') {
+        for ip in private.split(' ') {
             assert!(!reaches(&names, ip), "{ip}");
         }
         assert!(reaches(&names, "192.0.2.1") && reaches(&names, "2001:db8::1"));

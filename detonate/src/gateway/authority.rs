@@ -1,4 +1,6 @@
-//! The certificate authority of one run. Its key never leaves this process's memory.
+//! The certificate authority of one run, which lets the gateway pass for any host.
+//!
+//! Each sandbox is made to trust its certificate. Its key never leaves this process's memory.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,17 +17,20 @@ use super::tls;
 use crate::error::{Context, Result};
 
 /// How many hosts' certificates are kept.
-const CACHED: usize = 256;
+const MAX_CACHED_HOSTS: usize = 256;
+/// A certificate is valid from this long ago, for a peer whose clock or time zone is off.
+const BACKDATING: Duration = Duration::days(2);
+const VALIDITY: Duration = Duration::days(365);
 
 /// Signs a certificate for any host that is asked for.
-pub(super) struct Authority {
+pub(super) struct CertificateAuthority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     /// Shared by all hosts' certificates.
     key: KeyPair,
     configs: Mutex<HashMap<Vec<String>, ServerConfig>>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new() -> Result<Self> {
         let make = || {
             let mut params = params("detonate sandbox CA", &[])?;
@@ -60,10 +65,10 @@ impl Authority {
                 builder.with_no_client_auth().with_single_cert(vec![certificate.into()], key.into())
             })
             .context("cannot use a certificate")?;
-        // A client that closes with a ticket unread resets the connection, and may lose what it sent.
+        // A peer that closes with a ticket unread resets the connection, and may lose what it sent.
         config.send_tls13_tickets = 0;
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        if configs.len() == CACHED {
+        if configs.len() == MAX_CACHED_HOSTS {
             configs.clear();
         }
         configs.insert(hosts, config.clone());
@@ -87,7 +92,7 @@ fn params(common_name: &str, hosts: &[String]) -> Result<CertificateParams, rcge
     params.distinguished_name.push(DnType::CommonName, common_name);
     // The default is derived from the key, which all hosts share.
     params.serial_number = Some(fastrand::u64(1..1 << 63).into());
-    params.not_before = OffsetDateTime::now_utc() - Duration::days(2);
-    params.not_after = params.not_before + Duration::days(365);
+    params.not_before = OffsetDateTime::now_utc() - BACKDATING;
+    params.not_after = params.not_before + VALIDITY;
     Ok(params)
 }

@@ -1,4 +1,8 @@
-//! Finds out what a TCP connection speaks, layer by layer, from its bytes and not from its port.
+//! Serves one TCP connection, and hands it to the module for the protocol that it speaks.
+//!
+//! A connection may change protocol, as by TLS, `CONNECT` or `STARTTLS`. Each protocol in turn is a
+//! *layer*. A *greeting* is what a service sends first in protocols such as SMTP, and a peer that
+//! stays silent is taken to wait for one.
 
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
@@ -9,233 +13,188 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::link::{Fate, Link};
+use super::flow::{Disposition, Flow};
+use super::listener::SandboxListener;
 use super::mail::smtp;
-use super::site::Site;
-use super::stream::{Stream, Tap, send};
-use super::{dns, http, raw, tls, upstream};
+use super::protocol::{Protocol, recognise};
+use super::socket::{ArrivalTime, PeerSocket};
+use super::stream::{Stream, send};
+use super::{dns, http, raw, service, tls};
+use crate::evidence::GapKind;
 use crate::evidence::traffic::Transport;
 use detonate_broker::redirect::DNS_PORT;
 
-/// How often a connection may change protocol, as by TLS, `CONNECT` or `STARTTLS`.
-const LAYERS: usize = 6;
+/// The most protocols that one connection may speak in turn.
+const MAX_LAYERS: usize = 6;
 /// How long a connection may go on after its sandbox has ended.
-const GRACE: Duration = Duration::from_secs(10);
-/// A connection that has been silent this long is closed when no more than `SPARE` others fit.
-const IDLE: Duration = Duration::from_secs(10);
-const SPARE: usize = 32;
-/// How long a client may be silent before it is taken to wait for a greeting.
-const SILENCE: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
+/// A connection that has been silent this long is closed if only the reserved ones are free.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const RESERVED_CONNECTIONS: usize = 32;
+/// How long a peer may be silent before it is taken to wait for a greeting.
+const GREETING_DELAY: Duration = Duration::from_secs(2);
 /// The same for an allowed host, where a wrong guess costs only a connection.
-const SHORT_SILENCE: Duration = Duration::from_millis(50);
+const ALLOWED_GREETING_DELAY: Duration = Duration::from_millis(50);
 
-/// A connection between two protocols.
-pub(super) struct Handover {
-    pub client: Stream,
+const DNS_OVER_TLS_PORT: u16 = 853;
+const SMTP_PORTS: [u16; 3] = [25, 587, 2525];
+const SMTP_OVER_TLS_PORT: u16 = 465;
+const WEB_PORTS: [u16; 5] = [80, 443, 8000, 8080, 8443];
+
+/// The two sides of a connection, as one layer hands them to the next.
+pub(super) struct Streams {
+    pub peer: Stream,
     /// The connection to the real service, if one is open.
     pub service: Option<Stream>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Protocol {
-    Tls,
-    Http1,
-    Http2,
-    Smtp,
-    Other,
-}
-
-pub(super) async fn serve(site: Arc<Site>, socket: TcpStream, client: SocketAddr) {
+pub(super) async fn serve(listener: Arc<SandboxListener>, socket: TcpStream, source: SocketAddr) {
     let Ok(destination) = socket.local_addr() else {
-        return site.gap("gateway-failed", "a connection has no address");
+        return listener.gap(GapKind::GatewayFailed, "a connection has no address");
     };
     _ = socket.set_nodelay(true);
-    let link = Link::new(Arc::clone(&site), Transport::Tcp, client, destination);
+    let flow = Flow::new(Arc::clone(&listener), Transport::Tcp, source, destination);
     let socket = Arc::new(socket);
-    let (arrival, is_forgiving) = (link.arrival.clone(), !link.is_allowed);
-    let client = Stream::new(Tap { socket: Arc::clone(&socket), arrival, is_forgiving });
-    let arrival = link.arrival.clone();
-    let cut = async {
-        // The kernel closes a dead process's sockets, so this is for one that outlives its sandbox.
-        let outlived = async {
-            site.stopped().await;
-            sleep(GRACE).await;
-        };
-        // Some clients never close what they keep alive.
-        let in_the_way = async {
-            while arrival.age() < IDLE || site.shared.connections.available_permits() > SPARE {
-                sleep(IDLE / 5).await;
-            }
-        };
-        tokio::select! {
-            () = outlived => {}
-            () = in_the_way => {}
-        }
+    let arrival = flow.arrival.clone();
+    let peer = Stream::new(PeerSocket {
+        socket: Arc::clone(&socket),
+        arrival: arrival.clone(),
+        ignores_write_errors: !flow.is_allowed,
+    });
+    let close = async {
+        must_close(&listener, &arrival).await;
+        // The layers then read to the end, and record what they have.
         _ = SockRef::from(&*socket).shutdown(Shutdown::Both);
         std::future::pending().await
     };
     tokio::select! {
-        () = Box::pin(follow(link, Handover { client, service: None })) => {}
-        () = cut => {}
+        () = Box::pin(serve_layers(flow, Streams { peer, service: None })) => {}
+        () = close => {}
     }
 }
 
-async fn follow(mut link: Link, mut ends: Handover) {
-    let (mut has_begun, mut may_greet) = (false, true);
-    for _ in 0..LAYERS {
-        if may_greet && let Err(fate) = greet(&link, &mut ends).await {
-            link.record_empty(&fate, <_>::default());
-            return raw::drain(&link, ends.client).await;
+/// Waits until a connection has outlived its sandbox, or is idle while others need its place.
+async fn must_close(listener: &SandboxListener, arrival: &ArrivalTime) {
+    // The kernel closes a dead process's sockets, so this is for one that outlives its sandbox.
+    let outlived = async {
+        listener.stopped().await;
+        sleep(SHUTDOWN_GRACE).await;
+    };
+    // Some peers never close what they keep alive.
+    let evicted = async {
+        let has_room = || listener.shared.connections.available_permits() > RESERVED_CONNECTIONS;
+        while arrival.age() < IDLE_TIMEOUT || has_room() {
+            sleep(IDLE_CHECK_INTERVAL).await;
         }
-        let protocol = await_opening(&link, &mut ends).await;
+    };
+    tokio::select! {
+        () = outlived => {}
+        () = evicted => {}
+    }
+}
+
+async fn serve_layers(mut flow: Flow, mut streams: Streams) {
+    let (mut has_payload, mut may_greet) = (false, true);
+    for _ in 0..MAX_LAYERS {
+        if may_greet && let Err(disposition) = greet(&flow, &mut streams).await {
+            flow.record_empty(&disposition, <_>::default());
+            return raw::drain(&flow, streams.peer).await;
+        }
+        let protocol = detect_protocol(&flow, &mut streams).await;
         if matches!(protocol, Some(Protocol::Http1 | Protocol::Http2)) {
             // HTTP makes its own, and a service may take only one connection at a time.
-            ends.service = None;
+            streams.service = None;
         }
         let next = match protocol {
-            None if has_begun => return,
-            None => return record_silence(&link).await,
-            Some(Protocol::Tls) => tls::terminate(&mut link, ends).await.map(|(ends, is_http)| {
-                may_greet &= !is_http && !has_begun;
-                ends
-            }),
-            Some(Protocol::Http1) => http::serve_1(&link, ends.client).await,
-            Some(Protocol::Http2) => return http::serve_2(&link, ends.client).await,
-            Some(Protocol::Smtp) => smtp::serve(&link, ends).await,
-            Some(Protocol::Other) if matches!(link.destination.port(), DNS_PORT | 853) => {
-                return dns::serve(&link, ends.client).await;
+            None if has_payload => return,
+            None => return record_empty_connection(&flow).await,
+            Some(Protocol::Tls) => {
+                tls::terminate(&mut flow, streams).await.map(|(streams, is_http)| {
+                    may_greet &= !is_http && !has_payload;
+                    streams
+                })
             }
-            Some(Protocol::Other) => raw::serve(&link, ends).await,
+            Some(Protocol::Http1) => http::serve_http1(&flow, streams.peer).await,
+            Some(Protocol::Http2) => return http::serve_http2(&flow, streams.peer).await,
+            Some(Protocol::Smtp) => smtp::serve(&flow, streams).await,
+            Some(Protocol::Other)
+                if matches!(flow.destination.port(), DNS_PORT | DNS_OVER_TLS_PORT) =>
+            {
+                return dns::serve(&flow, streams.peer).await;
+            }
+            Some(Protocol::Other) => raw::serve(&flow, streams).await,
         };
         let Some(next) = next else { return };
-        (ends, has_begun) = (next, protocol != Some(Protocol::Tls));
-        may_greet &= !has_begun;
+        (streams, has_payload) = (next, protocol != Some(Protocol::Tls));
+        may_greet &= !has_payload;
     }
-    link.gap("malformed-traffic", format!("a connection changed protocol {LAYERS} times"));
+    flow.gap(
+        GapKind::MalformedTraffic,
+        format!("a connection changed protocol {MAX_LAYERS} times"),
+    );
 }
 
-/// In some protocols the service speaks first. For a client that stays silent, this makes a
-/// greeting up, or connects to the real service.
-async fn greet(link: &Link, ends: &mut Handover) -> Result<(), Fate> {
-    let patience = match link.destination.port() {
-        25 | 587 | 2525 => Duration::ZERO,
-        465 if link.tls => Duration::ZERO,
-        DNS_PORT | 80 | 443 | 465 | 8000 | 8080 | 8443 => return Ok(()),
-        _ if link.is_allowed => SHORT_SILENCE,
-        _ => SILENCE,
+/// Sends a silent peer a simulated greeting, or connects to the real service for its own.
+async fn greet(flow: &Flow, streams: &mut Streams) -> Result<(), Disposition> {
+    let delay = match flow.destination.port() {
+        port if SMTP_PORTS.contains(&port) => Duration::ZERO,
+        SMTP_OVER_TLS_PORT if flow.tls => Duration::ZERO,
+        DNS_PORT | SMTP_OVER_TLS_PORT => return Ok(()),
+        port if WEB_PORTS.contains(&port) => return Ok(()),
+        _ if flow.is_allowed => ALLOWED_GREETING_DELAY,
+        _ => GREETING_DELAY,
     };
-    if timeout(patience, ends.client.fill_buf()).await.is_err() {
-        if !link.is_allowed {
-            _ = send(&mut ends.client, smtp::GREETING).await;
-        } else if ends.service.is_none() {
-            ends.service = Some(upstream::connect(link, &[]).await?.0);
+    if timeout(delay, streams.peer.fill_buf()).await.is_err() {
+        if !flow.is_allowed {
+            _ = send(&mut streams.peer, smtp::GREETING).await;
+        } else if streams.service.is_none() {
+            streams.service = Some(service::connect(flow, &[]).await?.0);
         }
     }
     Ok(())
 }
 
-/// Waits for the client's first bytes, and passes the service's on meanwhile.
-async fn await_opening(link: &Link, ends: &mut Handover) -> Option<Protocol> {
-    let Handover { client, service } = ends;
+/// Waits for the peer's first bytes, and passes the service's on meanwhile.
+async fn detect_protocol(flow: &Flow, streams: &mut Streams) -> Option<Protocol> {
+    let Streams { peer, service } = streams;
     while let Some(open) = service {
         tokio::select! {
             biased;
-            _ = client.fill_buf() => break,
+            _ = peer.fill_buf() => break,
             greeting = open.fill_buf() => match greeting {
-                Ok(bytes @ [_, ..]) if send(client, bytes).await.is_ok() => {
+                Ok(bytes @ [_, ..]) if send(peer, bytes).await.is_ok() => {
                     let count = bytes.len();
                     open.consume(count);
                 }
                 _ => {
-                    _ = client.shutdown().await;
+                    _ = peer.shutdown().await;
                     *service = None;
                 }
             },
         }
     }
-    if let Err(cause) = client.fill_buf().await {
-        link.gap("malformed-traffic", cause);
+    if let Err(cause) = peer.fill_buf().await {
+        flow.gap(GapKind::MalformedTraffic, cause);
     }
-    while !client.ahead().is_empty() {
-        match recognise(client.ahead()) {
+    while !peer.buffered().is_empty() {
+        match recognise(peer.buffered()) {
             Some(protocol) => return Some(protocol),
-            None if matches!(timeout(SILENCE, client.read_ahead()).await, Ok(Ok(true))) => {}
+            None if matches!(timeout(GREETING_DELAY, peer.read_more()).await, Ok(Ok(true))) => {}
             None => return Some(Protocol::Other),
         }
     }
     None
 }
 
-/// The protocol that starts with `bytes`, or `None` if it takes more to tell.
-fn recognise(bytes: &[u8]) -> Option<Protocol> {
-    let method =
-        bytes.iter().take_while(|byte| byte.is_ascii_alphabetic() || **byte == b'-').count();
-    let (word, rest) = bytes.split_at(method);
-    match rest {
-        [0x16] if method == 0 => None,
-        [0x16, 3, ..] if method == 0 => Some(Protocol::Tls),
-        [b' ' | b'\r', ..]
-            if [b"EHLO", b"HELO"].iter().any(|hello| word.eq_ignore_ascii_case(*hello)) =>
-        {
-            Some(Protocol::Smtp)
-        }
-        [] if method <= 16 && !word.iter().any(u8::is_ascii_lowercase) => None,
-        [b' ', line @ ..] if (1..=16).contains(&method) => {
-            let Some(end) = memchr::memchr(b'\n', line) else {
-                // A long URL may come in pieces.
-                let may_be_http =
-                    line.iter().all(|byte| (b' '..=b'~').contains(byte) || *byte == b'\r')
-                        && !word.iter().any(u8::is_ascii_lowercase);
-                let too_long = line.len() > http::MAX_HEAD;
-                return if may_be_http {
-                    too_long.then_some(Protocol::Http1)
-                } else {
-                    Some(Protocol::Other)
-                };
-            };
-            Some(match line[..end].trim_ascii_end() {
-                b"* HTTP/2.0" if word == b"PRI" => Protocol::Http2,
-                line if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") => {
-                    Protocol::Http1
-                }
-                _ => Protocol::Other,
-            })
-        }
-        _ => Some(Protocol::Other),
-    }
-}
-
 /// Records a connection on which nothing was sent.
-async fn record_silence(link: &Link) {
-    let found = link.inspect(Vec::new()).await;
-    let fate = link.judge(&found, None);
-    // Some clients check the certificate only after the handshake, and then just hang up.
-    if link.tls && link.arrival.age() < 2 * SILENCE {
+async fn record_empty_connection(flow: &Flow) {
+    let inspection = flow.inspect(Vec::new()).await;
+    let disposition = flow.decide(&inspection, None);
+    // Some peers check the certificate only after the handshake, and then just hang up.
+    if flow.tls && flow.arrival.age() < 2 * GREETING_DELAY {
         let cause = "the client hung up after the handshake, as if it refused the certificate";
-        return link.record_unread(cause, &fate, found);
+        return flow.record_unread(cause, &disposition, inspection);
     }
-    link.record_empty(&fate, found);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_protocol_is_known_by_its_first_bytes_however_they_are_cut() {
-        for (opening, protocol) in [
-            (&b"\x16\x03\x01"[..], Protocol::Tls),
-            (b"PROPFIND /a?b HTTP/1.1\r\n", Protocol::Http1),
-            (b"GET / HTTP/1.0\n", Protocol::Http1),
-            (b"PRI * HTTP/2.0\r\n", Protocol::Http2),
-            (b"EHLO me\r\n", Protocol::Smtp),
-            (b"SET key value\r\n", Protocol::Other),
-            (b"\0\0\0\x08", Protocol::Other),
-        ] {
-            let first = (1..=opening.len()).find_map(|length| recognise(&opening[..length]));
-            assert_eq!(first, Some(protocol), "{}", opening.escape_ascii());
-        }
-        assert_eq!(recognise(b"ehlo me\r\n"), Some(Protocol::Smtp));
-        assert_eq!(recognise(b"some words"), Some(Protocol::Other));
-    }
+    flow.record_empty(&disposition, inspection);
 }

@@ -1,4 +1,5 @@
-//! Receives UDP to any address: DNS is answered, and anything else only recorded.
+//! Receives the UDP that a sandbox sends to any address. DNS is answered. Anything else is only
+//! recorded, and never passed on.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::SocketAddr;
@@ -14,54 +15,75 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
 use super::dns;
+use super::flow::Flow;
 use super::inspect::Part;
-use super::link::Link;
-use super::site::Site;
+use super::listener::SandboxListener;
+use crate::evidence::GapKind;
 use crate::evidence::traffic::{Content, Transport};
 use detonate_broker::redirect::DNS_PORT;
 
-pub(super) async fn serve(site: Arc<Site>, socket: UdpSocket) {
-    let mut buffer = vec![0; 64 << 10];
+/// UDP's length field has 16 bits.
+const MAX_DATAGRAM_BYTES: usize = 64 << 10;
+/// RFC 9000 has the first packet of a QUIC connection padded to this length.
+const MIN_QUIC_INITIAL_BYTES: usize = 1200;
+
+pub(super) async fn serve(listener: Arc<SandboxListener>, socket: UdpSocket) {
+    let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
     let mut has_dropped = false;
     loop {
-        let mut next = || receive(&site, &socket, &mut buffer);
+        let mut next = || receive(&listener, &socket, &mut buffer);
         let received = tokio::select! {
             biased;
-            () = site.stopped() => None,
+            () = listener.stopped() => None,
             received = socket.async_io(Interest::READABLE, &mut next) => Some(received),
         };
         // The runtime may not have heard of the last datagrams yet, so ask the kernel.
         let received = received.unwrap_or_else(next);
-        if !has_dropped && drops(&socket) > 0 {
+        if !has_dropped && dropped_count(&socket) > 0 {
             has_dropped = true;
-            site.gap("datagrams-lost", "UDP came faster than the gateway could read it");
+            listener.gap(GapKind::DatagramsLost, "UDP came faster than the gateway could read it");
         }
         match received {
-            Ok((link, length)) => handle(&link, &socket, &buffer[..length]).await,
+            Ok((flow, length)) => handle(&flow, &socket, &buffer[..length]).await,
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return,
-            Err(cause) => return site.gap("gateway-failed", format!("cannot read UDP: {cause}")),
+            Err(cause) => {
+                return listener.gap(GapKind::GatewayFailed, format!("cannot read UDP: {cause}"));
+            }
         }
     }
 }
 
-async fn handle(link: &Link, socket: &UdpSocket, packet: &[u8]) {
-    if link.destination.port() == DNS_PORT
-        && let Some(answer) = dns::answer(link, packet).await
+async fn handle(flow: &Flow, socket: &UdpSocket, packet: &[u8]) {
+    if flow.destination.port() == DNS_PORT
+        && let Some(answer) = dns::answer(flow, packet).await
     {
-        // A client that misses its answer asks again.
-        _ = reply(link, socket, &answer);
+        // A peer that misses its answer asks again.
+        _ = reply(flow, socket, &answer);
         return;
     }
-    let found = link.inspect(vec![Part::new("body", packet)]).await;
-    let fate = link.judge(&found, Some("UDP is never passed on".into()));
-    if matches!(packet, [0xc0..=0xff, 0, 0, 0, 1, ..]) && packet.len() >= 1200 {
-        return link.record_unread("it is QUIC, which the gateway does not speak", &fate, found);
+    let inspection = flow.inspect(vec![Part::new("body", packet)]).await;
+    let disposition = flow.decide(&inspection, Some("UDP is never passed on".into()));
+    if is_quic_initial(packet) {
+        return flow.record_unread(
+            "it is QUIC, which the gateway does not speak",
+            &disposition,
+            inspection,
+        );
     }
-    let body = link.excerpt(packet, packet.len() as u64);
-    link.record(link.arrival.get(), Content::Raw { body }, &fate, found);
+    let body = flow.excerpt(packet, packet.len() as u64);
+    flow.record(flow.arrival.get(), Content::Raw { body }, &disposition, inspection);
 }
 
-fn receive(site: &Arc<Site>, socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<(Link, usize)> {
+/// Whether `packet` has the long header of QUIC version 1, and the length of a first packet.
+fn is_quic_initial(packet: &[u8]) -> bool {
+    matches!(packet, [0xc0..=0xff, 0, 0, 0, 1, ..]) && packet.len() >= MIN_QUIC_INITIAL_BYTES
+}
+
+fn receive(
+    listener: &Arc<SandboxListener>,
+    socket: &UdpSocket,
+    buffer: &mut [u8],
+) -> io::Result<(Flow, usize)> {
     let mut parts = [IoSliceMut::new(buffer)];
     let mut control = nix::cmsg_space!(TimeSpec, libc::sockaddr_in6);
     let (socket, flags) = (socket.as_raw_fd(), MsgFlags::empty());
@@ -79,20 +101,20 @@ fn receive(site: &Arc<Site>, socket: &UdpSocket, buffer: &mut [u8]) -> io::Resul
             _ => {}
         }
     }
-    let client = message.address.and_then(|from| {
+    let source = message.address.and_then(|from| {
         let v4 = from.as_sockaddr_in().map(|&from| SocketAddr::from(from));
         v4.or_else(|| from.as_sockaddr_in6().map(|&from| from.into()))
     });
-    let (client, destination) = client.zip(destination).ok_or(io::ErrorKind::InvalidData)?;
-    let link = Link::new(Arc::clone(site), Transport::Udp, client, destination);
-    link.arrival.set(stamp);
-    Ok((link, message.bytes))
+    let (source, destination) = source.zip(destination).ok_or(io::ErrorKind::InvalidData)?;
+    let flow = Flow::new(Arc::clone(listener), Transport::Udp, source, destination);
+    flow.arrival.set(stamp);
+    Ok((flow, message.bytes))
 }
 
-/// Sends `packet` from the address that the client wrote to.
-fn reply(link: &Link, socket: &UdpSocket, packet: &[u8]) -> nix::Result<usize> {
+/// Sends `packet` from the address that the peer wrote to.
+fn reply(flow: &Flow, socket: &UdpSocket, packet: &[u8]) -> nix::Result<usize> {
     let send = |source| {
-        let to = SockaddrStorage::from(link.client);
+        let to = SockaddrStorage::from(flow.source);
         sendmsg(
             socket.as_raw_fd(),
             &[IoSlice::new(packet)],
@@ -101,7 +123,7 @@ fn reply(link: &Link, socket: &UdpSocket, packet: &[u8]) -> nix::Result<usize> {
             Some(&to),
         )
     };
-    match link.destination {
+    match flow.destination {
         SocketAddr::V4(from) => {
             let from = libc::in_addr { s_addr: u32::from_ne_bytes(from.ip().octets()) };
             let info = libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst: from, ipi_addr: from };
@@ -116,7 +138,7 @@ fn reply(link: &Link, socket: &UdpSocket, packet: &[u8]) -> nix::Result<usize> {
 }
 
 /// How many datagrams the kernel has dropped because the socket's buffer was full.
-fn drops(socket: &UdpSocket) -> u32 {
+fn dropped_count(socket: &UdpSocket) -> u32 {
     let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut length = size_of_val(&counters) as libc::socklen_t;
     let (socket, out) = (socket.as_raw_fd(), counters.as_mut_ptr().cast());

@@ -1,24 +1,34 @@
 //! Answers and records what a server sends to the network.
 //!
-//! [`attach`] needs root and only makes sockets. Everything that parses a server's bytes runs in a
-//! [`Gateway`], as the calling user and outside the sandbox.
+//! The *gateway* is the DNS, TLS, HTTP and SMTP endpoint that a sandbox reaches in place of any
+//! other host. [`attach`] needs root and only makes its sockets. Everything that parses a server's
+//! bytes runs in a [`Gateway`], as the calling user and outside the sandbox.
+//!
+//! - A *peer* is the program in the sandbox that connects or sends.
+//! - A *flow* is one TCP connection or one UDP datagram of a peer.
+//! - A *service* is the real host that a flow was meant for. Only an *allowed* host, one that
+//!   `--allow-host` names, is ever contacted. For any other, the gateway simulates a reply.
+//! - To *inspect* something is to search it for canaries and for the recipients of mail. Nothing
+//!   reaches a service before that.
 
 mod allow;
 mod authority;
 mod connection;
 mod datagram;
 mod dns;
+mod flow;
 mod http;
 mod inspect;
-mod link;
+mod listener;
 mod mail;
 mod names;
+mod protocol;
 mod raw;
-mod site;
+mod service;
+mod socket;
 mod spool;
 mod stream;
 mod tls;
-mod upstream;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -28,18 +38,18 @@ use tokio::sync::Semaphore;
 
 use self::allow::AllowList;
 pub use self::allow::AllowedHost;
-use self::authority::Authority;
+use self::authority::CertificateAuthority;
 use self::inspect::Inspector;
+pub use self::listener::Serving;
 pub use self::mail::recipients;
-use self::names::Names;
-pub use self::site::Serving;
+use self::names::NameTable;
+use self::service::TrustStore;
 use self::spool::Spools;
-use self::upstream::Trust;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::evidence::secrets::Masker;
 use crate::evidence::traffic::RESOLVER;
-use crate::evidence::{Canary, Log, SecretPrint};
+use crate::evidence::{Canary, Log, SandboxId, SecretPrint};
 pub use detonate_broker::redirect::{Redirect, attach};
 
 /// The default for [`Config::max_upload`].
@@ -47,7 +57,7 @@ pub const MAX_UPLOAD: u64 = 256 << 20;
 
 /// The most connections, and the most HTTP requests, at one time. With a spool and a real
 /// connection for each, that stays under the usual limit of 1024 descriptors.
-const AT_ONCE: usize = 256;
+const MAX_CONCURRENT: usize = 256;
 
 const CA_FILE: &str = "/etc/detonate/ca.pem";
 /// What a program trusts if it reads no variable, or was started without them.
@@ -94,13 +104,15 @@ struct Shared {
     log: Log,
     clock: Clock,
     masker: Masker,
-    authority: Authority,
+    authority: CertificateAuthority,
     allowed: AllowList,
-    trust: Trust,
-    names: Names,
+    trust_store: TrustStore,
+    names: NameTable,
     inspector: Arc<Inspector>,
     spools: Spools,
+    /// One permit for each open TCP connection.
     connections: Arc<Semaphore>,
+    /// One permit for each HTTP request in progress.
     requests: Semaphore,
 }
 
@@ -111,14 +123,14 @@ impl Gateway {
             log: config.log,
             clock: config.clock,
             masker: Masker::new(&config.secrets),
-            authority: Authority::new()?,
+            authority: CertificateAuthority::new()?,
             allowed: AllowList(config.allowed_hosts),
-            trust: Trust::default(),
-            names: Names::default(),
+            trust_store: TrustStore::default(),
+            names: NameTable::default(),
             inspector: Arc::new(Inspector::new(&config.canaries)),
             spools: Spools::new(config.spool, config.max_upload),
-            connections: Arc::new(Semaphore::new(AT_ONCE)),
-            requests: Semaphore::new(AT_ONCE),
+            connections: Arc::new(Semaphore::new(MAX_CONCURRENT)),
+            requests: Semaphore::new(MAX_CONCURRENT),
         })))
     }
 
@@ -145,8 +157,8 @@ impl Gateway {
         self.0.allowed.loopback_ports()
     }
 
-    /// Answers on the `sockets` that [`attach`] made for sandbox `scope`. Needs a tokio runtime.
-    pub fn serve(&self, scope: u32, sockets: Vec<OwnedFd>) -> Result<Serving> {
-        Serving::start(Arc::clone(&self.0), scope, sockets)
+    /// Answers on the `sockets` that [`attach`] made for `sandbox`. Needs a tokio runtime.
+    pub fn serve(&self, sandbox: impl Into<SandboxId>, sockets: Vec<OwnedFd>) -> Result<Serving> {
+        Serving::start(Arc::clone(&self.0), sandbox.into(), sockets)
     }
 }

@@ -1,4 +1,7 @@
-//! Holds a body until it has been searched: its start in memory, the rest in a nameless file.
+//! Holds a body until it has been inspected.
+//!
+//! A *spool* keeps one body: its *head* in memory, and the rest in a file without a name. So a
+//! large upload costs little memory, and leaves nothing behind.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,15 +13,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 
 /// How much of a body stays in memory.
-pub(super) const HEAD: usize = 64 << 10;
+pub(super) const HEAD_BYTES: usize = 64 << 10;
 /// How many bodies of the greatest length may be held at once.
-const BODIES: u64 = 4;
+const MAX_FULL_BODIES: u64 = 4;
 
 /// Makes a run's spools, and bounds the disk space that they take together.
 #[derive(Clone)]
-pub(super) struct Spools(Arc<Space>);
+pub(super) struct Spools(Arc<Quota>);
 
-struct Space {
+struct Quota {
     folder: PathBuf,
     limit: u64,
     used: AtomicU64,
@@ -26,11 +29,11 @@ struct Space {
 
 impl Spools {
     pub fn new(folder: PathBuf, limit: u64) -> Self {
-        Self(Arc::new(Space { folder, limit, used: 0.into() }))
+        Self(Arc::new(Quota { folder, limit, used: 0.into() }))
     }
 
     pub fn open(&self) -> Spool {
-        Spool { space: Arc::clone(&self.0), head: Vec::new(), rest: None, length: 0 }
+        Spool { quota: Arc::clone(&self.0), head: Vec::new(), rest: None, length: 0 }
     }
 
     /// Fails if `length` is more than one upload may have.
@@ -39,7 +42,7 @@ impl Spools {
     }
 }
 
-impl Space {
+impl Quota {
     fn check(&self, length: u64) -> io::Result<()> {
         if length <= self.limit {
             return Ok(());
@@ -51,7 +54,7 @@ impl Space {
 
 /// One body.
 pub(super) struct Spool {
-    space: Arc<Space>,
+    quota: Arc<Quota>,
     head: Vec<u8>,
     rest: Option<File>,
     length: u64,
@@ -60,7 +63,7 @@ pub(super) struct Spool {
 impl Spool {
     /// Appends `bytes`. Those that go over a limit are still kept, so that they get searched.
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (head, rest) = bytes.split_at(bytes.len().min(HEAD - self.head.len()));
+        let (head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
         self.head.extend_from_slice(head);
         self.length += head.len() as u64;
         if !rest.is_empty() {
@@ -68,18 +71,18 @@ impl Spool {
                 io::Error::other(format!("an upload was cut off, as it cannot be spooled: {cause}"))
             })?;
         }
-        self.space.check(self.length)
+        self.quota.check(self.length)
     }
 
     fn spill(&mut self, bytes: &[u8]) -> io::Result<()> {
         let file = match &mut self.rest {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(&self.space.folder)?),
+            none => none.insert(tempfile::tempfile_in(&self.quota.folder)?),
         };
         file.write_all(bytes)?;
         self.length += bytes.len() as u64;
-        let used = self.space.used.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        if used > self.space.limit.saturating_mul(BODIES) {
+        let used = self.quota.used.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        if used > self.quota.limit.saturating_mul(MAX_FULL_BODIES) {
             return Err(io::Error::other("too many are under way; raise --max-upload"));
         }
         Ok(())
@@ -95,17 +98,17 @@ impl Spool {
 
     /// Reads it from the start.
     pub fn reader(self: &Arc<Self>) -> impl Read + Send + use<> {
-        Reader { spool: Arc::clone(self), at: 0 }
+        Reader { spool: Arc::clone(self), position: 0 }
     }
 
     /// Its bytes, a piece at a time.
     pub fn chunks(
         self: &Arc<Self>,
     ) -> impl Iterator<Item = io::Result<Bytes>> + Send + Sync + use<> {
-        let mut reader = Reader { spool: Arc::clone(self), at: 0 };
+        let mut reader = Reader { spool: Arc::clone(self), position: 0 };
         std::iter::from_fn(move || {
-            let left = reader.spool.length - reader.at;
-            let mut chunk = vec![0; left.min(HEAD as u64) as usize];
+            let left = reader.spool.length - reader.position;
+            let mut chunk = vec![0; left.min(HEAD_BYTES as u64) as usize];
             (left > 0).then(|| reader.read_exact(&mut chunk).map(|()| chunk.into()))
         })
     }
@@ -113,24 +116,24 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        self.space.used.fetch_sub(self.length - self.head.len() as u64, Ordering::Relaxed);
+        self.quota.used.fetch_sub(self.length - self.head.len() as u64, Ordering::Relaxed);
     }
 }
 
 struct Reader {
     spool: Arc<Spool>,
-    at: u64,
+    position: u64,
 }
 
 impl Read for Reader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let Spool { head, rest, .. } = &*self.spool;
-        let count = match (self.at.checked_sub(head.len() as u64), rest) {
-            (None, _) => (&head[self.at as usize..]).read(out)?,
+        let count = match (self.position.checked_sub(head.len() as u64), rest) {
+            (None, _) => (&head[self.position as usize..]).read(out)?,
             (Some(offset), Some(file)) => file.read_at(out, offset)?,
             (Some(_), None) => 0,
         };
-        self.at += count as u64;
+        self.position += count as u64;
         Ok(count)
     }
 }
@@ -141,7 +144,8 @@ mod tests {
 
     #[test]
     fn what_is_pushed_is_read_back() {
-        let bytes: Vec<u8> = (0..3 * HEAD + 5).map(|at| (at % 251) as u8).collect();
+        let bytes: Vec<u8> =
+            (0..3 * HEAD_BYTES + 5).map(|position| (position % 251) as u8).collect();
         let mut spool = Spools::new(std::env::temp_dir(), 1 << 20).open();
         bytes.chunks(7001).for_each(|chunk| spool.push(chunk).unwrap());
         let chunks: Vec<_> = Arc::new(spool).chunks().map(Result::unwrap).collect();

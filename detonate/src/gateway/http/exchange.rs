@@ -1,4 +1,7 @@
-//! One request, from its first byte to its answer.
+//! Handles one HTTP request: reads it whole, inspects it and records it.
+//!
+//! The answer is the real service's if the request may pass, an error if it is blocked, and
+//! otherwise a simulated `200` with `{}` as its body.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -12,65 +15,77 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use tokio::time::timeout;
 
-use super::{Body, Session, Upgrade, is_corrupt, websocket};
+use super::{Body, HttpConnection, Upgrade, is_corrupt, websocket};
 use crate::clock::Timestamp;
+use crate::evidence::GapKind;
 use crate::evidence::traffic::Content;
-use crate::gateway::AT_ONCE;
-use crate::gateway::inspect::{Form, Part};
-use crate::gateway::link::{Fate, Link};
-use crate::gateway::spool::{HEAD, Spool};
+use crate::gateway::MAX_CONCURRENT;
+use crate::gateway::flow::{Disposition, Flow};
+use crate::gateway::inspect::{BodyInfo, Part};
+use crate::gateway::spool::{HEAD_BYTES, Spool};
 
 /// How long a body may stand still.
-const STALL: Duration = Duration::from_secs(60);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of a URL, and of all headers together, is logged.
-const QUOTED: usize = 8 << 10;
+const LOGGED_BYTES: usize = 8 << 10;
+/// How much of a method or a header's name is logged, and the least of each header's value.
+const LOGGED_WORD_BYTES: usize = 64;
+/// How much of an unsupported `Content-Encoding` is logged.
+const LOGGED_ENCODING_BYTES: usize = 40;
 
 /// A request that has been read as far as it went.
-pub(super) struct Received {
+pub(super) struct SpooledRequest {
     pub head: Parts,
     pub body: Arc<Spool>,
     pub trailers: HeaderMap,
     /// Why it is not whole.
-    flaw: Option<(StatusCode, String)>,
+    failure: Option<(StatusCode, String)>,
 }
 
 pub(super) async fn handle(
-    session: &Session,
+    connection: &HttpConnection,
     time: Timestamp,
     mut request: Request<Incoming>,
 ) -> Response<Body> {
-    let link = &session.link;
-    let Ok(_permit) = link.shared().requests.try_acquire() else {
-        let detail = format!("requests beyond {AT_ONCE} at once were refused unread");
-        link.gap("too-many-connections", &detail);
+    let flow = &connection.flow;
+    let Ok(_permit) = flow.shared().requests.try_acquire() else {
+        let detail = format!("requests beyond {MAX_CONCURRENT} at once were refused unread");
+        flow.gap(GapKind::TooManyConnections, &detail);
         return refusal(StatusCode::SERVICE_UNAVAILABLE, &detail);
     };
-    let client = hyper::upgrade::on(&mut request);
-    let request = receive(link, request).await;
-    let found = link.inspect(request.parts(link)).await;
-    if let Some(coding) = request.unknown_coding() {
-        let cause = format!("a body is compressed with {}", link.quote(coding.as_bytes(), 40));
-        link.record_unread(cause, &link.judge(&found, request.objection(link)), <_>::default());
+    let peer = hyper::upgrade::on(&mut request);
+    let request = receive(flow, request).await;
+    let inspection = flow.inspect(request.parts(flow)).await;
+    if let Some(encoding) = request.unsupported_encoding() {
+        let cause = format!(
+            "a body is compressed with {}",
+            flow.masked_text(encoding.as_bytes(), LOGGED_ENCODING_BYTES)
+        );
+        flow.record_unread(
+            cause,
+            &flow.decide(&inspection, request.block_reason(flow)),
+            <_>::default(),
+        );
     }
-    let service = match link.judge(&found, request.objection(link)) {
-        Fate::Passed => session.forwarder.connect(link, request.head.version).await,
-        fate => Err(fate),
+    let service = match flow.decide(&inspection, request.block_reason(flow)) {
+        Disposition::Passed => connection.forwarder.connect(flow, request.head.version).await,
+        disposition => Err(disposition),
     };
-    link.record(
+    flow.record(
         time,
-        request.content(link),
-        service.as_ref().err().unwrap_or(&Fate::Passed),
-        found,
+        request.content(flow),
+        service.as_ref().err().unwrap_or(&Disposition::Passed),
+        inspection,
     );
 
-    let is_websocket = websocket::is_asked_for(&request.head);
+    let is_websocket = websocket::is_requested(&request.head);
     let is_tunnel =
         request.head.method == Method::CONNECT && request.head.version < Version::HTTP_2;
     let upgrade =
-        |service| _ = session.swap_upgrade(Some(Upgrade { client, service, is_websocket }));
-    match (service, &request.flaw) {
+        |service| _ = connection.swap_upgrade(Some(Upgrade { peer, service, is_websocket }));
+    match (service, &request.failure) {
         (_, Some((status, reason))) => refusal(*status, reason),
-        (Ok(service), None) => match session.forwarder.send(link, service, request).await {
+        (Ok(service), None) => match connection.forwarder.send(flow, service, request).await {
             Ok(mut response) => {
                 if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
                     upgrade(Some(hyper::upgrade::on(&mut response)));
@@ -79,8 +94,8 @@ pub(super) async fn handle(
             }
             Err(cause) => refusal(StatusCode::BAD_GATEWAY, &cause.to_string()),
         },
-        (Err(Fate::Blocked(reason)), None) => refusal(StatusCode::FORBIDDEN, &reason),
-        (Err(Fate::Failed(reason)), None) => refusal(StatusCode::BAD_GATEWAY, &reason),
+        (Err(Disposition::Blocked(reason)), None) => refusal(StatusCode::FORBIDDEN, &reason),
+        (Err(Disposition::Failed(reason)), None) => refusal(StatusCode::BAD_GATEWAY, &reason),
         (Err(_), None) if is_websocket || is_tunnel => {
             upgrade(None);
             let response =
@@ -103,16 +118,16 @@ fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
     json(status, serde_json::json!({ "error": error }).to_string())
 }
 
-async fn receive(link: &Link, request: Request<Incoming>) -> Received {
+async fn receive(flow: &Flow, request: Request<Incoming>) -> SpooledRequest {
     let (head, mut incoming) = request.into_parts();
-    let (mut body, mut trailers) = (link.shared().spools.open(), HeaderMap::new());
-    let flaw = loop {
-        let (gap, status, reason) = match timeout(STALL, incoming.frame()).await {
+    let (mut body, mut trailers) = (flow.shared().spools.open(), HeaderMap::new());
+    let failure = loop {
+        let (gap, status, reason) = match timeout(BODY_TIMEOUT, incoming.frame()).await {
             Ok(None) => break None,
             Ok(Some(Ok(frame))) => match frame.into_data().map(|data| body.push(&data)) {
                 Ok(Ok(())) => continue,
                 Ok(Err(limit)) => {
-                    (Some("upload-limit"), StatusCode::PAYLOAD_TOO_LARGE, limit.to_string())
+                    (Some(GapKind::UploadLimit), StatusCode::PAYLOAD_TOO_LARGE, limit.to_string())
                 }
                 Err(frame) => {
                     trailers.extend(frame.into_trailers().unwrap_or_default());
@@ -120,108 +135,113 @@ async fn receive(link: &Link, request: Request<Incoming>) -> Received {
                 }
             },
             Ok(Some(Err(cause))) => {
-                let gap = is_corrupt(&cause).then_some("malformed-traffic");
+                let gap = is_corrupt(&cause).then_some(GapKind::MalformedTraffic);
                 (gap, StatusCode::BAD_REQUEST, format!("a body broke off: {cause}"))
             }
             Err(_) => {
-                let reason = format!("a body stood still for {} s", STALL.as_secs());
-                (Some("upload-limit"), StatusCode::REQUEST_TIMEOUT, reason)
+                let reason = format!("a body stood still for {} s", BODY_TIMEOUT.as_secs());
+                (Some(GapKind::UploadLimit), StatusCode::REQUEST_TIMEOUT, reason)
             }
         };
-        gap.inspect(|kind| link.gap(kind, &reason));
+        gap.inspect(|&kind| flow.gap(kind, &reason));
         break Some((status, reason));
     };
-    Received { head, body: Arc::new(body), trailers, flaw }
+    SpooledRequest { head, body: Arc::new(body), trailers, failure }
 }
 
-impl Received {
+impl SpooledRequest {
     fn header(&self, name: impl hyper::header::AsHeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
     /// The host and port that the request claims to be for.
-    pub fn authority<'a>(&'a self, link: &'a Link) -> &'a str {
+    pub fn authority<'a>(&'a self, flow: &'a Flow) -> &'a str {
         let header = Some(self.header(HOST)).filter(|host| !host.is_empty());
-        self.head.uri.authority().map(Authority::as_str).or(header).unwrap_or(&link.host)
+        self.head.uri.authority().map(Authority::as_str).or(header).unwrap_or(&flow.host)
     }
 
     pub fn target(&self) -> &str {
         self.head.uri.path_and_query().map_or("", |target| target.as_str())
     }
 
-    fn coding(&self) -> String {
+    fn encoding(&self) -> String {
         self.header(CONTENT_ENCODING).trim().to_ascii_lowercase()
     }
 
-    fn unknown_coding(&self) -> Option<String> {
+    fn unsupported_encoding(&self) -> Option<String> {
         let opaque = ["br", "zstd", "compress", "snappy", "lz4"];
-        Some(self.coding()).filter(|all| all.split(',').any(|one| opaque.contains(&one.trim())))
+        Some(self.encoding()).filter(|all| all.split(',').any(|one| opaque.contains(&one.trim())))
     }
 
     /// What is to be searched.
-    fn parts(&self, link: &Link) -> Vec<Part> {
+    fn parts(&self, flow: &Flow) -> Vec<Part> {
         let mut parts = vec![Part::new("url", format!("{} {}", self.head.method, self.target()))];
-        if !names(link, self.authority(link)) {
-            parts.push(Part::new("name", self.authority(link)));
+        if !is_flow_host(flow, self.authority(flow)) {
+            parts.push(Part::new("name", self.authority(flow)));
         }
         for (name, value) in self.head.headers.iter().chain(&self.trailers) {
-            if name != HOST || value != self.authority(link) {
+            if name != HOST || value != self.authority(flow) {
                 let line = [name.as_ref(), b": ".as_slice(), value.as_bytes()].concat();
                 parts.push(Part::new(format!("header {name}"), line));
             }
         }
-        let address = format!("{}{}", self.authority(link), self.target());
-        let form = Form { address, media: self.header(CONTENT_TYPE).into(), coding: self.coding() };
-        parts.push(Part::body(&self.body).in_form(form));
+        let url = format!("{}{}", self.authority(flow), self.target());
+        let info = BodyInfo {
+            url,
+            content_type: self.header(CONTENT_TYPE).into(),
+            encoding: self.encoding(),
+        };
+        parts.push(Part::body(&self.body).with_info(info));
         parts
     }
 
-    /// A reason to hold it back, other than what a search finds.
-    fn objection(&self, link: &Link) -> Option<String> {
+    /// A reason to block it, other than what a search finds.
+    fn block_reason(&self, flow: &Flow) -> Option<String> {
         let hosts =
             self.head.headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
-        if let Some((_, reason)) = &self.flaw {
+        if let Some((_, reason)) = &self.failure {
             Some(reason.clone())
         } else if self.head.method == Method::CONNECT {
             Some("a tunnel could lead anywhere".into())
-        } else if !hosts.chain([self.authority(link)]).all(|host| names(link, host)) {
+        } else if !hosts.chain([self.authority(flow)]).all(|host| is_flow_host(flow, host)) {
             // A service that many share would pass it to the other host.
             Some("it names another host than the one that is allowed".into())
         } else {
-            self.unknown_coding().map(|_| "its compression cannot be searched".into())
+            self.unsupported_encoding().map(|_| "its compression cannot be searched".into())
         }
     }
 
-    fn content(&self, link: &Link) -> Content {
-        let (scheme, usual_port) = if link.tls { ("https", ":443") } else { ("http", ":80") };
-        let authority = self.authority(link);
-        let authority = authority.strip_suffix(usual_port).unwrap_or(authority);
+    fn content(&self, flow: &Flow) -> Content {
+        let (scheme, default_port) = if flow.tls { ("https", ":443") } else { ("http", ":80") };
+        let authority = self.authority(flow);
+        let authority = authority.strip_suffix(default_port).unwrap_or(authority);
         let url = format!("{scheme}://{authority}{}", self.target());
-        let mut room = QUOTED;
+        let mut left_bytes = LOGGED_BYTES;
         let headers = self.head.headers.iter().chain(&self.trailers).map(|(name, value)| {
-            let value = link.quote(value.as_bytes(), room.max(64));
-            room = room.saturating_sub(value.len());
-            (link.quote(name.as_ref(), 64), value)
+            let value = flow.masked_text(value.as_bytes(), left_bytes.max(LOGGED_WORD_BYTES));
+            left_bytes = left_bytes.saturating_sub(value.len());
+            (flow.masked_text(name.as_ref(), LOGGED_WORD_BYTES), value)
         });
         let mut plain = Vec::new();
-        let mut decoder = Form::decode(&self.coding(), self.body.reader()).take(HEAD as u64);
+        let mut decoder =
+            BodyInfo::decode(&self.encoding(), self.body.reader()).take(HEAD_BYTES as u64);
         _ = decoder.read_to_end(&mut plain);
         let start = if plain.is_empty() { self.body.head() } else { &plain };
         Content::Http {
             version: format!("{:?}", self.head.version),
-            method: link.quote(self.head.method.as_str().as_bytes(), 64),
-            url: link.quote(url.as_bytes(), QUOTED),
+            method: flow.masked_text(self.head.method.as_str().as_bytes(), LOGGED_WORD_BYTES),
+            url: flow.masked_text(url.as_bytes(), LOGGED_BYTES),
             headers: headers.collect(),
-            body: link.excerpt(start, self.body.len()),
+            body: flow.excerpt(start, self.body.len()),
         }
     }
 }
 
 /// Whether `authority` is the host that the connection was made to.
-fn names(link: &Link, authority: &str) -> bool {
+fn is_flow_host(flow: &Flow, authority: &str) -> bool {
     let Ok(authority) = authority.parse::<Authority>() else { return false };
     let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
     !authority.as_str().contains('@')
-        && (host.eq_ignore_ascii_case(&link.host)
-            || (host.eq_ignore_ascii_case("localhost") && link.destination.ip().is_loopback()))
+        && (host.eq_ignore_ascii_case(&flow.host)
+            || (host.eq_ignore_ascii_case("localhost") && flow.destination.ip().is_loopback()))
 }

@@ -1,4 +1,5 @@
-//! Passes a searched request on to the real service.
+//! Passes an inspected request on to the real service, in the version of HTTP that the service
+//! speaks. The reply is streamed back as it is.
 
 use std::io;
 use std::sync::{Mutex, PoisonError};
@@ -16,22 +17,24 @@ use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::timeout;
 
-use super::exchange::Received;
+use super::exchange::SpooledRequest;
 use super::{Body, websocket};
-use crate::gateway::link::{Fate, Link};
+use crate::gateway::flow::{Disposition, Flow};
+use crate::gateway::service;
 use crate::gateway::tls::{HTTP_1, HTTP_2};
-use crate::gateway::upstream;
 
-/// How long a service may take to begin its reply. The request holds its place meanwhile.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// How long a service may take to begin its reply. The request keeps its permit meanwhile.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// Bounds how much of a service's replies waits for a slow peer, in HTTP/2.
+const RECEIVE_WINDOW_BYTES: u32 = 1 << 20;
 
 /// A connection to the real service.
 pub(super) enum Sender {
-    One(http1::SendRequest<Body>),
-    Two(http2::SendRequest<Body>),
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
 }
 
-/// Keeps one connection to the real service alive for each of the client's.
+/// Keeps one connection to the real service alive for each of the peer's.
 #[derive(Default)]
 pub(super) struct Forwarder(Mutex<Option<Sender>>);
 
@@ -40,61 +43,64 @@ impl Forwarder {
         std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), sender)
     }
 
-    pub async fn connect(&self, link: &Link, version: Version) -> Result<Sender, Fate> {
+    pub async fn connect(&self, flow: &Flow, version: Version) -> Result<Sender, Disposition> {
         match self.swap(None) {
-            Some(Sender::One(sender)) if sender.is_ready() => return Ok(Sender::One(sender)),
-            Some(Sender::Two(sender)) if !sender.is_closed() => {
-                self.swap(Some(Sender::Two(sender.clone())));
-                return Ok(Sender::Two(sender));
+            Some(Sender::Http1(sender)) if sender.is_ready() => return Ok(Sender::Http1(sender)),
+            Some(Sender::Http2(sender)) if !sender.is_closed() => {
+                self.swap(Some(Sender::Http2(sender.clone())));
+                return Ok(Sender::Http2(sender));
             }
             _ => {}
         }
-        let wants_2 = version == Version::HTTP_2;
-        let protocols: &[_] = if wants_2 { &[HTTP_2, HTTP_1] } else { &[HTTP_1] };
-        let (service, agreed) = upstream::connect(link, protocols).await?;
+        let wants_http2 = version == Version::HTTP_2;
+        let protocols: &[_] = if wants_http2 { &[HTTP_2, HTTP_1] } else { &[HTTP_1] };
+        let (service, agreed) = service::connect(flow, protocols).await?;
         let service = TokioIo::new(service);
-        let failed = |cause| Fate::Failed(format!("the service does not speak HTTP: {cause}"));
-        if agreed.as_deref() == Some(HTTP_2) || (wants_2 && !link.tls) {
+        let failed =
+            |cause| Disposition::Failed(format!("the service does not speak HTTP: {cause}"));
+        if agreed.as_deref() == Some(HTTP_2) || (wants_http2 && !flow.tls) {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.initial_connection_window_size(1 << 20);
+            builder.initial_connection_window_size(RECEIVE_WINDOW_BYTES);
             let (sender, connection) = builder.handshake(service).await.map_err(failed)?;
             tokio::spawn(connection);
-            Ok(Sender::Two(sender))
+            Ok(Sender::Http2(sender))
         } else {
             let mut builder = http1::Builder::new();
             builder.preserve_header_case(true);
             let (sender, connection) = builder.handshake(service).await.map_err(failed)?;
             tokio::spawn(connection.with_upgrades());
-            Ok(Sender::One(sender))
+            Ok(Sender::Http1(sender))
         }
     }
 
     pub async fn send(
         &self,
-        link: &Link,
+        flow: &Flow,
         mut sender: Sender,
-        request: Received,
+        request: SpooledRequest,
     ) -> io::Result<Response<Incoming>> {
-        let request = rebuild(link, request, matches!(sender, Sender::Two(_)))?;
+        let request = rebuild(flow, request, matches!(sender, Sender::Http2(_)))?;
         let exchange = async {
             let response = match &mut sender {
-                Sender::One(sender) => sender.send_request(request).await,
-                Sender::Two(sender) => sender.send_request(request).await,
+                Sender::Http1(sender) => sender.send_request(request).await,
+                Sender::Http2(sender) => sender.send_request(request).await,
             };
             response.map_err(io::Error::other)
         };
-        let response =
-            link.site.unless_stopped(async { timeout(PATIENCE, exchange).await? }).await?;
+        let response = flow
+            .listener
+            .unless_stopped(async { timeout(RESPONSE_TIMEOUT, exchange).await? })
+            .await?;
         self.swap(Some(sender));
         Ok(response)
     }
 }
 
 /// The request as it goes out. Its framing is our own, so the service reads what was searched.
-fn rebuild(link: &Link, request: Received, is_http_2: bool) -> io::Result<Request<Body>> {
-    let (authority, target) = (request.authority(link).to_owned(), request.target().to_owned());
-    let Received { mut head, body, trailers, .. } = request;
-    let is_websocket = websocket::is_asked_for(&head);
+fn rebuild(flow: &Flow, request: SpooledRequest, is_http2: bool) -> io::Result<Request<Body>> {
+    let (authority, target) = (request.authority(flow).to_owned(), request.target().to_owned());
+    let SpooledRequest { mut head, body, trailers, .. } = request;
+    let is_websocket = websocket::is_requested(&head);
     let headers = &mut head.headers;
     // Compressed frames could not be searched.
     for name in [EXPECT, SEC_WEBSOCKET_EXTENSIONS] {
@@ -109,7 +115,7 @@ fn rebuild(link: &Link, request: Received, is_http_2: bool) -> io::Result<Reques
     } else if was_chunked || body.len() > 0 {
         headers.insert(CONTENT_LENGTH, body.len().into());
     }
-    if !is_http_2 {
+    if !is_http2 {
         if !headers.contains_key(HOST) {
             headers.insert(HOST, authority.parse().map_err(io::Error::other)?);
         }

@@ -1,4 +1,7 @@
-//! Serves HTTP/1.1 and HTTP/2: each request is spooled, searched and recorded before it is answered.
+//! Serves a connection that speaks HTTP/1.1 or HTTP/2.
+//!
+//! Each request is spooled, inspected and recorded before it is answered. A connection that becomes
+//! a tunnel or a WebSocket goes on as a plain stream.
 
 mod exchange;
 mod forward;
@@ -19,43 +22,50 @@ use tokio::sync::oneshot;
 
 use self::forward::Forwarder;
 pub(super) use self::websocket::Unmasker;
-use super::connection::Handover;
-use super::link::Link;
+use super::connection::Streams;
+use super::flow::Flow;
 use super::raw;
 use super::stream::Stream;
+use crate::evidence::GapKind;
 
 /// The longest request line with its headers.
-pub(super) const MAX_HEAD: usize = 64 << 10;
+pub(super) const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
+/// The least number of streams that RFC 9113 recommends to allow.
+const MAX_STREAMS: u32 = 100;
+/// These two bound the memory of an HTTP/2 connection.
+const RECEIVE_WINDOW_BYTES: u32 = 256 << 10;
+const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// HTTP/2 drops requests that it has not handed over yet when their connection ends.
 const LINGER: Duration = Duration::from_millis(100);
 
 type Body = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 
-/// One connection.
-struct Session {
-    link: Link,
+/// What the requests of one connection share.
+struct HttpConnection {
+    flow: Flow,
     forwarder: Forwarder,
     upgrade: Mutex<Option<Upgrade>>,
 }
 
 /// A connection that is to stop speaking HTTP.
 struct Upgrade {
-    client: OnUpgrade,
+    peer: OnUpgrade,
     service: Option<OnUpgrade>,
     is_websocket: bool,
 }
 
-impl Session {
-    fn new(link: &Link) -> Arc<Self> {
+impl HttpConnection {
+    fn new(flow: &Flow) -> Arc<Self> {
         let (forwarder, upgrade) = Default::default();
-        Arc::new(Self { link: link.clone(), forwarder, upgrade })
+        Arc::new(Self { flow: flow.clone(), forwarder, upgrade })
     }
 
     fn swap_upgrade(&self, upgrade: Option<Upgrade>) -> Option<Upgrade> {
         std::mem::replace(&mut self.upgrade.lock().unwrap_or_else(PoisonError::into_inner), upgrade)
     }
 
-    /// Each request gets a task of its own, since hyper cancels its future when the client leaves.
+    /// Each request gets a task of its own, since hyper cancels its future when the peer leaves.
     fn service(
         self: &Arc<Self>,
     ) -> impl Service<
@@ -64,11 +74,11 @@ impl Session {
         Error = oneshot::error::RecvError,
         Future = oneshot::Receiver<Response<Body>>,
     > + use<> {
-        let session = Arc::clone(self);
+        let connection = Arc::clone(self);
         service_fn(move |request| {
-            let (task, time) = (Arc::clone(&session), session.link.arrival.get());
+            let (task, time) = (Arc::clone(&connection), connection.flow.arrival.get());
             let (answer, answered) = oneshot::channel();
-            session.link.site.spawn(async move {
+            connection.flow.listener.spawn(async move {
                 _ = answer.send(exchange::handle(&task, time, request).await);
             });
             answered
@@ -77,58 +87,58 @@ impl Session {
 }
 
 /// Serves HTTP/1.1. Gives the connection back if it has become a tunnel.
-pub(super) async fn serve_1(link: &Link, client: Stream) -> Option<Handover> {
-    let session = Session::new(link);
-    let mut connection = http1::Builder::new()
-        // A real reply may be endless, so there the client's end must stop it.
-        .half_close(!link.is_allowed)
+pub(super) async fn serve_http1(flow: &Flow, peer: Stream) -> Option<Streams> {
+    let connection = HttpConnection::new(flow);
+    let mut served = http1::Builder::new()
+        // A real reply may be endless, so there the peer's end must stop it.
+        .half_close(!flow.is_allowed)
         .preserve_header_case(true)
-        .max_headers(256)
-        .max_buf_size(MAX_HEAD)
-        .serve_connection(TokioIo::new(client), session.service())
+        .max_headers(MAX_HEADERS)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(peer), connection.service())
         .with_upgrades();
-    if let Err(cause) = (&mut connection).await
+    if let Err(cause) = (&mut served).await
         && (cause.is_parse() || is_corrupt(&cause))
     {
-        link.gap("malformed-traffic", format!("an HTTP request cannot be read: {cause}"));
+        flow.gap(GapKind::MalformedTraffic, format!("an HTTP request cannot be read: {cause}"));
     }
-    if let Some(parts) = connection.into_parts() {
-        let mut client = parts.io.into_inner();
-        client.put_back(&parts.read_buf);
-        raw::drain(link, client).await;
+    if let Some(parts) = served.into_parts() {
+        let mut peer = parts.io.into_inner();
+        peer.put_back(&parts.read_buf);
+        raw::drain(flow, peer).await;
         return None;
     }
-    let upgrade = session.swap_upgrade(None)?;
+    let upgrade = connection.swap_upgrade(None)?;
     let open = async |upgrade: OnUpgrade| Some(Stream::new(TokioIo::new(upgrade.await.ok()?)));
     let service = match upgrade.service {
         Some(service) => Some(open(service).await?),
         None => None,
     };
-    let ends = Handover { client: open(upgrade.client).await?, service };
+    let streams = Streams { peer: open(upgrade.peer).await?, service };
     if upgrade.is_websocket {
-        raw::serve_websocket(link, ends).await;
+        raw::serve_websocket(flow, streams).await;
         return None;
     }
-    Some(ends)
+    Some(streams)
 }
 
 /// Serves HTTP/2.
-pub(super) async fn serve_2(link: &Link, mut client: Stream) {
-    client.linger(LINGER);
+pub(super) async fn serve_http2(flow: &Flow, mut peer: Stream) {
+    peer.linger(LINGER);
     let served = http2::Builder::new(TokioExecutor::new())
-        .max_concurrent_streams(100)
-        .max_header_list_size(MAX_HEAD as u32)
-        .initial_connection_window_size(256 << 10)
-        .max_send_buf_size(64 << 10)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .initial_connection_window_size(RECEIVE_WINDOW_BYTES)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
         // A malformed stream would be reset without a word. This makes it the connection's error.
         .max_local_error_reset_streams(0)
-        .serve_connection(TokioIo::new(client), Session::new(link).service())
+        .serve_connection(TokioIo::new(peer), HttpConnection::new(flow).service())
         .await;
     if let Err(cause) = served
         && (io_cause(&cause).is_none() || is_corrupt(&cause))
     {
         let detail = cause.source().map_or(cause.to_string(), ToString::to_string);
-        link.gap("malformed-traffic", format!("HTTP/2 cannot be read: {detail}"));
+        flow.gap(GapKind::MalformedTraffic, format!("HTTP/2 cannot be read: {detail}"));
     }
 }
 
@@ -137,7 +147,7 @@ fn io_cause(error: &hyper::Error) -> Option<&std::io::Error> {
         .find_map(|cause| cause.downcast_ref())
 }
 
-/// Whether `error` comes from bad bytes, rather than from a client that went away.
+/// Whether `error` comes from bad bytes, rather than from a peer that went away.
 fn is_corrupt(error: &hyper::Error) -> bool {
     use std::io::ErrorKind::{InvalidData, InvalidInput};
     io_cause(error).is_some_and(|cause| matches!(cause.kind(), InvalidData | InvalidInput))

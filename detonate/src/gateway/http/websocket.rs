@@ -1,4 +1,6 @@
-//! The WebSocket handshake, and the masking that would hide a client's frames from the search.
+//! Accepts a WebSocket handshake, and takes the payload out of a peer's frames.
+//!
+//! RFC 6455 has each frame XORed with a random mask, which would hide a canary from the search.
 
 use data_encoding::BASE64;
 use hyper::header::{
@@ -9,10 +11,10 @@ use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use sha1::{Digest, Sha1};
 
-/// What RFC 6455 appends to the client's key.
+/// What RFC 6455 appends to the peer's key.
 const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
-pub(super) fn is_asked_for(head: &Parts) -> bool {
+pub(super) fn is_requested(head: &Parts) -> bool {
     head.headers.get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 

@@ -1,6 +1,9 @@
-//! Searches what was sent for canaries and for the recipients of mail, off the runtime's threads.
+//! Searches what a peer sent for canaries and for the recipients of mail.
+//!
+//! A request is searched as several *parts*, such as its URL, each header and its body. A part's
+//! *place* is its name in the evidence. A search blocks, so it runs off the runtime's threads.
 
-mod pieces;
+mod reassembly;
 
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use tokio::sync::Semaphore;
 
-use self::pieces::Pieces;
+use self::reassembly::Reassembler;
 use super::mail;
 use super::spool::Spool;
 use crate::evidence::Canary;
@@ -16,13 +19,15 @@ use crate::evidence::leak::{Finder, Found};
 use crate::evidence::traffic::{Leak, Recipient, domain_of};
 
 /// How many searches of long bodies, and of anything else, run at once. Each has bounded memory.
-const SEARCHES: usize = 2;
+const CONCURRENT_SEARCHES: usize = 2;
+/// How many places of one request are listed for a canary, besides its body.
+const MAX_PLACES: usize = 8;
 
 /// One part of a request, such as a header.
 pub(super) struct Part {
     place: String,
     bytes: Source,
-    form: Option<Form>,
+    info: Option<BodyInfo>,
 }
 
 enum Source {
@@ -31,19 +36,19 @@ enum Source {
 }
 
 /// What an HTTP request says about its body.
-pub(super) struct Form {
+pub(super) struct BodyInfo {
     /// The URL, without the scheme.
-    pub address: String,
+    pub url: String,
     /// `Content-Type`.
-    pub media: String,
+    pub content_type: String,
     /// `Content-Encoding`.
-    pub coding: String,
+    pub encoding: String,
 }
 
-impl Form {
-    /// `body` without the compression that `coding` names.
-    pub fn decode(coding: &str, body: impl Read + 'static) -> Box<dyn Read> {
-        match coding {
+impl BodyInfo {
+    /// `body` without the compression that `encoding` names.
+    pub fn decode(encoding: &str, body: impl Read + 'static) -> Box<dyn Read> {
+        match encoding {
             "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(body)),
             "deflate" => Box::new(ZlibDecoder::new(body)),
             _ => Box::new(body),
@@ -53,16 +58,16 @@ impl Form {
 
 impl Part {
     pub fn new(place: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
-        Self { place: place.into(), bytes: Source::Short(bytes.as_ref().to_vec()), form: None }
+        Self { place: place.into(), bytes: Source::Short(bytes.as_ref().to_vec()), info: None }
     }
 
     pub fn body(body: &Arc<Spool>) -> Self {
-        Self { place: "body".into(), bytes: Source::Spooled(Arc::clone(body)), form: None }
+        Self { place: "body".into(), bytes: Source::Spooled(Arc::clone(body)), info: None }
     }
 
     /// Has a body looked through for the fields of a mail service.
-    pub fn in_form(self, form: Form) -> Self {
-        Self { form: Some(form), ..self }
+    pub fn with_info(self, info: BodyInfo) -> Self {
+        Self { info: Some(info), ..self }
     }
 
     /// All of it, if that is in memory.
@@ -94,27 +99,27 @@ pub(super) struct Inspection {
 
 /// The searches of one run.
 pub(super) struct Inspector {
-    names: Vec<String>,
+    canary_names: Vec<String>,
     finder: Finder,
-    pieces: Mutex<Pieces>,
+    reassembler: Mutex<Reassembler>,
     /// For short and for long input, so that an upload does not hold up a DNS question.
-    turns: [Semaphore; 2],
+    permits: [Semaphore; 2],
 }
 
 impl Inspector {
     pub fn new(canaries: &[Canary]) -> Self {
         Self {
-            names: canaries.iter().map(|canary| canary.name.clone()).collect(),
+            canary_names: canaries.iter().map(|canary| canary.name.clone()).collect(),
             finder: Finder::new(canaries),
-            pieces: Mutex::default(),
-            turns: [Semaphore::new(SEARCHES), Semaphore::new(SEARCHES)],
+            reassembler: Mutex::default(),
+            permits: [Semaphore::new(CONCURRENT_SEARCHES), Semaphore::new(CONCURRENT_SEARCHES)],
         }
     }
 
     /// Searches the `parts` of one request to `host`.
     pub async fn inspect(self: &Arc<Self>, host: &str, parts: Vec<Part>) -> Inspection {
         let is_long = parts.iter().any(|part| part.whole().is_none());
-        let _turn = self.turns[usize::from(is_long)].acquire().await;
+        let _permit = self.permits[usize::from(is_long)].acquire().await;
         let (this, domain) = (Arc::clone(self), domain_of(host).to_owned());
         let search = tokio::task::spawn_blocking(move || this.search(&domain, &parts));
         let found = search.await.unwrap_or_else(|cause| Err(io::Error::other(cause)));
@@ -133,22 +138,22 @@ impl Inspector {
                     "something is nested too deep or unpacks too large to be searched in full";
                 inspection.limit = Some(limit.into());
             }
-            let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
-            let joined = pieces.add(&self.finder, domain, &part.place, part.whole(), &found);
-            drop(pieces);
+            let mut reassembler = self.reassembler.lock().unwrap_or_else(PoisonError::into_inner);
+            let joined = reassembler.add(&self.finder, domain, &part.place, part.whole(), &found);
+            drop(reassembler);
             for (hit, split) in found
                 .hits
                 .iter()
                 .map(|hit| (hit, false))
                 .chain(joined.iter().map(|hit| (hit, true)))
             {
-                let (canary, place) = (self.names[hit.canary].clone(), part.place.clone());
+                let (canary, place) = (self.canary_names[hit.canary].clone(), part.place.clone());
                 let (encodings, whole) = (hit.encodings.clone(), hit.is_whole());
-                add(&mut inspection.leaks, Leak { canary, place, encodings, whole, split });
+                merge_leak(&mut inspection.leaks, Leak { canary, place, encodings, whole, split });
             }
-            if let (Some(form), Source::Spooled(body)) = (&part.form, &part.bytes) {
-                let plain = Form::decode(&form.coding, body.reader());
-                match mail::recipients(&form.address, &form.media, plain) {
+            if let (Some(info), Source::Spooled(body)) = (&part.info, &part.bytes) {
+                let plain = BodyInfo::decode(&info.encoding, body.reader());
+                match mail::recipients(&info.url, &info.content_type, plain) {
                     Ok(recipients) => inspection.recipients = recipients,
                     Err(limit) => inspection.limit = Some(limit),
                 }
@@ -159,9 +164,9 @@ impl Inspector {
 }
 
 /// Keeps the fullest sighting of a canary in each place, and a bounded number of places.
-pub(super) fn add(leaks: &mut Vec<Leak>, new: Leak) {
+pub(super) fn merge_leak(leaks: &mut Vec<Leak>, new: Leak) {
     let places = leaks.iter().filter(|old| old.canary == new.canary).count();
-    let has_room = places < 8 || new.place == "body";
+    let has_room = places < MAX_PLACES || new.place == "body";
     match leaks.iter_mut().find(|old| old.canary == new.canary && old.place == new.place) {
         Some(old) if new.whole && !old.whole => *old = new,
         None if has_room => leaks.push(new),

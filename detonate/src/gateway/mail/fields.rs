@@ -5,17 +5,17 @@
 use std::io::{BufRead, Read};
 
 /// How much of a value is kept.
-const VALUE: usize = 64 << 10;
+const MAX_VALUE_BYTES: usize = 64 << 10;
 /// How deep names are followed, and how much of each is kept.
-const DEPTH: usize = 32;
-const NAME: usize = 100;
+const MAX_DEPTH: usize = 32;
+const MAX_NAME_CHARS: usize = 100;
 
-/// Takes a value, after its name and those of the fields around it.
-pub(super) type Take<'a> = &'a mut dyn FnMut(&[String], &str);
+/// Is given each value, after its name and those of the fields around it.
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(&[String], &str);
 
-/// Walks through JSON, a form or a message. Clients often leave out or misstate the type.
-pub(super) fn of_body(media: &str, mut body: impl BufRead, take: Take) {
-    let media = media.to_ascii_lowercase();
+/// Walks through JSON, a form or a message. Programs often leave out or misstate the type.
+pub(super) fn walk_body(content_type: &str, mut body: impl BufRead, visit: Visitor) {
+    let content_type = content_type.to_ascii_lowercase();
     let start = body.fill_buf().unwrap_or_default();
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
     let is_form =
@@ -23,39 +23,41 @@ pub(super) fn of_body(media: &str, mut body: impl BufRead, take: Take) {
     // Microsoft Graph takes a whole message so. Its padding would make it look like a form.
     let is_base64 = (start.trim_ascii_end().iter().rev().skip_while(|byte| **byte == b'='))
         .all(|byte| byte.is_ascii_alphanumeric() || b"+/-_\r\n".contains(byte));
-    if matches!(start, [b'{' | b'[', ..]) || media.contains("json") {
-        of_json(body, take);
-    } else if media.starts_with("multipart/") {
-        of_parts(body, take);
-    } else if media.starts_with("message/") || (media.starts_with("text/plain") && is_base64) {
+    if matches!(start, [b'{' | b'[', ..]) || content_type.contains("json") {
+        walk_json(body, visit);
+    } else if content_type.starts_with("multipart/") {
+        walk_multipart(body, visit);
+    } else if content_type.starts_with("message/")
+        || (content_type.starts_with("text/plain") && is_base64)
+    {
         let mut message = Vec::new();
-        _ = body.take(VALUE as u64).read_to_end(&mut message);
-        take(&["message".into()], &String::from_utf8_lossy(&message));
+        _ = body.take(MAX_VALUE_BYTES as u64).read_to_end(&mut message);
+        visit(&["message".into()], &String::from_utf8_lossy(&message));
     } else if is_form {
-        of_form(body, take);
+        walk_form(body, visit);
     }
 }
 
 /// Walks through `a=b&c=d`.
-pub(super) fn of_form(mut form: impl BufRead, take: Take) {
+pub(super) fn walk_form(mut form: impl BufRead, visit: Visitor) {
     let mut pair = Vec::new();
     while read_piece(&mut form, b'&', &mut pair) {
         for (name, value) in url::form_urlencoded::parse(&pair) {
-            take_named(&name, &value, take);
+            visit_form_field(&name, &value, visit);
         }
     }
 }
 
-/// Takes a form's field, whose name may be a path and whose value may be JSON.
-fn take_named(name: &str, value: &str, take: Take) {
-    let names = name.split(['.', '[', ']', ':']).filter(|name| !name.is_empty()).take(DEPTH);
-    take(&names.map(str::to_owned).collect::<Vec<_>>(), value);
+/// Visits a form's field, whose name may be a path and whose value may be JSON.
+fn visit_form_field(name: &str, value: &str, visit: Visitor) {
+    let names = name.split(['.', '[', ']', ':']).filter(|name| !name.is_empty()).take(MAX_DEPTH);
+    visit(&names.map(str::to_owned).collect::<Vec<_>>(), value);
     if value.starts_with('{') {
-        of_json(value.as_bytes(), take);
+        walk_json(value.as_bytes(), visit);
     }
 }
 
-fn of_parts(mut body: impl BufRead, take: Take) {
+fn walk_multipart(mut body: impl BufRead, visit: Visitor) {
     let (mut line, mut boundary) = (Vec::new(), Vec::new());
     let (mut name, mut value) = (String::new(), None::<Vec<u8>>);
     while read_piece(&mut body, b'\n', &mut line) {
@@ -63,10 +65,14 @@ fn of_parts(mut body: impl BufRead, take: Take) {
             boundary = line.trim_ascii_end().to_vec();
         }
         if !boundary.is_empty() && line.starts_with(&boundary) {
-            take_named(&name, &String::from_utf8_lossy(&value.take().unwrap_or_default()), take);
+            visit_form_field(
+                &name,
+                &String::from_utf8_lossy(&value.take().unwrap_or_default()),
+                visit,
+            );
             name = "message".into();
         } else if let Some(value) = &mut value {
-            value.extend(line.iter().take(VALUE - value.len()));
+            value.extend(line.iter().take(MAX_VALUE_BYTES - value.len()));
         } else if line.trim_ascii().is_empty() {
             value = Some(Vec::new());
         } else if let Some((_, header)) = String::from_utf8_lossy(&line).split_once(':')
@@ -77,7 +83,7 @@ fn of_parts(mut body: impl BufRead, take: Take) {
     }
 }
 
-fn of_json(mut json: impl BufRead, take: Take) {
+fn walk_json(mut json: impl BufRead, visit: Visitor) {
     // The current name in each open object.
     let (mut names, mut depth) = (Vec::<String>::new(), 0usize);
     let (mut literal, mut piece, mut last) = (Vec::new(), Vec::new(), None::<String>);
@@ -86,23 +92,23 @@ fn of_json(mut json: impl BufRead, take: Take) {
             continue;
         }
         match (last.take(), byte, names.last_mut()) {
-            (Some(name), b':', Some(current)) if depth <= DEPTH => {
-                *current = name.chars().take(NAME).collect()
+            (Some(name), b':', Some(current)) if depth <= MAX_DEPTH => {
+                *current = name.chars().take(MAX_NAME_CHARS).collect()
             }
             (Some(_), b':', _) | (None, ..) => {}
-            (Some(value), ..) => take(&names, &value),
+            (Some(value), ..) => visit(&names, &value),
         }
         match byte {
             b'{' | b'}' => {
                 depth = if byte == b'{' { depth + 1 } else { depth.saturating_sub(1) };
-                names.resize(depth.min(DEPTH), String::new());
+                names.resize(depth.min(MAX_DEPTH), String::new());
             }
             b'"' => {
                 read_string(&mut json, &mut literal, &mut piece);
                 let unescaped = serde_json::from_slice(&literal);
-                let as_it_is =
+                let verbatim =
                     || String::from_utf8_lossy(&literal[1..literal.len() - 1]).into_owned();
-                last = Some(unescaped.unwrap_or_else(|_| as_it_is()));
+                last = Some(unescaped.unwrap_or_else(|_| verbatim()));
             }
             _ => {}
         }
@@ -116,15 +122,15 @@ fn read_string(json: &mut impl BufRead, literal: &mut Vec<u8>, piece: &mut Vec<u
     let mut backslashes = 0;
     loop {
         piece.clear();
-        _ = json.take(VALUE as u64).read_until(b'"', piece);
+        _ = json.take(MAX_VALUE_BYTES as u64).read_until(b'"', piece);
         let (text, has_quote) =
             piece.strip_suffix(b"\"").map_or((&piece[..], false), |text| (text, true));
         let trailing = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
         backslashes = if trailing == text.len() { backslashes + trailing } else { trailing };
-        let ends = piece.is_empty() || (has_quote && backslashes % 2 == 0);
-        let kept = if ends { text } else { &piece[..] };
-        literal.extend(kept.iter().take(VALUE - literal.len()));
-        if ends {
+        let streams = piece.is_empty() || (has_quote && backslashes % 2 == 0);
+        let kept = if streams { text } else { &piece[..] };
+        literal.extend(kept.iter().take(MAX_VALUE_BYTES - literal.len()));
+        if streams {
             return literal.push(b'"');
         }
         backslashes *= usize::from(!has_quote);
@@ -134,7 +140,7 @@ fn read_string(json: &mut impl BufRead, literal: &mut Vec<u8>, piece: &mut Vec<u
 /// Reads up to the next `end` and keeps the start in `piece`. Says whether there was anything.
 fn read_piece(from: &mut impl BufRead, end: u8, piece: &mut Vec<u8>) -> bool {
     piece.clear();
-    _ = from.take(VALUE as u64).read_until(end, piece);
+    _ = from.take(MAX_VALUE_BYTES as u64).read_until(end, piece);
     if piece.last().is_some_and(|&last| last != end) {
         _ = from.skip_until(end);
     }

@@ -1,4 +1,7 @@
-//! Mail: SMTP, and the recipients in a request to a mail service's API.
+//! Finds out to whom a server sends mail.
+//!
+//! [`smtp`] takes the recipients from the protocol. [`recipients`] finds them in an HTTP request to
+//! a mail service's API.
 
 mod fields;
 pub(super) mod smtp;
@@ -10,57 +13,64 @@ use data_encoding::BASE64_NOPAD;
 use crate::evidence::traffic::{Recipient, addresses_in};
 
 /// The most recipients of one mail.
-const RECIPIENTS: usize = 1000;
+const MAX_RECIPIENTS: usize = 1000;
 /// How much of a body is looked through, once it is decompressed.
-const UNPACKED: u64 = 1 << 30;
+const MAX_BODY_BYTES: u64 = 1 << 30;
+/// How much of a field's name is logged.
+const FIELD_NAME_CHARS: usize = 40;
 
 /// The recipients in a request to `address`, which is a URL without its scheme, if it sends mail.
 /// Services differ, so this goes by the names of fields, as in `personalizations[0].bcc[0].email`.
-pub fn recipients(address: &str, media: &str, body: impl Read) -> Result<Vec<Recipient>, String> {
+pub fn recipients(
+    address: &str,
+    content_type: &str,
+    body: impl Read,
+) -> Result<Vec<Recipient>, String> {
     let (path, query) = address.split_once('?').unwrap_or((address, ""));
-    let mut body = BufReader::new(body.take(UNPACKED));
+    let mut body = BufReader::new(body.take(MAX_BODY_BYTES));
     // A search of a mailbox has such an address and such fields too, but no body.
     let has_body = body.fill_buf().is_ok_and(|start| !start.is_empty());
     let is_mail = has_body && path.to_ascii_lowercase().contains("mail");
-    let mut mail = Mail { recipients: Vec::new(), is_mail };
-    let mut take = |names: &[String], value: &str| mail.take(names, value);
-    fields::of_form(query.as_bytes(), &mut take);
+    let mut finder = RecipientFinder { recipients: Vec::new(), is_mail };
+    let mut visit = |names: &[String], value: &str| finder.visit(names, value);
+    fields::walk_form(query.as_bytes(), &mut visit);
     // A body that breaks off still names the recipients before the break.
-    fields::of_body(media, body, &mut take);
-    match mail {
-        Mail { is_mail: false, .. } => Ok(Vec::new()),
-        Mail { recipients, .. } if recipients.len() <= RECIPIENTS => Ok(recipients),
-        Mail { .. } => Err(format!("a mail has more than {RECIPIENTS} recipients")),
+    fields::walk_body(content_type, body, &mut visit);
+    match finder {
+        RecipientFinder { is_mail: false, .. } => Ok(Vec::new()),
+        RecipientFinder { recipients, .. } if recipients.len() <= MAX_RECIPIENTS => Ok(recipients),
+        RecipientFinder { .. } => Err(format!("a mail has more than {MAX_RECIPIENTS} recipients")),
     }
 }
 
-struct Mail {
+struct RecipientFinder {
     recipients: Vec<Recipient>,
+    /// Whether anything so far shows that the request sends mail.
     is_mail: bool,
 }
 
-impl Mail {
+impl RecipientFinder {
     /// Takes a field's value, with its name and those of the fields around it.
-    fn take(&mut self, names: &[String], value: &str) {
-        let Some(last) = names.last().map(|name| plain(name)) else { return };
-        self.is_mail |= names.iter().map(|name| plain(name)).any(|name| {
+    fn visit(&mut self, names: &[String], value: &str) {
+        let Some(last) = names.last().map(|name| normalise(name)) else { return };
+        self.is_mail |= names.iter().map(|name| normalise(name)).any(|name| {
             name.contains("subject")
                 || ["template", "bcc", "html"].iter().any(|start| name.starts_with(start))
                 || (matches!(&*name, "from" | "cc") && value.contains('@'))
         });
         if matches!(&*last, "raw" | "data" | "rawmessage" | "message" | "mime" | "emailrfc822") {
-            self.take_message(value);
+            self.visit_message(value);
         }
         if !value.contains('@') || last.ends_with("name") {
             return;
         }
-        if let Some(field) = names.iter().rfind(|name| is_recipient_field(&plain(name))) {
+        if let Some(field) = names.iter().rfind(|name| is_recipient_field(&normalise(name))) {
             self.add(field, value);
         }
     }
 
     /// Takes what may be a whole message, as it is or in base64.
-    fn take_message(&mut self, value: &str) {
+    fn visit_message(&mut self, value: &str) {
         let digits = value.bytes().filter(|byte| !b"=\r\n".contains(byte));
         let standard = |byte| match byte {
             b'-' => b'+',
@@ -78,7 +88,7 @@ impl Mail {
         if has("subject") || has("from") || has("mime-version") {
             self.is_mail = true;
             for header in
-                headers.iter().filter(|header| is_recipient_field(&plain(&header.get_key())))
+                headers.iter().filter(|header| is_recipient_field(&normalise(&header.get_key())))
             {
                 self.add(&header.get_key(), &header.get_value());
             }
@@ -87,8 +97,9 @@ impl Mail {
 
     fn add(&mut self, field: &str, value: &str) {
         for address in addresses_in(value) {
-            let recipient = Recipient { field: field.chars().take(40).collect(), address };
-            if self.recipients.len() <= RECIPIENTS && !self.recipients.contains(&recipient) {
+            let recipient =
+                Recipient { field: field.chars().take(FIELD_NAME_CHARS).collect(), address };
+            if self.recipients.len() <= MAX_RECIPIENTS && !self.recipients.contains(&recipient) {
                 self.recipients.push(recipient);
             }
         }
@@ -96,7 +107,7 @@ impl Mail {
 }
 
 /// A field's name in lower case, without what joins its words.
-fn plain(name: &str) -> String {
+fn normalise(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
@@ -114,8 +125,8 @@ mod tests {
 
     use super::*;
 
-    fn found(address: &str, media: &str, body: &str) -> String {
-        let all = recipients(address, media, body.as_bytes()).unwrap();
+    fn found(address: &str, content_type: &str, body: &str) -> String {
+        let all = recipients(address, content_type, body.as_bytes()).unwrap();
         all.iter().map(|to| format!("{}={}", to.field, to.address)).collect::<Vec<_>>().join(" ")
     }
 

@@ -12,16 +12,16 @@ use rustc_hash::FxBuildHasher;
 use crate::evidence::leak::{Finder, Found, Hit};
 
 /// How many characters of a canary its short pieces must add up to.
-const ENOUGH: usize = 20;
+const MIN_MATCHED_CHARS: usize = 20;
 /// The longest part that is taken for a piece, and the most of a field's history that is kept.
-const HISTORY: usize = 2 << 10;
+const HISTORY_BYTES: usize = 2 << 10;
 /// How many fields of a part are followed.
-const FIELDS: usize = 32;
+const MAX_FIELDS_PER_PART: usize = 32;
 /// How many fields are followed in all. Twice as many may be held.
-const FOLLOWED: usize = 2048;
+const MAX_TRACKED_FIELDS: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Pieces {
+pub(super) struct Reassembler {
     /// What the pieces of each canary add up to.
     sums: HashMap<usize, Hit>,
     fields: HashMap<u64, Field>,
@@ -37,7 +37,7 @@ struct Field {
     hits: Vec<Hit>,
 }
 
-impl Pieces {
+impl Reassembler {
     /// Takes a part of a request, with its `bytes` if they are few and with what was `found` in it
     /// alone. Gives the canaries of which more shows now that it is joined to earlier parts.
     pub fn add(
@@ -56,7 +56,7 @@ impl Pieces {
         for hit in parts.chain(found.traces.iter().filter(|_| bytes.is_some())) {
             let sum = self.sums.entry(hit.canary).or_insert_with(|| hit.clone());
             sum.absorb(hit);
-            if sum.count() >= ENOUGH && sum.count() > hit.count() {
+            if sum.count() >= MIN_MATCHED_CHARS && sum.count() > hit.count() {
                 joined.push(sum.clone());
             }
             // The next theft of it starts from nothing.
@@ -64,7 +64,7 @@ impl Pieces {
                 self.sums.remove(&hit.canary);
             }
         }
-        let Some(bytes) = bytes.filter(|bytes| (1..=HISTORY).contains(&bytes.len())) else {
+        let Some(bytes) = bytes.filter(|bytes| (1..=HISTORY_BYTES).contains(&bytes.len())) else {
             return joined;
         };
         // The three ways of cutting often agree.
@@ -98,7 +98,7 @@ impl Pieces {
     }
 
     fn field(&mut self, key: u64) -> &mut Field {
-        if self.fields.len() >= FOLLOWED {
+        if self.fields.len() >= MAX_TRACKED_FIELDS {
             self.older_fields = std::mem::take(&mut self.fields);
         }
         self.fields.entry(key).or_insert_with(|| self.older_fields.remove(&key).unwrap_or_default())
@@ -111,7 +111,7 @@ impl Field {
         if self.last == value.len() && self.history.ends_with(value) {
             return false;
         }
-        self.history.drain(..(self.history.len() + value.len()).saturating_sub(HISTORY));
+        self.history.drain(..(self.history.len() + value.len()).saturating_sub(HISTORY_BYTES));
         self.history.extend_from_slice(value);
         self.last = value.len();
         true
@@ -124,7 +124,7 @@ fn fields(bytes: &[u8], is_url: bool) -> impl Iterator<Item = ((u8, usize), &[u8
     let words = move |way: u8, symbols: &'static [u8]| {
         let words =
             bytes.split(move |byte| !byte.is_ascii_alphanumeric() && !symbols.contains(byte));
-        let words = words.filter(|word| !word.is_empty()).take(FIELDS).enumerate();
+        let words = words.filter(|word| !word.is_empty()).take(MAX_FIELDS_PER_PART).enumerate();
         words.map(move |(index, word)| ((way, index), word))
     };
     let base64: &[u8] = if is_url { b"+-_%" } else { b"+-_%/\\" };
@@ -141,11 +141,11 @@ mod tests {
     const VALUE: &str = "x7Kq92LmZpR4vT8bN1cWe5YhJ3uA6sDf0GiOw2Xz";
 
     /// For each body in turn, whether joining it to the earlier ones showed more of the canary.
-    fn send(pieces: &mut Pieces, bodies: impl IntoIterator<Item = String>) -> Vec<bool> {
+    fn send(reassembler: &mut Reassembler, bodies: impl IntoIterator<Item = String>) -> Vec<bool> {
         let finder = Finder::new(&[Canary { value: VALUE.into(), ..Canary::default() }]);
         let shows = |body: String| {
             let (bytes, found) = (body.as_bytes(), finder.find(body.as_bytes()));
-            !pieces.add(&finder, "a.test", "body", Some(bytes), &found).is_empty()
+            !reassembler.add(&finder, "a.test", "body", Some(bytes), &found).is_empty()
         };
         bodies.into_iter().map(shows).collect()
     }
@@ -154,13 +154,13 @@ mod tests {
     fn pieces_of_any_size_are_joined_each_time_they_are_sent() {
         for text in [VALUE.to_owned(), BASE64.encode(VALUE.as_bytes())] {
             for size in 1..12 {
-                let mut pieces = Pieces::default();
+                let mut reassembler = Reassembler::default();
                 for round in 0..2 {
                     let chunks = text.as_bytes().chunks(size).map(String::from_utf8_lossy);
                     let bodies = chunks
                         .enumerate()
                         .map(|(n, chunk)| format!(r#"{{"n":{n},"d":"{chunk}"}}"#));
-                    let shown = send(&mut pieces, bodies);
+                    let shown = send(&mut reassembler, bodies);
                     assert!(shown.contains(&true), "{text} by {size}, round {round}");
                 }
             }
@@ -170,6 +170,6 @@ mod tests {
     #[test]
     fn requests_after_a_leak_are_not_blamed_for_it() {
         let bodies = ["first", VALUE, "100%25", "plain", VALUE, "last"].map(str::to_owned);
-        assert_eq!(send(&mut Pieces::default(), bodies), [false; 6]);
+        assert_eq!(send(&mut Reassembler::default(), bodies), [false; 6]);
     }
 }

@@ -11,18 +11,18 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::link::{Fate, Link};
+use super::flow::{Disposition, Flow};
 use super::stream::Stream;
 use super::tls;
 
 /// How long each of the look-up, one address and the TLS handshake may take.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// This machine's trusted certificates, which are read when first needed.
 #[derive(Default)]
-pub(super) struct Trust(OnceLock<Result<ClientConfig, rustls::Error>>);
+pub(super) struct TrustStore(OnceLock<Result<ClientConfig, rustls::Error>>);
 
-impl Trust {
+impl TrustStore {
     fn config(&self) -> io::Result<ClientConfig> {
         let load = || {
             let mut roots = RootCertStore::empty();
@@ -35,71 +35,74 @@ impl Trust {
     }
 }
 
-/// Connects as the client did, with or without TLS. Also gives the one of `protocols` agreed on.
+/// Connects as the peer did, with or without TLS. Also gives the one of `protocols` agreed on.
 pub(super) async fn connect(
-    link: &Link,
+    flow: &Flow,
     protocols: &[&[u8]],
-) -> Result<(Stream, Option<Vec<u8>>), Fate> {
-    let port = link.destination.port();
-    if !link.shared().allowed.allows(&link.host, port) {
-        return Err(Fate::Simulated);
+) -> Result<(Stream, Option<Vec<u8>>), Disposition> {
+    let port = flow.destination.port();
+    if !flow.shared().allowed.allows(&flow.host, port) {
+        return Err(Disposition::Simulated);
     }
-    let found = attempt(link, lookup_host((link.host.as_str(), port))).await;
-    let found = found.map_err(|cause| Fate::Failed(format!("cannot resolve the name: {cause}")))?;
+    let resolved = with_timeout(flow, lookup_host((flow.host.as_str(), port))).await;
+    let resolved = resolved
+        .map_err(|cause| Disposition::Failed(format!("cannot resolve the name: {cause}")))?;
     // The sandbox's `localhost` answers in both families, while the service may listen in one.
     let local = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    let local = local.into_iter().filter(|_| link.destination.ip().is_loopback());
-    let found = found.chain(local.map(|address| SocketAddr::new(address, port)));
+    let local = local.into_iter().filter(|_| flow.destination.ip().is_loopback());
+    let resolved = resolved.chain(local.map(|address| SocketAddr::new(address, port)));
     // The very addresses that are checked are used, so a second answer cannot differ from the first.
-    let (addresses, inner): (Vec<SocketAddr>, Vec<_>) =
-        found.partition(|&address| link.shared().allowed.may_reach(address));
-    let mut fate = match inner.first() {
-        Some(address) => Fate::Blocked(format!(
+    let (addresses, private): (Vec<SocketAddr>, Vec<_>) =
+        resolved.partition(|&address| flow.shared().allowed.may_reach(address));
+    let mut disposition = match private.first() {
+        Some(address) => Disposition::Blocked(format!(
             "the name leads to {}, which is not public; allow that with --allow-host {address}",
             address.ip()
         )),
-        None => Fate::Failed("the name has no address".into()),
+        None => Disposition::Failed("the name has no address".into()),
     };
     for address in addresses {
-        match attempt(link, TcpStream::connect(address)).await {
+        match with_timeout(flow, TcpStream::connect(address)).await {
             Ok(socket) => {
                 _ = socket.set_nodelay(true);
                 let service = Stream::new(socket);
-                return if link.tls {
-                    secure(link, service, protocols).await
+                return if flow.tls {
+                    start_tls(flow, service, protocols).await
                 } else {
                     Ok((service, None))
                 };
             }
-            Err(cause) => fate = Fate::Failed(format!("cannot connect to {address}: {cause}")),
+            Err(cause) => {
+                disposition = Disposition::Failed(format!("cannot connect to {address}: {cause}"))
+            }
         }
     }
-    Err(fate)
+    Err(disposition)
 }
 
 /// Starts TLS on `service`, and verifies its certificate for the allowed host.
-pub(super) async fn secure(
-    link: &Link,
+pub(super) async fn start_tls(
+    flow: &Flow,
     service: Stream,
     protocols: &[&[u8]],
-) -> Result<(Stream, Option<Vec<u8>>), Fate> {
+) -> Result<(Stream, Option<Vec<u8>>), Disposition> {
     let handshake = async {
-        let mut config = link.shared().trust.config()?;
+        let mut config = flow.shared().trust_store.config()?;
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-        // A client of this machine's loopback reaches it by address, but checks for the name.
+        // A peer of this machine's loopback reaches it by address, but checks for the name.
         let is_local =
-            link.server_name.as_deref() == Some("localhost") && link.destination.ip().is_loopback();
-        let name = if is_local { "localhost".to_owned() } else { link.host.clone() };
+            flow.server_name.as_deref() == Some("localhost") && flow.destination.ip().is_loopback();
+        let name = if is_local { "localhost".to_owned() } else { flow.host.clone() };
         let name = ServerName::try_from(name).map_err(io::Error::other)?;
         TlsConnector::from(Arc::new(config)).connect(name, service).await
     };
-    let service = attempt(link, handshake).await;
-    let service =
-        service.map_err(|cause| Fate::Failed(format!("cannot verify the service: {cause}")))?;
+    let service = with_timeout(flow, handshake).await;
+    let service = service
+        .map_err(|cause| Disposition::Failed(format!("cannot verify the service: {cause}")))?;
     let protocol = service.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
     Ok((Stream::new(service), protocol))
 }
 
-async fn attempt<T>(link: &Link, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    link.site.unless_stopped(async { timeout(PATIENCE, step).await? }).await
+async fn with_timeout<T>(flow: &Flow, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    flow.listener.unless_stopped(async { timeout(STEP_TIMEOUT, step).await? }).await
 }
