@@ -58,8 +58,7 @@ pub fn apt_install_backport(package: &str, codename: &str) -> Result<()> {
         format!("-oDir::State::Lists={}", lists.display()),
     ];
     let apt = || apt_get(&shell).args(&options).args(NO_BINARY_CACHE);
-    // Unlike `--target-release`, PACKAGE/SUITE takes a dependency from there only if it must.
-    let install = ["install", "-y", "--no-install-recommends", &format!("{package}/{suite}")];
+    let install = ["install", "-y", "--no-install-recommends", "--target-release", &suite, package];
     let installed = apt().arg("update").run().and_then(|()| apt().args(install).run());
     // The lists are root's.
     let sudo = sudo();
