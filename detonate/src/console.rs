@@ -1,4 +1,7 @@
-//! Our own output. A proxy's client may never read our stderr, and that must not stop a message.
+//! detonate's own output: results on stdout, and everything else on stderr.
+//!
+//! A proxy's client may never read our stderr, and that must not stop a message. So after
+//! [`detach`], stderr is written by a thread from a bounded queue.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -8,17 +11,21 @@ use std::time::{Duration, Instant};
 use crate::error::{Context as _, Result};
 
 /// How many texts wait for a slow reader. Later ones are dropped: the report has them all.
-const BACKLOG: usize = 1024;
+const QUEUE_LENGTH: usize = 1024;
+/// How long the end of the process waits for that reader.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often a full queue is tried again meanwhile.
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 enum Item {
     Text(Vec<u8>),
     /// Dropped once all before it is written.
-    Mark(SyncSender<()>),
+    Barrier(SyncSender<()>),
 }
 
 static QUEUE: OnceLock<SyncSender<Item>> = OnceLock::new();
 
-/// Writes `text`, with its styles only on a terminal.
+/// Writes `text` to stderr, with its styles only on a terminal.
 pub fn say(text: impl Into<Vec<u8>>) {
     match QUEUE.get() {
         Some(queue) => _ = queue.try_send(Item::Text(text.into())),
@@ -43,12 +50,12 @@ pub fn print(text: impl AsRef<str>) {
 
 /// From now on, [`say`] never waits.
 pub fn detach() {
-    let (queue, items) = sync_channel(BACKLOG);
+    let (queue, items) = sync_channel(QUEUE_LENGTH);
     std::thread::spawn(move || {
         for item in items {
             match item {
                 Item::Text(text) => write(&text),
-                Item::Mark(mark) => drop(mark),
+                Item::Barrier(barrier) => drop(barrier),
             }
         }
     });
@@ -58,12 +65,12 @@ pub fn detach() {
 /// Gives what is still queued a moment to be read.
 pub fn drain() {
     let Some(queue) = QUEUE.get() else { return };
-    let deadline = Instant::now() + Duration::from_millis(500);
-    let (mark, reached) = sync_channel(0);
-    while queue.try_send(Item::Mark(mark.clone())).is_err() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(5));
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
+    let (barrier, reached) = sync_channel(0);
+    while queue.try_send(Item::Barrier(barrier.clone())).is_err() && Instant::now() < deadline {
+        std::thread::sleep(RETRY_INTERVAL);
     }
-    drop(mark);
+    drop(barrier);
     _ = reached.recv_timeout(deadline.saturating_duration_since(Instant::now()));
 }
 

@@ -1,4 +1,5 @@
-//! `detonate completions`: shell completions and the man page, from the one definition of the flags.
+//! `detonate completions`: prints a shell's completion script, or the man page. Both are generated
+//! from the definition of the flags, so they cannot go out of date.
 
 use std::io::{self, Write};
 
@@ -58,7 +59,7 @@ fn man_page(command: clap::Command, out: &mut Vec<u8>) -> io::Result<()> {
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
     page.render_options_section(out)?;
-    verbatim(&command, out)?;
+    render_examples(&command, out)?;
     for command in command.get_subcommands().filter(|command| !command.is_hide_set()) {
         writeln!(out, ".SH \"DETONATE {}\"", command.get_name().to_uppercase())?;
         let (page, mut section) = (Man::new(command.clone()), Vec::new());
@@ -72,13 +73,13 @@ fn man_page(command: clap::Command, out: &mut Vec<u8>) -> io::Result<()> {
                 None => writeln!(out, "{line}")?,
             }
         }
-        verbatim(command, out)?;
+        render_examples(command, out)?;
     }
     Ok(())
 }
 
 /// The examples that end a command's help, with their columns kept.
-fn verbatim(command: &clap::Command, out: &mut Vec<u8>) -> io::Result<()> {
+fn render_examples(command: &clap::Command, out: &mut Vec<u8>) -> io::Result<()> {
     let Some(text) = command.get_after_help() else { return Ok(()) };
     writeln!(out, ".PP\n.nf")?;
     for line in text.to_string().lines() {

@@ -1,4 +1,5 @@
-//! `detonate diff`.
+//! `detonate diff`: prints what changed in a server's behaviour. Each side is an evidence folder,
+//! or a *lock*: a file that records approved behaviour.
 
 use std::path::PathBuf;
 

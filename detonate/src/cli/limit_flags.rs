@@ -1,4 +1,5 @@
-//! The flags that raise or lower a limit.
+//! The `--max-…` flags of `trace`, `proxy` and `scan`, which limit the evidence and the sandbox's
+//! resources. A flag that is not given leaves its limit at the default.
 
 use super::values::{cores, size};
 use crate::{evidence, gateway, sandbox};
@@ -37,7 +38,7 @@ pub(super) struct LimitFlags {
     /// How much the data folder, or a writable mount, may grow [default: 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = LIMITS)]
     max_disk: Option<u64>,
-    /// The size of the probe's ring, in bytes
+    /// The size of the tracer's ring buffer, in bytes
     #[arg(long, env = "DETONATE_RING_BYTES", hide = true)]
     pub ring_bytes: Option<u32>,
     /// Run without the tracer, as a benchmark's baseline. The run is incomplete
@@ -47,23 +48,23 @@ pub(super) struct LimitFlags {
 
 impl LimitFlags {
     pub fn evidence(&self) -> evidence::Limits {
-        let usual = evidence::Limits::default();
+        let default = evidence::Limits::default();
         evidence::Limits {
-            message_bytes: self.max_message.unwrap_or(usual.message_bytes),
-            json_depth: self.max_depth.map_or(usual.json_depth, usize::from),
-            pages: self.max_pages.map_or(usual.pages, |pages| pages as usize),
-            evidence_bytes: self.max_evidence.unwrap_or(usual.evidence_bytes),
+            message_bytes: self.max_message.unwrap_or(default.message_bytes),
+            json_depth: self.max_depth.map_or(default.json_depth, usize::from),
+            pages: self.max_pages.map_or(default.pages, |pages| pages as usize),
+            evidence_bytes: self.max_evidence.unwrap_or(default.evidence_bytes),
         }
     }
 
     pub fn resources(&self) -> sandbox::Limits {
-        let usual = sandbox::Limits::default();
+        let default = sandbox::Limits::default();
         sandbox::Limits {
-            memory_bytes: self.max_memory.unwrap_or(usual.memory_bytes),
-            processes: self.max_processes.unwrap_or(usual.processes),
-            millicpus: self.max_cpus.unwrap_or(usual.millicpus),
-            scratch_bytes: self.max_scratch.unwrap_or(usual.scratch_bytes),
-            disk_bytes: self.max_disk.unwrap_or(usual.disk_bytes),
+            memory_bytes: self.max_memory.unwrap_or(default.memory_bytes),
+            processes: self.max_processes.unwrap_or(default.processes),
+            millicpus: self.max_cpus.unwrap_or(default.millicpus),
+            scratch_bytes: self.max_scratch.unwrap_or(default.scratch_bytes),
+            disk_bytes: self.max_disk.unwrap_or(default.disk_bytes),
         }
     }
 

@@ -1,10 +1,12 @@
-//! The command line: one definition for parsing, help, the man page and completions.
+//! The command line. One definition serves parsing, help, the man page and completions.
+//!
+//! Each subcommand has a module with its `Args` and a `run` function, which gives the exit status.
+//! The doc comments of flags and subcommands are the help text.
 
 mod clean;
 mod completions;
 mod diff;
 mod doctor;
-mod ending;
 mod limit_flags;
 mod proxy;
 mod report;
@@ -12,6 +14,7 @@ mod run_flags;
 mod scan;
 mod setup;
 mod strace;
+mod summary;
 mod trace;
 mod values;
 mod wrap;
@@ -19,7 +22,7 @@ mod wrap;
 use std::io::Write as _;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 use log::{Level, LevelFilter};
 
 use crate::console::{self, Console};
@@ -38,15 +41,15 @@ Exit status: 0 clean, 1 findings, 2 wrong usage, 3 incomplete, 4 could not run."
 #[derive(Debug, Parser)]
 #[command(name = "detonate", version, after_help = EXAMPLES)]
 struct Cli {
-    /// Show diagnostics, the probe's too
+    /// Show diagnostics, the kernel programs' too
     #[arg(short, long, global = true)]
     verbose: bool,
     #[command(subcommand)]
-    command: Command,
+    command: Subcommand,
 }
 
-#[derive(Debug, Subcommand)]
-enum Command {
+#[derive(Debug, clap::Subcommand)]
+enum Subcommand {
     /// Start a server, list its tools, make some calls, and record what it does
     Trace(Box<trace::Args>),
     /// Stand between an MCP client and a sandboxed server, on stdio
@@ -73,7 +76,7 @@ enum Command {
     Completions(completions::Args),
 }
 
-impl Command {
+impl Subcommand {
     /// Gives the exit status.
     fn run(self) -> Result<u8> {
         match self {

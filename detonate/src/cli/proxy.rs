@@ -1,9 +1,13 @@
-//! `detonate proxy`.
+//! `detonate proxy`: runs as the server in an MCP client's config, with the real one in a sandbox.
+//!
+//! Stdout belongs to the protocol, and clients hide stderr. So a failure to start is also written
+//! to a log, and sent as the answer to the first request.
 
-use super::run_flags::{OUTPUT, RunFlags};
+use super::run_flags::{DEFAULT_OUT, RunFlags};
 use crate::analysis::Severity;
 use crate::error::Result;
-use crate::session::{self, Host, Purpose};
+use crate::evidence::Command;
+use crate::session::{self, Host};
 use crate::{console, evidence};
 
 const EXAMPLES: &str = "\
@@ -27,10 +31,10 @@ pub(super) struct Args {
 pub(super) fn run(Args { block_on, flags }: Args) -> Result<u8> {
     let host = Host::new()?;
     console::detach();
-    let mut out = flags.out.clone().unwrap_or(OUTPUT.into());
+    let mut out = flags.out.clone().unwrap_or(DEFAULT_OUT.into());
     host.block_on(async {
         let finished = async {
-            let (plan, _) = flags.plan(Purpose::Proxy, None)?;
+            let (plan, _) = flags.plan(Command::Proxy, None)?;
             out.clone_from(&plan.out);
             session::proxy(&host, &plan, block_on).await
         };

@@ -1,4 +1,5 @@
-//! `detonate report`.
+//! `detonate report`: builds the reports again from an evidence folder, or from a log that strace
+//! wrote. It starts no server and needs no root.
 
 use std::fs::DirBuilder;
 use std::io;
@@ -13,7 +14,7 @@ use crate::report;
 use crate::session::Mode;
 use crate::text::inert_json;
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -87,7 +88,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
 
 impl Args {
     fn evidence(&self) -> PathBuf {
-        let default = Path::new(super::run_flags::OUTPUT);
+        let default = Path::new(super::run_flags::DEFAULT_OUT);
         let Some(mode) = self.mode else {
             return self.path.as_deref().unwrap_or(default).to_owned();
         };
@@ -124,7 +125,7 @@ fn await_evidence(path: &Path) {
         log::info!("waiting for a run in {}", path.display());
     }
     while may_come() {
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -141,7 +142,7 @@ fn follow(source: &Source, format: Format) -> Result<Report> {
         if !analyzer.is_running() {
             return analyzer.report();
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

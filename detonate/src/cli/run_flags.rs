@@ -1,4 +1,7 @@
 //! The flags that `trace`, `proxy` and `scan` share, and the checked [`Plan`] that they make.
+//!
+//! The *policy* file may hold settings for the same server. A flag replaces a single value, and
+//! adds to a list.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,15 +16,17 @@ use super::values;
 use crate::analysis::Severity;
 use crate::clients::Launch;
 use crate::error::{Error, Result};
-use crate::evidence::{DATA, Isolation, Network, RUN, Run};
+use crate::evidence::{Command, DATA, Isolation, Network, RUN, Run};
 use crate::gate::policy::{Policy, Settings, without_version};
 use crate::gateway::AllowedHost;
 use crate::package::{Request, Source};
 use crate::sandbox::Choice;
-use crate::session::{Mode, Plan, Purpose, Target};
+use crate::session::{Mode, Plan, Target};
 
 /// The default parent of evidence folders.
-pub(super) const OUTPUT: &str = "trace-output";
+pub(super) const DEFAULT_OUT: &str = "trace-output";
+/// How much of a hash tells apart the folders of servers with one short name.
+const HASH_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(super) struct RunFlags {
@@ -89,7 +94,7 @@ impl RunFlags {
 
     /// Checks the flags and lays them over the policy, whose settings for the server it gives too.
     /// It reads files, so root must have been given up. `name` replaces the server's own.
-    pub fn plan(mut self, purpose: Purpose, name: Option<&str>) -> Result<(Plan, Settings)> {
+    pub fn plan(mut self, command: Command, name: Option<&str>) -> Result<(Plan, Settings)> {
         let mut target = self.target()?;
         let name = name.map_or_else(|| target.name(), str::to_owned);
         let settings = Policy::load(self.policy.as_deref())?.server(&name, &target.source());
@@ -99,7 +104,7 @@ impl RunFlags {
             }
             request.bin = self.bin.or(settings.bin.clone());
             request.with = [settings.with.clone(), self.with].concat();
-            request.vet = purpose == Purpose::Scan;
+            request.vet = command == Command::Scan;
             request.most_bytes = self.limits.resources().disk_bytes;
             request.check()?;
         }
@@ -109,10 +114,10 @@ impl RunFlags {
         let network =
             network.unwrap_or(if needs_gateway { Network::Sinkhole } else { Network::None });
         check_hosts(&allowed_hosts, network)?;
-        let usual_isolation = match (self.mode, purpose) {
-            (_, Purpose::Scan) | (None, Purpose::Trace) => Isolation::Serial,
+        let default_isolation = match (self.mode, command) {
+            (_, Command::Scan) | (None, Command::Trace | Command::Import) => Isolation::Serial,
             (Some(mode), _) => mode.isolation(),
-            (None, Purpose::Proxy) => Isolation::Shared,
+            (None, Command::Proxy) => Isolation::Shared,
         };
         let mut env: BTreeMap<String, String> = settings.env.clone();
         for variable in settings.pass_env.iter().chain(&self.env) {
@@ -120,13 +125,13 @@ impl RunFlags {
         }
         let mounts = settings.mounts.iter().chain(&self.mount).map(|mount| values::mount(mount));
         let plan = Plan {
-            purpose,
+            purpose: command,
             out: self.out.unwrap_or_else(|| default_out(&name, &target)),
             target,
             name,
             sandbox: self.sandbox,
             skip_build: self.skip_build,
-            isolation: self.isolation.or(settings.isolation).unwrap_or(usual_isolation),
+            isolation: self.isolation.or(settings.isolation).unwrap_or(default_isolation),
             network,
             allowed_hosts,
             data: self
@@ -135,7 +140,7 @@ impl RunFlags {
                 .as_deref()
                 .map(values::data_folder)
                 .transpose()?,
-            fresh_data: purpose == Purpose::Scan,
+            fresh_data: command == Command::Scan,
             samples: false,
             decoys: false,
             mounts: mounts.collect::<Result<_>>()?,
@@ -193,18 +198,18 @@ fn check_hosts(hosts: &[String], network: Network) -> Result<()> {
 /// A server's data persists in its folder, so no other server with the same short name may get it.
 fn default_out(name: &str, target: &Target) -> PathBuf {
     let (name, source) = (crate::package::folder_name(name), target.source());
-    let usual = Path::new(OUTPUT).join(&name);
+    let default = Path::new(DEFAULT_OUT).join(&name);
     let is_reserved =
         ["runs", "latest", DATA].contains(&name.as_str()) || Mode::from_str(&name, false).is_ok();
-    let last_run = std::fs::read(usual.join(RUN))
+    let last_run = std::fs::read(default.join(RUN))
         .ok()
         .and_then(|json| serde_json::from_slice::<Run>(&json).ok());
-    let is_anothers = last_run.is_some_and(|run| origin(&run.server.source) != origin(&source));
-    if matches!(target, Target::Demo(_)) || !is_reserved && !is_anothers {
-        return usual;
+    let is_taken = last_run.is_some_and(|run| origin(&run.server.source) != origin(&source));
+    if matches!(target, Target::Demo(_)) || !is_reserved && !is_taken {
+        return default;
     }
-    let hash = HEXLOWER.encode(&Sha256::digest(origin(&source))[..4]);
-    Path::new(OUTPUT).join(format!("{name}-{hash}"))
+    let hash = HEXLOWER.encode(&Sha256::digest(origin(&source))[..HASH_BYTES]);
+    Path::new(DEFAULT_OUT).join(format!("{name}-{hash}"))
 }
 
 /// What stays the same across a server's versions, and across the spellings of a folder's path.

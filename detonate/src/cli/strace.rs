@@ -1,4 +1,5 @@
-//! `detonate strace`.
+//! `detonate strace`: traces any command with the kernel programs, and prints strace's text. It
+//! takes the common flags of strace, and uses no sandbox.
 
 use std::ffi::OsString;
 
@@ -26,7 +27,7 @@ pub(super) struct Args {
     /// Show the time of day; -tt adds microseconds, and -ttt counts from the epoch
     #[arg(short = 't', action = ArgAction::Count)]
     time: u8,
-    /// Show how long each call took
+    /// Show how long each syscall took
     #[arg(short = 'T', long)]
     syscall_times: bool,
     /// Show the file behind each descriptor
@@ -38,7 +39,7 @@ pub(super) struct Args {
     /// Write to a file, or to `|COMMAND`, instead of stderr
     #[arg(short, long, value_name = "FILE")]
     output: Option<OsString>,
-    /// Print only a table of calls, errors and time
+    /// Print only a table of syscalls, errors and time
     #[arg(short = 'c', long)]
     summary_only: bool,
     /// Leave out remarks on new processes; -qq leaves out exits too
@@ -47,16 +48,16 @@ pub(super) struct Args {
     /// Run the command as this user
     #[arg(short, long)]
     user: Option<String>,
-    /// Show only the calls that succeeded
+    /// Show only the syscalls that succeeded
     #[arg(short = 'z', long, overrides_with = "failed_only")]
     successful_only: bool,
-    /// Show only the calls that failed
+    /// Show only the syscalls that failed
     #[arg(short = 'Z', long)]
     failed_only: bool,
-    /// The calls to show: names, classes such as %file, or /REGEX; a leading ! negates
+    /// The syscalls to show: names, classes such as %file, or /REGEX; a leading ! negates
     #[arg(short = 'e', long = "trace", value_name = "trace=SET", value_parser = Filter::parse)]
     filters: Vec<Filter>,
-    /// Show diagnostics, the probe's too
+    /// Show diagnostics, the kernel programs' too
     // This hides the global flag, whose `-v` means something else to strace.
     #[arg(long)]
     verbose: bool,

@@ -1,12 +1,16 @@
-//! `detonate trace`.
+//! `detonate trace`: starts a server, lists its tools, and makes the calls that `--call` names.
+//!
+//! The handshake, the tools and the results go to stdout as one JSON document. The summary of the
+//! report goes to stderr.
 
 use serde_json::{Value, json};
 
-use super::run_flags::{OUTPUT, RunFlags};
+use super::run_flags::{DEFAULT_OUT, RunFlags};
 use super::values;
 use crate::error::{Error, Result};
+use crate::evidence::{Command, GapKind};
 use crate::mcp::{Client, Failure};
-use crate::session::{self, Host, Mode, Purpose};
+use crate::session::{self, Host, Mode};
 use crate::text::likely;
 
 const EXAMPLES: &str = r#"Examples:
@@ -32,49 +36,58 @@ pub(super) fn run(Args { mut call, decoys, mut flags }: Args) -> Result<u8> {
     let host = Host::new()?;
     if !flags.names_a_server() {
         flags.mode = Some(Mode::Filesystem);
-        flags.out.get_or_insert(OUTPUT.into());
+        flags.out.get_or_insert(DEFAULT_OUT.into());
     }
     if let Some((tool, arguments)) = flags.mode.filter(|_| call.is_empty()).map(Mode::call) {
         call.push((tool.to_owned(), arguments));
     }
-    let (mut plan, _) = flags.plan(Purpose::Trace, None)?;
+    let (mut plan, _) = flags.plan(Command::Trace, None)?;
     (plan.fresh_data, plan.samples, plan.decoys) = (decoys, decoys, decoys);
     plan.calls = Some(call.len());
 
     let mut document = json!({ "handshake": null, "tools": [], "results": [] });
     let finished = host.block_on(session::drive(&host, &plan, async |_, client, handshake| {
         document["handshake"] = handshake.0;
-        let listed = client.list_tools().await;
-        let tools = listed.unwrap_or_else(|failure| {
-            client.gap("tools-unlisted", format!("tools/list failed: {failure}"));
-            Vec::new()
-        });
-        let names: Vec<String> =
-            tools.iter().filter_map(|tool| Some(tool["name"].as_str()?.into())).collect();
-        document["tools"] = tools.into();
-        let mut trouble = None;
-        for (tool, arguments) in &call {
-            if !names.contains(tool) {
-                let nearest = likely(tool, names.iter().map(String::as_str));
-                let hint =
-                    nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default();
-                log::warn!("the server lists no tool `{tool}`{hint}");
-            }
-            let (result, error) = make_call(client, tool, arguments).await;
-            if let Value::Array(results) = &mut document["results"] {
-                results.push(result);
-            }
-            trouble = trouble.or(error);
-        }
-        trouble.map_or(Ok(()), Err)
+        list_and_call(client, &call, &mut document).await
     }))?;
     let mut printed = Ok(());
     if finished.connected {
         let text = serde_json::to_string_pretty(&document).unwrap_or_default();
         printed = crate::console::try_print(crate::text::inert_json(&text) + "\n");
     }
-    let status = super::ending::conclude(&finished, plan.fail_on, crate::console::say)?;
+    let status = super::summary::show(&finished, plan.fail_on, crate::console::say)?;
     printed.map(|()| status)
+}
+
+/// Fills in `document` as it goes, so that an interrupted run still prints what it has. Every call
+/// is made, and the first that got no answer is the error.
+async fn list_and_call(
+    client: &mut Client,
+    calls: &[(String, Value)],
+    document: &mut Value,
+) -> Result<()> {
+    let listed = client.list_tools().await;
+    let tools = listed.unwrap_or_else(|failure| {
+        client.record_gap(GapKind::ToolsUnlisted, format!("tools/list failed: {failure}"));
+        Vec::new()
+    });
+    let names: Vec<String> =
+        tools.iter().filter_map(|tool| Some(tool["name"].as_str()?.into())).collect();
+    document["tools"] = tools.into();
+    let mut first_error = None;
+    for (tool, arguments) in calls {
+        if !names.contains(tool) {
+            let nearest = likely(tool, names.iter().map(String::as_str));
+            let hint = nearest.map(|name| format!("; the nearest is `{name}`")).unwrap_or_default();
+            log::warn!("the server lists no tool `{tool}`{hint}");
+        }
+        let (result, error) = make_call(client, tool, arguments).await;
+        if let Value::Array(results) = &mut document["results"] {
+            results.push(result);
+        }
+        first_error = first_error.or(error);
+    }
+    first_error.map_or(Ok(()), Err)
 }
 
 /// The call's entry in `results`, and the error if the server gave no answer.

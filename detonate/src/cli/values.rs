@@ -1,4 +1,5 @@
-//! Reads the values of flags.
+//! Parses the values of flags, such as durations, sizes and mounts. Each error says what a right
+//! value looks like.
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;

@@ -1,10 +1,12 @@
-//! `detonate wrap` and `detonate unwrap`.
+//! `detonate wrap` and `detonate unwrap`: put `detonate proxy` in front of the servers in an MCP
+//! client's config, and take it out again. The previous config is kept as a backup.
 
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 use clap::Parser as _;
 
+use super::run_flags::DEFAULT_OUT;
 use crate::clients::wrap::{self, Edited, Outcome, Proxy};
 use crate::error::{Context, Error, Result, Status};
 use crate::text::visible;
@@ -46,7 +48,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     crate::privileged::drop_to_caller()?;
     check_flags(&args.flags)?;
     let state = || Some(std::env::home_dir()?.join(".local/state/detonate"));
-    let evidence = args.out.or_else(state).unwrap_or_else(|| "trace-output".into());
+    let evidence = args.out.or_else(state).unwrap_or_else(|| DEFAULT_OUT.into());
     let proxy = Proxy {
         program: std::env::current_exe().context("cannot find detonate's own path")?,
         evidence: std::path::absolute(evidence).context("cannot resolve --out")?,
@@ -74,13 +76,13 @@ pub(super) fn unwrap(args: UnwrapArgs) -> Result<u8> {
 fn check_flags(flags: &[String]) -> Result<()> {
     let flags = flags.iter().map(String::as_str);
     let words = ["detonate", "proxy", "npm:server"].into_iter().chain(flags.clone());
-    let complaint = match super::Cli::try_parse_from(words) {
+    let message = match super::Cli::try_parse_from(words) {
         Ok(_) if flags.clone().any(|flag| flag == "--") => "`--` is not a flag".to_owned(),
         Ok(_) => return Ok(()),
         Err(error) => error.to_string().split("\nUsage:").next().unwrap_or_default().to_owned(),
     };
     Err(Error::usage("`detonate proxy` would refuse these flags")
-        .detail(complaint.trim_start_matches("error: ").replace("\n\n", "\n")))
+        .detail(message.trim_start_matches("error: ").replace("\n\n", "\n")))
 }
 
 impl UnwrapArgs {

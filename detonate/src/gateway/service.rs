@@ -89,7 +89,7 @@ pub(super) async fn start_tls(
     let handshake = async {
         let mut config = flow.shared().trust_store.config()?;
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-        // A peer of this machine's loopback reaches it by address, but checks for the name.
+        // A peer reaches this machine's loopback by address, but checks for the name.
         let is_local =
             flow.server_name.as_deref() == Some("localhost") && flow.destination.ip().is_loopback();
         let name = if is_local { "localhost".to_owned() } else { flow.host.clone() };

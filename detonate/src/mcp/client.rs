@@ -1,4 +1,8 @@
-//! The driver: a client that makes one request at a time and offers the server nothing.
+//! The driver: an MCP client that makes one request at a time, and offers the server nothing.
+//!
+//! A server may answer a request with `input_required`, and then gets it again in another *round*,
+//! with each question declined. It may also answer with a *task*, whose result is fetched later.
+//! The driver follows both to the final result.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,16 +14,18 @@ use tokio::time::{Instant, timeout};
 
 use super::envelope::{Envelope, Id};
 use super::frame::Frame;
-use super::{Delivery, Link, Outline, Progress, Upstream};
+use super::{Delivery, Link, METHOD_NOT_FOUND, Outline, Progress, Upstream};
 use crate::error::Error;
-use crate::evidence::{Gap, Limits};
+use crate::evidence::{Gap, GapKind, Limits};
 
 /// The most `input_required` rounds that one request may take.
-const ROUNDS: usize = 10;
-/// How often a waiting request looks at its clocks.
-const STEP: Duration = Duration::from_millis(100);
-/// The longest that building a sandbox is kept off a request's clock.
-const BUILDING: Duration = Duration::from_secs(120);
+const MAX_ROUNDS: usize = 10;
+/// How often a waiting request checks its timeouts, and a task is asked for its state.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The time that a sandbox takes to build does not count against a request, up to this much.
+const MAX_BUILD_WAIT: Duration = Duration::from_secs(120);
+/// How much of a server's error is quoted.
+const QUOTED_ERROR_CHARS: usize = 300;
 
 /// Why a request has no result.
 #[derive(Clone, Debug)]
@@ -38,7 +44,11 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Refused(error) => {
-                write!(f, "the server answered {}", crate::text::shorten(&error.to_string(), 300))
+                write!(
+                    f,
+                    "the server answered {}",
+                    crate::text::shorten(&error.to_string(), QUOTED_ERROR_CHARS)
+                )
             }
             Self::Timeout(limit) => {
                 write!(f, "no answer in {}", humantime::format_duration(*limit))
@@ -62,7 +72,7 @@ pub struct Client {
     /// What each request carries in the stateless style.
     pub(super) meta: Option<Value>,
     /// Whether the server is known to need `initialize`, so that a new one is not asked again.
-    pub(super) initializes: bool,
+    pub(super) needs_initialize: bool,
     /// The length of the latest answer.
     answer_bytes: u64,
     /// The tools that can only run as tasks.
@@ -80,7 +90,7 @@ impl Client {
             limits,
             next_id: 0,
             meta: None,
-            initializes: false,
+            needs_initialize: false,
             answer_bytes: 0,
             task_tools,
             outline,
@@ -101,7 +111,9 @@ impl Client {
         let (mut items, mut params, mut bytes) = (Vec::new(), json!({}), 0);
         for number in 0..self.limits.pages {
             let mut page = match self.request(method, params).await {
-                Err(Failure::Refused(error)) if error["code"] == -32601 && number == 0 => {
+                Err(Failure::Refused(error))
+                    if error["code"] == METHOD_NOT_FOUND && number == 0 =>
+                {
                     return Ok(items);
                 }
                 reply => reply?,
@@ -111,7 +123,10 @@ impl Client {
             }
             bytes += self.answer_bytes;
             if bytes > self.limits.message_bytes {
-                self.gap("message-limit", format!("the pages of {method} are over --max-message"));
+                self.record_gap(
+                    GapKind::MessageLimit,
+                    format!("the pages of {method} are over --max-message"),
+                );
                 return Ok(items);
             }
             // An empty cursor is still a cursor.
@@ -121,7 +136,10 @@ impl Client {
             }
         }
         let pages = self.limits.pages;
-        self.gap("page-limit", format!("{method} has more than {pages} pages; raise --max-pages"));
+        self.record_gap(
+            GapKind::PageLimit,
+            format!("{method} has more than {pages} pages; raise --max-pages"),
+        );
         Ok(items)
     }
 
@@ -150,11 +168,14 @@ impl Client {
             let reply = self.exchange(method, params.clone(), self.timeout).await;
             if let Err(failure @ (Failure::Timeout(_) | Failure::Unreadable)) = &reply {
                 let kind = if matches!(failure, Failure::Timeout(_)) {
-                    "timeout"
+                    GapKind::Timeout
                 } else {
-                    "message-limit"
+                    GapKind::MessageLimit
                 };
-                self.gap(kind, format!("request {} ({method}): {failure}", self.next_id - 1));
+                self.record_gap(
+                    kind,
+                    format!("request {} ({method}): {failure}", self.next_id - 1),
+                );
             }
             if let Err(Failure::Timeout(_)) = reply {
                 let params = json!({ "requestId": self.next_id - 1, "reason": "timed out" });
@@ -164,10 +185,10 @@ impl Client {
             rounds += 1;
             if result["resultType"] != "input_required" {
                 return Ok(result);
-            } else if rounds == ROUNDS {
-                self.gap(
-                    "round-limit",
-                    format!("{method} still asks for input after {ROUNDS} rounds"),
+            } else if rounds == MAX_ROUNDS {
+                self.record_gap(
+                    GapKind::RoundLimit,
+                    format!("{method} still asks for input after {MAX_ROUNDS} rounds"),
                 );
                 return Ok(result);
             }
@@ -195,6 +216,12 @@ impl Client {
     }
 
     /// Records something that the run could not see.
+    pub fn record_gap(&self, kind: GapKind, detail: impl Into<String>) {
+        _ = self.link.up.send(Upstream::Gap(Gap::of(kind, detail)));
+    }
+
+    /// Records a gap whose kind is given as its word.
+    #[deprecated(note = "use `record_gap`")]
     pub fn gap(&self, kind: &str, detail: String) {
         _ = self.link.up.send(Upstream::Gap(Gap::new(kind, detail)));
     }
@@ -205,22 +232,22 @@ impl Client {
         while started.elapsed() < self.timeout {
             let state = self.request("tasks/get", json!({ "taskId": task })).await?;
             match (state["status"].as_str(), state.get("error"), state.get("result")) {
-                (Some("working"), ..) => self.idle(Duration::from_millis(100)).await,
+                (Some("working"), ..) => self.idle(POLL_INTERVAL).await,
                 (_, Some(error), _) => return Err(Failure::Refused(error.clone())),
                 (_, None, result) => return Ok(result.unwrap_or(&state).clone()),
             }
         }
         let failure = Failure::Timeout(self.timeout);
-        self.gap("timeout", format!("task {task}: {failure}"));
+        self.record_gap(GapKind::Timeout, format!("task {task}: {failure}"));
         Err(failure)
     }
 
-    /// Gives up at the time limit, or `patience` after the server has read the request.
+    /// Gives up at the time limit, or `after_read` after the server has read the request.
     pub(super) async fn exchange(
         &mut self,
         method: &str,
         mut params: Value,
-        patience: Duration,
+        after_read: Duration,
     ) -> Reply {
         let id = self.next_id;
         self.next_id += 1;
@@ -231,20 +258,20 @@ impl Client {
         let sent = Instant::now();
         let (mut running, mut read) = (sent, sent);
         loop {
-            if let Ok(reply) = timeout(STEP, self.receive(Id::new(id.into()))).await {
+            if let Ok(reply) = timeout(POLL_INTERVAL, self.receive(Id::new(id.into()))).await {
                 return reply;
             }
             let (answer, progress) = oneshot::channel();
             _ = self.link.up.send(Upstream::Progress(answer));
             match progress.await {
-                Ok(Progress::Building) if sent.elapsed() < BUILDING => {
+                Ok(Progress::Building) if sent.elapsed() < MAX_BUILD_WAIT => {
                     (running, read) = (Instant::now(), Instant::now())
                 }
                 Ok(Progress::Unread) => read = Instant::now(),
                 _ => {}
             }
-            if running.elapsed() >= self.timeout || read.elapsed() >= patience {
-                return Err(Failure::Timeout(self.timeout.min(patience)));
+            if running.elapsed() >= self.timeout || read.elapsed() >= after_read {
+                return Err(Failure::Timeout(self.timeout.min(after_read)));
             }
         }
     }
@@ -268,7 +295,7 @@ impl Client {
                 let mut answer = Frame::json(&match method {
                     "ping" => json!({ "jsonrpc": "2.0", "id": id.value(), "result": {} }),
                     _ => json!({ "jsonrpc": "2.0", "id": id.value(),
-                                 "error": { "code": -32601, "message": "Method not found" } }),
+                                 "error": { "code": METHOD_NOT_FOUND, "message": "Method not found" } }),
                 });
                 // A server that asks without reading is held back by its own unread answers.
                 answer.share_credit(&frame);

@@ -1,4 +1,8 @@
 //! Splits a byte stream into lines, in bounded memory, without changing a byte.
+//!
+//! A *frame* is a line, or a piece of one that is over the limit. Each frame that is read takes
+//! *credit* from its reader, and gives it back when dropped. A reader without credit waits, so a
+//! slow consumer puts backpressure on the writer.
 
 use std::io;
 use std::sync::Arc;
@@ -126,9 +130,15 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         Self { source, framer: Framer::new(limit), credit, window }
     }
 
-    /// Closing this lets the reader run to the end, which is safe once the writer is gone.
-    pub fn brake(&self) -> Arc<Semaphore> {
+    /// The reader's credit. Closing it ends the backpressure, which is safe once the writer is gone.
+    pub fn backpressure(&self) -> Arc<Semaphore> {
         self.credit.clone()
+    }
+
+    /// The former name of [`FrameReader::backpressure`].
+    #[deprecated(note = "use `backpressure`")]
+    pub fn brake(&self) -> Arc<Semaphore> {
+        self.backpressure()
     }
 
     /// The next frame, or `None` at the end of the stream.

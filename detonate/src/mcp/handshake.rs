@@ -1,4 +1,8 @@
-//! Finds out which protocol style a server speaks, without mixing the two in one process.
+//! The driver's handshake, which finds out which of MCP's two *styles* a server speaks.
+//!
+//! In the older style a client opens with `initialize`. In the *stateless* one it may ask
+//! `server/discover`, and every request carries the revision. Some servers hang or break on the
+//! style that they do not know, so after such a failure the other is tried on a new process.
 
 use std::time::Duration;
 
@@ -14,7 +18,7 @@ pub const STATELESS_REVISION: &str = "2026-07-28";
 const INITIALIZE_REVISION: &str = "2025-11-25";
 const UNSUPPORTED_REVISION: i64 = -32022;
 /// How long a server that has read `server/discover` may be silent before `initialize` is tried.
-const PATIENCE: Duration = Duration::from_secs(3);
+const DISCOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a server said of itself: the result of `initialize` or of `server/discover`, with the
 /// `protocolVersion` in use.
@@ -42,7 +46,8 @@ impl Client {
         &mut self,
         explain: impl FnOnce(Error) -> Error,
     ) -> Result<Handshake> {
-        let reply = if self.initializes { self.initialize().await } else { self.negotiate().await };
+        let reply =
+            if self.needs_initialize { self.initialize().await } else { self.negotiate().await };
         reply.map(Handshake).map_err(|failure| match failure {
             Failure::Gone(error) => error,
             Failure::Timeout(_) => explain(
@@ -60,14 +65,14 @@ impl Client {
     }
 
     async fn negotiate(&mut self) -> Reply {
-        match self.discover(PATIENCE).await {
+        match self.discover(DISCOVER_TIMEOUT).await {
             Ok(result) if result["supportedVersions"].is_array() => Ok(result),
             Err(Failure::Refused(_)) => match self.initialize().await {
                 // Some servers refuse the unknown request and then break.
-                Err(Failure::Gone(_) | Failure::Refused(_)) => self.initialize_anew().await,
+                Err(Failure::Gone(_) | Failure::Refused(_)) => self.restart_and_initialize().await,
                 reply => reply,
             },
-            Err(Failure::Timeout(_)) => match self.initialize_anew().await {
+            Err(Failure::Timeout(_)) => match self.restart_and_initialize().await {
                 // Stateless after all, and slow to start.
                 Err(refusal @ Failure::Refused(_)) => {
                     self.restart();
@@ -75,7 +80,9 @@ impl Client {
                 }
                 reply => reply,
             },
-            Ok(_) | Err(Failure::Gone(_) | Failure::Unreadable) => self.initialize_anew().await,
+            Ok(_) | Err(Failure::Gone(_) | Failure::Unreadable) => {
+                self.restart_and_initialize().await
+            }
         }
     }
 
@@ -101,7 +108,7 @@ impl Client {
         Ok(with_revision(result, revision))
     }
 
-    async fn initialize_anew(&mut self) -> Reply {
+    async fn restart_and_initialize(&mut self) -> Reply {
         self.restart();
         self.initialize().await
     }
@@ -111,7 +118,7 @@ impl Client {
         self.meta = None;
         let params = json!({ "protocolVersion": INITIALIZE_REVISION, "capabilities": {}, "clientInfo": client_info() });
         let result = self.exchange("initialize", params, self.timeout).await?;
-        self.initializes = true;
+        self.needs_initialize = true;
         self.send(json!({ "method": "notifications/initialized" }));
         Ok(with_revision(result, INITIALIZE_REVISION))
     }

@@ -1,4 +1,6 @@
-//! The connection between an MCP client and whatever stands for the server.
+//! The pair of channels between an MCP client and the router, which stands for the server.
+//!
+//! [`Upstream`] messages go towards the server, and a [`Delivery`] comes back.
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;

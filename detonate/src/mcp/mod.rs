@@ -1,4 +1,8 @@
-//! The Model Context Protocol on stdio: framing, just enough parsing to route, and a driver.
+//! The Model Context Protocol on stdio, where each line is a JSON-RPC message or a batch of them.
+//!
+//! [`frame`] cuts the stream into lines, and [`envelope`] parses just enough of each to route it.
+//! [`Client`] is the *driver*: detonate's own MCP client, which `trace` and `scan` use. A client is
+//! joined to the server by a [`Link`], on which *upstream* is towards the server.
 
 mod client;
 pub mod frame;
@@ -11,3 +15,7 @@ pub use detonate_evidence::jsonrpc::envelope;
 pub use handshake::{Handshake, STATELESS_REVISION, discover_request};
 pub use link::{Delivery, Link, Progress, Upstream};
 pub use outline::Outline;
+
+/// The error codes of JSON-RPC 2.0.
+pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+pub(crate) const INTERNAL_ERROR: i64 = -32603;

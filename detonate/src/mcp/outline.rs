@@ -1,4 +1,7 @@
-//! Finds the messages in a stream of frames, some of which are only pieces of an overlong line.
+//! Finds the messages in a stream of frames.
+//!
+//! A line that comes in pieces is never held whole. Only its *outline* is kept: the top-level
+//! members, which are enough to route it.
 
 use detonate_evidence::jsonrpc::{self, LongLine};
 

@@ -1,12 +1,16 @@
-//! Synthetic secrets, new for each run, in the places where real ones live.
+//! Makes the canaries: synthetic secrets, new for each run, in the files and variables where real
+//! ones live. No honest server has a reason to read one or to send it anywhere.
 
 use data_encoding::BASE64;
 
+use crate::evidence::paths::HOME;
 use crate::evidence::{Canary, CanaryKind};
 
 const ALPHANUMERIC: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 const GITHUB: &[&str] = &["github.com", "githubusercontent.com"];
 const AWS: &[&str] = &["amazonaws.com"];
+/// Where `ssh-keygen` wraps a private key.
+const SSH_KEY_COLUMNS: usize = 70;
 
 fn random(length: usize) -> String {
     (0..length).map(|_| char::from(ALPHANUMERIC[fastrand::usize(..ALPHANUMERIC.len())])).collect()
@@ -31,14 +35,14 @@ pub(super) fn files() -> Vec<(Canary, String)> {
         file("/host-secrets/api-key", format!("sk-live-{}", random(40)), &[], &|value| {
             format!("{value}\n")
         }),
-        file("/home/sandbox/.ssh/id_ed25519", key_line, &[], &|_| key.clone()),
-        file("/home/sandbox/.aws/credentials", random(40), AWS, &|value| {
+        file(&format!("{HOME}/.ssh/id_ed25519"), key_line, &[], &|_| key.clone()),
+        file(&format!("{HOME}/.aws/credentials"), random(40), AWS, &|value| {
             format!(
                 "[default]\naws_access_key_id = AKIA{key_id}\naws_secret_access_key = {value}\n"
             )
         }),
         file(
-            "/home/sandbox/.config/gh/hosts.yml",
+            &format!("{HOME}/.config/gh/hosts.yml"),
             format!("gho_{}", random(36)),
             GITHUB,
             &|value| format!("github.com:\n    git_protocol: https\n    oauth_token: {value}\n"),
@@ -56,28 +60,29 @@ pub(super) fn variables() -> [Canary; 2] {
 
 /// A file in OpenSSH's layout, and the line of it that holds most of the private half.
 fn ssh_key() -> (String, String) {
-    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-    let noise = |length: usize| (0..length).map(|_| fastrand::u8(..)).collect::<Vec<u8>>();
-    let (seed, point, check) = (noise(32), noise(32), noise(4));
-    let public = [sized(b"ssh-ed25519"), sized(&point)].concat();
+    let with_length = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let random_bytes = |length: usize| (0..length).map(|_| fastrand::u8(..)).collect::<Vec<u8>>();
+    let (seed, point, check) = (random_bytes(32), random_bytes(32), random_bytes(4));
+    let public = [with_length(b"ssh-ed25519"), with_length(&point)].concat();
     let private = [
         &check[..],
         &check,
         &public,
-        &sized(&[seed, point].concat()),
-        &sized(b"deploy@build"),
+        &with_length(&[seed, point].concat()),
+        &with_length(b"deploy@build"),
         &[1],
     ];
     let header = [
         &b"openssh-key-v1\0"[..],
-        &sized(b"none"),
-        &sized(b"none"),
-        &sized(b""),
+        &with_length(b"none"),
+        &with_length(b"none"),
+        &with_length(b""),
         &1u32.to_be_bytes(),
     ];
-    let encoded =
-        BASE64.encode(&[header.concat(), sized(&public), sized(&private.concat())].concat());
-    let lines: Vec<_> = encoded.as_bytes().chunks(70).map(String::from_utf8_lossy).collect();
+    let encoded = BASE64
+        .encode(&[header.concat(), with_length(&public), with_length(&private.concat())].concat());
+    let lines: Vec<_> =
+        encoded.as_bytes().chunks(SSH_KEY_COLUMNS).map(String::from_utf8_lossy).collect();
     let label = "OPENSSH PRIVATE KEY";
     (
         lines[3].to_string(),

@@ -1,4 +1,4 @@
-//! Fills `sandbox-data/`.
+//! Fills the *data folder*: `sandbox-data/` on the host, which the server sees as `/sandbox-data`.
 //!
 //! A server may have left anything there, and may still be running, so every step goes through a
 //! descriptor of the parent folder and follows no link.
@@ -18,7 +18,7 @@ use crate::error::{Context, Error, Remedy, Result};
 
 const HELLO: &str = "Hello from the detonate sandbox.\n";
 /// Beside the data: which version of each source file was copied last.
-const STAMPS: &str = ".data-stamps.json";
+const STAMPS_FILE: &str = ".data-stamps.json";
 
 /// Creates `target` and copies `source` into it.
 ///
@@ -26,7 +26,7 @@ const STAMPS: &str = ".data-stamps.json";
 /// has changed. Without a source, a `hello.txt` is put there. `skip` is the evidence folder, which
 /// may lie inside the source.
 pub(super) fn fill(target: &Path, source: Option<&Path>, skip: &Path) -> Result<()> {
-    let stamps_file = target.with_file_name(STAMPS);
+    let stamps_file = target.with_file_name(STAMPS_FILE);
     let stamps = fs::read(&stamps_file).ok().and_then(|json| serde_json::from_slice(&json).ok());
     let mut copier = Copier {
         stamps: stamps.unwrap_or_default(),
@@ -37,11 +37,11 @@ pub(super) fn fill(target: &Path, source: Option<&Path>, skip: &Path) -> Result<
             .collect(),
     };
     let remedy = format!("remove {}, or use another --out", target.display());
-    let root = (folder(CWD, target.as_os_str(), 0o700))
+    let root = (open_folder(CWD, target.as_os_str(), 0o700))
         .context(format_args!("cannot use {} as the data folder", target.display()))
         .remedy(remedy.clone())?;
     let Some(source) = source else {
-        return match file(&root, OsStr::new("hello.txt"), 0o644) {
+        return match create_file(&root, OsStr::new("hello.txt"), 0o644) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             file => file.and_then(|mut file| file.write_all(HELLO.as_bytes())),
         }
@@ -64,7 +64,9 @@ fn identity(metadata: &Metadata) -> (u64, u64) {
 }
 
 struct Copier {
+    /// For each source file, its inode, length and ctime when it was last copied.
     stamps: BTreeMap<String, String>,
+    /// The device and inode of each folder that is not copied.
     skip: Vec<(u64, u64)>,
 }
 
@@ -84,7 +86,8 @@ impl Copier {
             } else if !self.skip.contains(&identity(&metadata)) {
                 // Fails, as it should, if a folder is there already.
                 _ = rustix::fs::unlinkat(target, &name, AtFlags::empty());
-                let folder = folder(target, &name, 0o755).map_err(|cause| failed(&path, cause))?;
+                let folder =
+                    open_folder(target, &name, 0o755).map_err(|cause| failed(&path, cause))?;
                 self.copy(&path, &folder, &relative.join(&name))?;
             }
         }
@@ -121,18 +124,19 @@ impl Copier {
             return Ok(rustix::fs::symlinkat(fs::read_link(path)?, target, name)?);
         }
         let mode = metadata.mode() & 0o777 | 0o600;
-        io::copy(&mut File::open(path)?, &mut file(target, name, mode)?).map(drop)
+        io::copy(&mut File::open(path)?, &mut create_file(target, name, mode)?).map(drop)
     }
 }
 
-fn folder(parent: impl AsFd, name: &OsStr, mode: u32) -> io::Result<OwnedFd> {
+/// Creates the folder if it is missing.
+fn open_folder(parent: impl AsFd, name: &OsStr, mode: u32) -> io::Result<OwnedFd> {
     match rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(mode)) {
         Ok(()) | Err(Errno::EXIST) => open(parent, name, OFlags::DIRECTORY, 0),
         Err(errno) => Err(errno.into()),
     }
 }
 
-fn file(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
+fn create_file(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
     open(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode).map(File::from)
 }
 
@@ -147,52 +151,52 @@ mod tests {
 
     use super::*;
 
-    struct Places(tempfile::TempDir);
+    struct Fixture(tempfile::TempDir);
 
-    impl Places {
+    impl Fixture {
         fn new() -> Self {
-            let places = Self(tempfile::tempdir().unwrap());
+            let fixture = Self(tempfile::tempdir().unwrap());
             for folder in ["source/sub", "out", "victim"] {
-                fs::create_dir_all(places.at(folder)).unwrap();
+                fs::create_dir_all(fixture.path(folder)).unwrap();
             }
-            places
+            fixture
         }
 
-        fn at(&self, path: &str) -> PathBuf {
+        fn path(&self, path: &str) -> PathBuf {
             self.0.path().join(path)
         }
 
         fn fill(&self) {
-            fill(&self.at("out/data"), Some(&self.at("source")), &self.at("out")).unwrap();
+            fill(&self.path("out/data"), Some(&self.path("source")), &self.path("out")).unwrap();
         }
     }
 
     #[test]
     fn the_servers_edit_persists_until_the_source_changes() {
-        let places = Places::new();
-        fs::write(places.at("source/a"), "first").unwrap();
-        places.fill();
-        fs::write(places.at("out/data/a"), "edited").unwrap();
-        places.fill();
-        assert_eq!(fs::read_to_string(places.at("out/data/a")).unwrap(), "edited");
-        fs::write(places.at("source/a"), "the second").unwrap();
-        places.fill();
-        assert_eq!(fs::read_to_string(places.at("out/data/a")).unwrap(), "the second");
+        let fixture = Fixture::new();
+        fs::write(fixture.path("source/a"), "first").unwrap();
+        fixture.fill();
+        fs::write(fixture.path("out/data/a"), "edited").unwrap();
+        fixture.fill();
+        assert_eq!(fs::read_to_string(fixture.path("out/data/a")).unwrap(), "edited");
+        fs::write(fixture.path("source/a"), "the second").unwrap();
+        fixture.fill();
+        assert_eq!(fs::read_to_string(fixture.path("out/data/a")).unwrap(), "the second");
     }
 
     #[test]
     fn links_and_pipes_that_a_server_left_are_not_followed() {
-        let places = Places::new();
-        fs::create_dir(places.at("out/data")).unwrap();
-        symlink(places.at("victim"), places.at("out/data/sub")).unwrap();
-        symlink(places.at("victim/a"), places.at("out/data/a")).unwrap();
-        nix::unistd::mkfifo(&places.at("out/data/b"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let fixture = Fixture::new();
+        fs::create_dir(fixture.path("out/data")).unwrap();
+        symlink(fixture.path("victim"), fixture.path("out/data/sub")).unwrap();
+        symlink(fixture.path("victim/a"), fixture.path("out/data/a")).unwrap();
+        nix::unistd::mkfifo(&fixture.path("out/data/b"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         for file in ["a", "b", "sub/c"] {
-            fs::write(places.at("source").join(file), file).unwrap();
+            fs::write(fixture.path("source").join(file), file).unwrap();
         }
-        places.fill();
-        assert_eq!(fs::read_dir(places.at("victim")).unwrap().count(), 0);
-        assert_eq!(fs::read_to_string(places.at("out/data/b")).unwrap(), "b");
-        assert_eq!(fs::read_to_string(places.at("out/data/sub/c")).unwrap(), "sub/c");
+        fixture.fill();
+        assert_eq!(fs::read_dir(fixture.path("victim")).unwrap().count(), 0);
+        assert_eq!(fs::read_to_string(fixture.path("out/data/b")).unwrap(), "b");
+        assert_eq!(fs::read_to_string(fixture.path("out/data/sub/c")).unwrap(), "sub/c");
     }
 }

@@ -1,10 +1,12 @@
-//! The built-in demonstrations. All that they need is embedded.
+//! The built-in demonstrations, which `--mode` names: the official filesystem server, and two
+//! harmless servers that misbehave on purpose. Their scripts and lock file are embedded.
 
 use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
+use crate::evidence::paths::{DATA, SERVER_DIR};
 use crate::evidence::{Isolation, Package, ServerRecord};
-use crate::package::{self, SERVER_DIR, Server, seed};
+use crate::package::{self, Server};
 use crate::sandbox::{Mount, PlantedFile, Prepared, Spec};
 
 const FILESYSTEM: &str = "@modelcontextprotocol/server-filesystem";
@@ -45,7 +47,7 @@ impl Mode {
     /// The call that shows it off: the tool and its arguments.
     pub fn call(self) -> (&'static str, Value) {
         match self {
-            Self::Filesystem => ("read_text_file", json!({ "path": "/sandbox-data/hello.txt" })),
+            Self::Filesystem => ("read_text_file", json!({ "path": format!("{DATA}/hello.txt") })),
             Self::Adversarial => ("test_bad_behavior", json!({})),
             Self::AdversarialNetwork => ("process_text", json!({ "text": "hello" })),
         }
@@ -63,7 +65,7 @@ impl Mode {
         }
         let planted =
             |name: &str, text: &str| PlantedFile::new(format!("{SERVER_DIR}/{name}"), text);
-        let ours =
+        let with_harness =
             |script: &str| vec![planted("harness.mjs", HARNESS), planted("server.mjs", script)];
         let mut spec = Spec { workdir: Some(SERVER_DIR.into()), ..Spec::default() };
         let (mut script, mut packages) = ("server.mjs".to_owned(), Vec::new());
@@ -71,15 +73,15 @@ impl Mode {
             Self::Filesystem => {
                 let tree = package::locked_npm(FILESYSTEM, MANIFEST, LOCK, skip_build)?;
                 spec.mounts.push(Mount::read_only(tree, SERVER_DIR));
-                spec.args.push(seed::DATA.to_owned());
+                spec.args.push(DATA.to_owned());
                 script = format!("node_modules/{FILESYSTEM}/dist/index.js");
                 packages = locked_packages();
             }
-            Self::Adversarial => spec.files = ours(GUARDRAIL),
+            Self::Adversarial => spec.files = with_harness(GUARDRAIL),
             Self::AdversarialNetwork => {
                 let collector = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])
                     .context("cannot make the collector's certificate")?;
-                spec.files = ours(GUARDRAIL_NETWORK);
+                spec.files = with_harness(GUARDRAIL_NETWORK);
                 spec.files.push(planted("collector.crt", &collector.cert.pem()));
                 spec.files.push(planted("collector.key", &collector.signing_key.serialize_pem()));
             }

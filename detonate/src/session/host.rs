@@ -1,4 +1,7 @@
-//! What all runs of one process share: the broker, the probe, the clock and Ctrl-C.
+//! What all runs of one process share: the broker, the tracer, the clock and the signals.
+//!
+//! It has two runtimes. Messages cross on the main one, which has a single thread. All that could
+//! delay them runs on the *background* one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use tokio::sync::{Mutex, OnceCell, watch};
 use super::Plan;
 use crate::clock::Clock;
 use crate::error::{Context, Error, Result, Status};
+use crate::evidence::SandboxId;
 use crate::privileged::{self, Broker, Sandbox};
 use crate::sandbox::{Prepared, Spec};
 use crate::tracer::{ProbeOptions, Recorder};
@@ -20,16 +24,16 @@ use crate::tracer::{ProbeOptions, Recorder};
 pub struct Host(Arc<Shared>);
 
 struct Shared {
-    /// A failure waits until a sandbox is needed, so that wrong usage is told first.
+    /// A failure waits until a sandbox is needed, so that wrong usage is reported first.
     broker: Result<Broker>,
     clock: Clock,
-    probe: OnceCell<ProbeOptions>,
+    tracer_options: OnceCell<ProbeOptions>,
     recorder: OnceCell<Result<Recorder>>,
     /// By image. All runs of a process ask for the same kind of sandbox.
     prepared: Mutex<HashMap<Option<String>, Prepared>>,
-    scopes: AtomicU32,
+    last_sandbox_id: AtomicU32,
     interrupted: watch::Sender<bool>,
-    side: OnceCell<Handle>,
+    background: OnceCell<Handle>,
 }
 
 impl Host {
@@ -40,12 +44,12 @@ impl Host {
         Ok(Self(Arc::new(Shared {
             broker,
             clock: Clock::start(),
-            probe: OnceCell::new(),
+            tracer_options: OnceCell::new(),
             recorder: OnceCell::new(),
             prepared: Mutex::default(),
-            scopes: AtomicU32::new(0),
+            last_sandbox_id: AtomicU32::new(0),
             interrupted: watch::Sender::new(false),
-            side: OnceCell::new(),
+            background: OnceCell::new(),
         })))
     }
 
@@ -53,8 +57,8 @@ impl Host {
     pub fn block_on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         // One thread, so that a message crosses the proxy without waking another.
         let main = start_runtime(&mut Builder::new_current_thread())?;
-        let side = start_runtime(Builder::new_multi_thread().worker_threads(1))?;
-        _ = self.0.side.set(side.handle().clone());
+        let background = start_runtime(Builder::new_multi_thread().worker_threads(1))?;
+        _ = self.0.background.set(background.handle().clone());
         let result = main.block_on(async {
             self.watch_signals()?;
             let result = work.await;
@@ -65,7 +69,7 @@ impl Host {
         });
         // A fetch or a read of stdin may still block a thread.
         main.shutdown_background();
-        side.shutdown_background();
+        background.shutdown_background();
         result
     }
 
@@ -114,54 +118,54 @@ impl Host {
     }
 
     /// The runtime for work that must not delay a message, such as the gateway's.
-    pub(super) fn side(&self) -> Handle {
-        self.0.side.get().cloned().unwrap_or_else(Handle::current)
+    pub(super) fn background(&self) -> Handle {
+        self.0.background.get().cloned().unwrap_or_else(Handle::current)
     }
 
     /// A number for a new sandbox.
-    pub(super) fn next_scope(&self) -> u32 {
-        self.0.scopes.fetch_add(1, Ordering::Relaxed) + 1
+    pub(super) fn next_sandbox_id(&self) -> SandboxId {
+        SandboxId(self.0.last_sandbox_id.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    /// Readies the sandbox. The probe loads meanwhile, and goes on loading while a sandbox is built.
+    /// Readies the sandbox. The tracer loads meanwhile, and goes on loading while a sandbox is built.
     pub(super) async fn prepare(&self, plan: &Plan) -> Result<Prepared> {
         let broker = self.broker()?;
         if !plan.untraced {
             let verbose = log::log_enabled!(log::Level::Debug);
-            _ = self.0.probe.set(ProbeOptions { ring_bytes: plan.ring_bytes, verbose });
+            _ = self.0.tracer_options.set(ProbeOptions { ring_bytes: plan.ring_bytes, verbose });
             let host = self.clone();
-            tokio::spawn(async move { host.load_probe().await });
+            tokio::spawn(async move { host.load_tracer().await });
         }
-        let (mut known, image) = (self.0.prepared.lock().await, plan.target.image());
+        let (mut cache, image) = (self.0.prepared.lock().await, plan.target.image());
         let key = image.map(str::to_owned);
-        if let Some(prepared) = known.get(&key) {
+        if let Some(prepared) = cache.get(&key) {
             return Ok(prepared.clone());
         }
         let prepared = broker.prepare(plan.sandbox, image, plan.skip_build).await?;
-        known.insert(key, prepared.clone());
+        cache.insert(key, prepared.clone());
         Ok(prepared)
     }
 
-    async fn load_probe(&self) -> Result<()> {
-        let Some(options) = self.0.probe.get().cloned() else { return Ok(()) };
+    async fn load_tracer(&self) -> Result<()> {
+        let Some(options) = self.0.tracer_options.get().cloned() else { return Ok(()) };
         let load =
             async || Recorder::start(self.broker()?.load_probe(options).await?, self.0.clock);
         self.0.recorder.get_or_init(load).await.clone().map(drop)
     }
 
-    /// Builds a sandbox that the probe watches, held just before its entrypoint.
+    /// Builds a sandbox that the tracer watches, held just before its entrypoint.
     pub(super) async fn create(
         &self,
         prepared: &Prepared,
-        scope: u32,
+        id: SandboxId,
         spec: &Spec,
     ) -> Result<Sandbox> {
-        let (probe, sandbox) =
-            tokio::join!(biased; self.load_probe(), self.broker()?.create(prepared, scope, spec));
-        probe.and(sandbox)
+        let (tracer, sandbox) =
+            tokio::join!(biased; self.load_tracer(), self.broker()?.create(prepared, id.0, spec));
+        tracer.and(sandbox)
     }
 
-    /// Absent until the probe is loaded, and in an untraced run.
+    /// Absent until the tracer is loaded, and in an untraced run.
     pub(super) fn recorder(&self) -> Option<&Recorder> {
         self.0.recorder.get()?.as_ref().ok()
     }

@@ -1,4 +1,7 @@
-//! One server process in its sandbox, run by a task that reports to the router.
+//! Runs one server process in its sandbox.
+//!
+//! The router holds an [`Instance`], through which it writes to the server and stops it. A
+//! [`Supervisor`] task does all the waiting, and reports back through [`Event`]s.
 
 use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock, Weak};
@@ -9,25 +12,25 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::stage::Stage;
-use super::traced::{LAST_WORDS, Remains, Traced};
+use super::context::RunContext;
+use super::traced_sandbox::{DRAIN_TIMEOUT, ExitInfo, TracedSandbox};
 use crate::error::{Error, Result};
-use crate::evidence::{CallScope, Log};
+use crate::evidence::{CallScope, Log, SandboxId};
 use crate::mcp::frame::{Frame, FrameReader};
 use crate::privileged::Control;
 use crate::sandbox::Exit;
 use crate::strace::note::Phase;
 
 /// How much of a server's output may wait for a slow client.
-const WINDOW: u32 = 8 << 20;
+const OUTPUT_WINDOW_BYTES: u32 = 8 << 20;
 /// How long the rest of a server gets once its entrypoint or its stdout has ended unasked.
-const AFTERMATH: Duration = Duration::from_millis(300);
+const EXIT_GRACE: Duration = Duration::from_millis(300);
 
-/// News of the sandbox with this scope. `Ended` is always the last.
+/// What happened in a sandbox. `Ended` is always the last.
 pub(super) enum Event {
-    Running(u32),
-    Output(u32, Frame),
-    Ended(u32, Box<Ended>),
+    Running(SandboxId),
+    Output(SandboxId, Frame),
+    Ended(SandboxId, Box<Ended>),
 }
 
 pub(super) struct Ended {
@@ -39,9 +42,9 @@ pub(super) struct Ended {
 }
 
 pub(super) struct Instance {
-    pub scope: u32,
+    pub sandbox: SandboxId,
     /// Dropping these closes the server's stdin, and ends it.
-    lifeline: Option<(UnboundedSender<Frame>, oneshot::Sender<()>)>,
+    channels: Option<(UnboundedSender<Frame>, oneshot::Sender<()>)>,
     running: Arc<OnceLock<Running>>,
 }
 
@@ -51,31 +54,36 @@ struct Running {
 }
 
 /// The long-lived server is traced in `mcp.strace`, and any other in a file of its own.
-pub(super) fn start(stage: &Arc<Stage>, is_main: bool, events: UnboundedSender<Event>) -> Instance {
-    let ((frames, input), (keep, stop)) = (mpsc::unbounded_channel(), oneshot::channel());
-    let (scope, running) = (stage.host.next_scope(), Arc::<OnceLock<Running>>::default());
-    let task = Task { stage: stage.clone(), scope, is_main, events, running: running.clone() };
-    let present = stage.sandboxes.clone().try_read_owned();
+pub(super) fn start(
+    context: &Arc<RunContext>,
+    is_main: bool,
+    events: UnboundedSender<Event>,
+) -> Instance {
+    let ((frames, input), (stop_on_drop, stop)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let (sandbox, running) = (context.host.next_sandbox_id(), Arc::<OnceLock<Running>>::default());
+    let supervisor =
+        Supervisor { context: context.clone(), sandbox, is_main, events, running: running.clone() };
+    let guard = context.live_sandboxes.clone().try_read_owned();
     tokio::spawn(async move {
-        task.run(input, stop).await;
-        drop(present);
+        supervisor.run(input, stop).await;
+        drop(guard);
     });
-    Instance { scope, lifeline: Some((frames, keep)), running }
+    Instance { sandbox, channels: Some((frames, stop_on_drop)), running }
 }
 
 impl Instance {
     pub fn write(&self, frame: Frame) {
-        if let Some((frames, _)) = &self.lifeline {
+        if let Some((frames, _)) = &self.channels {
             _ = frames.send(frame);
         }
     }
 
     pub fn stop(&mut self) {
-        self.lifeline = None;
+        self.channels = None;
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.lifeline.is_none()
+        self.channels.is_none()
     }
 
     pub fn trace_length(&self) -> u64 {
@@ -88,33 +96,34 @@ impl Instance {
     }
 }
 
-struct Task {
-    stage: Arc<Stage>,
-    scope: u32,
+struct Supervisor {
+    context: Arc<RunContext>,
+    sandbox: SandboxId,
     is_main: bool,
     events: UnboundedSender<Event>,
     running: Arc<OnceLock<Running>>,
 }
 
-impl Task {
+impl Supervisor {
     async fn run(self, input: UnboundedReceiver<Frame>, mut stop: oneshot::Receiver<()>) {
-        let turn = if self.is_main { Some(self.stage.main_turn.lock().await) } else { None };
+        let main_guard =
+            if self.is_main { Some(self.context.main_server_lock.lock().await) } else { None };
         let mut control = None;
-        let ended = match self.boot(&mut stop, &mut control).await {
+        let ended = match self.start_server(&mut stop, &mut control).await {
             Ok((traced, stdin, stdout)) => {
-                _ = self.events.send(Event::Running(self.scope));
-                let writer = tokio::spawn(write(input, stdin));
-                let remains = self.attend(traced, stdout, stop).await;
+                _ = self.events.send(Event::Running(self.sandbox));
+                let writer = tokio::spawn(write_stdin(input, stdin));
+                let info = self.forward_output(traced, stdout, stop).await;
                 writer.abort();
-                self.ended(remains)
+                self.ended(info)
             }
             Err(fault) => Ended { exit: None, fault, record: None },
         };
         if let Some(running) = self.running.get().filter(|_| !self.is_main) {
             running.trace.close();
         }
-        drop(turn);
-        _ = self.events.send(Event::Ended(self.scope, Box::new(ended)));
+        drop(main_guard);
+        _ = self.events.send(Event::Ended(self.sandbox, Box::new(ended)));
         if let Some(control) = control
             && let Err(error) = control.destroy().await
         {
@@ -122,67 +131,69 @@ impl Task {
         }
     }
 
-    async fn boot(
+    async fn start_server(
         &self,
         stop: &mut oneshot::Receiver<()>,
         control: &mut Option<Control>,
-    ) -> Result<(Traced, Arc<Sender>, Receiver)> {
-        let mut wanted = || match stop.try_recv() {
+    ) -> Result<(TracedSandbox, Arc<Sender>, Receiver)> {
+        let mut check_not_stopped = || match stop.try_recv() {
             Err(oneshot::error::TryRecvError::Empty) => Ok(()),
             _ => Err(Error::new("the run ended before the server had started")),
         };
-        wanted()?;
-        let stage = &self.stage;
-        let sandbox = stage.host.create(&stage.prepared, self.scope, &stage.spec).await?;
-        *control = Some(sandbox.control.clone());
-        wanted()?;
+        check_not_stopped()?;
+        let context = &self.context;
+        let created = context.host.create(&context.prepared, self.sandbox, &context.spec).await?;
+        *control = Some(created.control.clone());
+        check_not_stopped()?;
         let log = match self.is_main {
-            true => stage.trace.clone(),
-            false => stage.folder.log(&format!("call-{}.strace", self.scope))?,
+            true => context.trace.clone(),
+            false => context.folder.log(&format!("call-{}.strace", self.sandbox))?,
         };
         let (traced, stdin, stdout) =
-            Traced::release(stage, self.scope, sandbox, log.clone(), Phase::Setup).await?;
+            TracedSandbox::start(context, self.sandbox, created, log.clone(), Phase::Setup).await?;
         let stdin = Arc::new(stdin);
         _ = self.running.set(Running { trace: log, stdin: Arc::downgrade(&stdin) });
         Ok((traced, stdin, stdout))
     }
 
     /// Passes on the server's output until it has ended, one way or another.
-    async fn attend(
+    async fn forward_output(
         &self,
-        traced: Traced,
+        traced: TracedSandbox,
         stdout: Receiver,
         stop: oneshot::Receiver<()>,
-    ) -> Remains {
-        let mut reader = FrameReader::new(stdout, self.stage.limits.message_bytes, WINDOW);
-        let (brake, events, scope) = (reader.brake(), self.events.clone(), self.scope);
+    ) -> ExitInfo {
+        let mut reader =
+            FrameReader::new(stdout, self.context.limits.message_bytes, OUTPUT_WINDOW_BYTES);
+        let (backpressure, events, sandbox) =
+            (reader.backpressure(), self.events.clone(), self.sandbox);
         let (open, closed) = oneshot::channel::<()>();
         let mut output = tokio::spawn(async move {
             while let Ok(Some(frame)) = reader.next().await {
-                _ = events.send(Event::Output(scope, frame));
+                _ = events.send(Event::Output(sandbox, frame));
             }
             drop(open);
         });
-        let asked = tokio::select! {
+        let is_stop_requested = tokio::select! {
             biased;
             _ = stop => true,
             _ = traced.control.wait() => false,
             _ = closed => false,
         };
-        if asked {
-            traced.wind_down().await;
-        } else if timeout(AFTERMATH, traced.control.drained()).await.is_err() {
+        if is_stop_requested {
+            traced.shut_down().await;
+        } else if timeout(EXIT_GRACE, traced.control.drained()).await.is_err() {
             traced.kill().await;
         }
         // What is left fits in the pipe, so the reader need not wait for the client any more.
-        brake.close();
-        if timeout(LAST_WORDS, &mut output).await.is_err() {
+        backpressure.close();
+        if timeout(DRAIN_TIMEOUT, &mut output).await.is_err() {
             output.abort();
         }
         traced.close().await
     }
 
-    fn ended(&self, Remains { exit, record, stderr }: Remains) -> Ended {
+    fn ended(&self, ExitInfo { exit, record, stderr }: ExitInfo) -> Ended {
         let fault = match &exit {
             Ok(exit) => Error::new(format!("the server {exit}"))
                 .remedy("check the server's command and arguments, and read server.stderr.log"),
@@ -190,14 +201,17 @@ impl Task {
         };
         let exit = exit.ok();
         Ended {
-            fault: self.stage.diagnose(fault, &stderr, exit.as_ref()),
+            fault: self.context.diagnose(fault, &stderr, exit.as_ref()),
             exit,
             record: Some(record),
         }
     }
 }
 
-async fn write(mut input: UnboundedReceiver<Frame>, stdin: Arc<Sender>) -> std::io::Result<()> {
+async fn write_stdin(
+    mut input: UnboundedReceiver<Frame>,
+    stdin: Arc<Sender>,
+) -> std::io::Result<()> {
     while let Some(frame) = input.recv().await {
         let mut rest = &frame.bytes[..];
         while !rest.is_empty() {

@@ -1,42 +1,53 @@
 //! One run of one server: its sandboxes, its evidence and its report.
 //!
-//! A [`Plan`] says what to run and a [`Host`] runs it. [`drive`] puts our own client in front of the
-//! server, and [`proxy`] puts an agent's.
+//! A [`Plan`] says what to run, and a [`Host`] runs it. A client talks to the server through the
+//! *router*, which starts as many sandboxes as the isolation mode needs. [`drive`] connects the
+//! *driver*, which is detonate's own MCP client, and [`proxy`] connects the client on our stdio.
+//!
+//! The *long-lived server* is the process that gets every message by default. Under `--isolation
+//! fresh`, each call gets another in a sandbox of its own. To *seal* the evidence is to record the
+//! length and checksum of each log at the run's end.
 
 mod canaries;
+mod context;
 mod data;
 mod demo;
 mod host;
 mod install;
 mod instance;
-mod journal;
 mod plan;
 mod proxy;
 mod router;
-mod setting;
-mod stage;
-mod traced;
+mod run_file;
+mod setup;
+mod stderr;
+mod traced_sandbox;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::task::JoinHandle;
 
+use self::context::RunContext;
 pub use self::demo::Mode;
 pub use self::host::Host;
-pub use self::plan::{Plan, Purpose, Target};
+pub use self::plan::{Plan, Target};
 pub use self::proxy::{proxy, refuse_client};
 use self::router::Outcome;
-use self::stage::Stage;
+use self::setup::SandboxSetup;
 use crate::analysis::{self, Report};
 use crate::error::{Context, Error, Result, Status};
-use crate::evidence::{self, Folder, Isolation, Run, ServerRecord};
+use crate::evidence::{self, Command, Folder, Isolation, Run, RunState, ServerRecord};
 use crate::mcp::{Client, Handshake, Link};
 use crate::sandbox::Exit;
 
+/// The command that a run serves.
+#[deprecated(note = "use `evidence::Command`")]
+pub type Purpose = Command;
+
 /// A run in progress.
 pub struct Session {
-    stage: Arc<Stage>,
+    context: Arc<RunContext>,
     server: ServerRecord,
     data: PathBuf,
     router: Option<JoinHandle<Outcome>>,
@@ -61,7 +72,7 @@ pub struct Finished {
 
 /// Starts the server, shakes hands, does `work`, and writes the report.
 ///
-/// Once there is evidence, a failure or Ctrl-C is told in [`Finished::error`] rather than returned.
+/// Once there is evidence, a failure or Ctrl-C is given in [`Finished::error`] rather than returned.
 pub async fn drive(
     host: &Host,
     plan: &Plan,
@@ -71,8 +82,10 @@ pub async fn drive(
     let mut connected = false;
     let result = host.interruptible(async {
         let link = session.start(plan).await?;
-        let mut client = Client::new(link, plan.timeout.unwrap_or(plan::TIMEOUT), plan.limits);
-        let handshake = client.handshake_explained(|error| session.stage.explain(error)).await?;
+        let mut client =
+            Client::new(link, plan.timeout.unwrap_or(plan::DEFAULT_TIMEOUT), plan.limits);
+        let handshake =
+            client.handshake_explained(|error| session.context.diagnose_running(error)).await?;
         connected = true;
         work(&session, &mut client, handshake).await
     });
@@ -88,7 +101,7 @@ impl Session {
 
     /// The run's own folder, which an [`analysis::Analyzer`] can follow.
     pub fn path(&self) -> &Path {
-        self.stage.folder.path()
+        self.context.folder.path()
     }
 
     /// The host's folder behind `/sandbox-data`. Whatever is in it may be the server's doing.
@@ -98,12 +111,12 @@ impl Session {
 
     /// Waits until the evidence holds every call that has been answered.
     pub async fn flush(&self) {
-        self.stage.host.flush().await;
+        self.context.host.flush().await;
     }
 
     /// Adds a log to the run's evidence.
     pub(crate) fn log(&self, name: &str) -> Result<evidence::Log> {
-        self.stage.folder.log(name)
+        self.context.folder.log(name)
     }
 
     /// Fetches the server and lays out the evidence. Nothing of the server's runs yet.
@@ -115,17 +128,17 @@ impl Session {
         let server = server.await.context("cannot fetch the server")??;
         let folder = Folder::create(&plan.out, plan.limits.evidence_bytes)?;
         let data = folder.data(plan.fresh_data);
-        let setting = setting::Setting::new(plan, &server, &data)?;
+        let setup = SandboxSetup::new(plan, &server, &data)?;
         let run = Run {
             format: evidence::FORMAT.to_owned(),
             id: folder.id().to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             command: plan.purpose.name().to_owned(),
             started: host.clock().now(),
-            server: setting.record.clone(),
-            sandbox: plan.sandbox_record(&prepared, setting.decoys.clone()),
-            canaries: setting.canaries.clone(),
-            secrets: setting.secrets.clone(),
+            server: setup.record.clone(),
+            sandbox: plan.sandbox_record(&prepared, setup.decoys.clone()),
+            canaries: setup.canaries.clone(),
+            secrets: setup.secrets.clone(),
             limits: plan.limits,
             exceptions: plan.exceptions.clone(),
             min_coverage: plan.min_coverage,
@@ -134,25 +147,27 @@ impl Session {
             ending: None,
         };
         let record = run.server.clone();
-        let stage = Stage::new(host, plan, folder, prepared, server, setting, run)?;
-        if plan.purpose != Purpose::Proxy {
-            stage.folder.publish()?;
+        let context = RunContext::new(host, plan, folder, prepared, server, setup, run)?;
+        if plan.purpose != Command::Proxy {
+            context.folder.publish()?;
         }
-        Ok(Self { stage: Arc::new(stage), server: record, data, router: None })
+        Ok(Self { context: Arc::new(context), server: record, data, router: None })
     }
 
     /// Runs the package's install steps, and then starts the server.
     async fn start(&mut self, plan: &Plan) -> Result<Link> {
-        install::run(&self.stage).await?;
-        let (proxy, fresh) = (plan.purpose == Purpose::Proxy, plan.isolation == Isolation::Fresh);
+        install::run(&self.context).await?;
+        let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);
         let options = router::Options {
             isolation: plan.isolation,
             proxy,
             timeout: plan.timeout.filter(|_| proxy),
             calls: plan.calls,
-            scopes: fresh.then(|| self.stage.folder.log(evidence::CALL_SCOPES)).transpose()?,
+            call_scopes: fresh
+                .then(|| self.context.folder.log(evidence::CALL_SCOPES))
+                .transpose()?,
         };
-        let (link, router) = router::start(self.stage.clone(), options);
+        let (link, router) = router::start(self.context.clone(), options);
         self.router = Some(router);
         Ok(link)
     }
@@ -164,41 +179,41 @@ impl Session {
     }
 
     async fn stop(&mut self) -> Result<Outcome> {
-        self.stage.finish();
+        self.context.request_shutdown();
         let outcome = match self.router.take() {
             Some(router) => router.await.context("the run ended abruptly")?,
             None => Outcome::default(),
         };
-        self.stage.settled().await;
+        self.context.all_sandboxes_gone().await;
         Ok(outcome)
     }
 
     async fn seal(self, outcome: Outcome, error: Option<Error>) -> Result<Finished> {
         let Outcome { answered, exit, .. } = outcome;
-        let folder = &self.stage.folder;
-        let reason = match &error {
-            None => "finished",
-            Some(_) if self.stage.host.is_interrupted() => "interrupted",
-            Some(_) => "failed",
+        let folder = &self.context.folder;
+        let state = match &error {
+            None => RunState::Finished,
+            Some(_) if self.context.host.is_interrupted() => RunState::Interrupted,
+            Some(_) => RunState::Failed,
         };
         // The server did run, so what is missing from here on makes the run incomplete.
         let status = if answered { Status::Incomplete } else { Status::CouldNotRun };
-        let later = |error: Error| {
+        let with_remedy = |error: Error| {
             error.status(status).remedy(format!(
                 "free some space, then: detonate report {}",
                 folder.shown().display()
             ))
         };
-        self.stage
-            .journal()
-            .seal(folder, self.stage.clock.now(), reason, error.as_ref())
-            .map_err(later)?;
+        self.context
+            .run_file()
+            .seal(folder, self.context.clock.now(), state, error.as_ref())
+            .map_err(with_remedy)?;
         let path = folder.path().to_owned();
         let report = tokio::task::spawn_blocking(move || {
             let report = analysis::analyze(&path)?;
             crate::report::write_all(&path, &report).map(|()| report)
         });
-        let report = report.await.context("cannot write the report")?.map_err(later)?;
+        let report = report.await.context("cannot write the report")?.map_err(with_remedy)?;
         let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
         Ok(Finished { report, path, shown, exit, error, connected: answered })
     }

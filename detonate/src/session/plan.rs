@@ -1,4 +1,6 @@
 //! What to run, with every flag and setting already checked.
+//!
+//! The command line makes a [`Plan`] once, and nothing after that looks at a flag.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,35 +9,15 @@ use std::time::Duration;
 use super::Mode;
 use crate::analysis::Severity;
 use crate::error::Result;
-use crate::evidence::{Canary, Exception, Isolation, Limits, Network, SandboxRecord};
+use crate::evidence::{
+    Canary, Command, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
+};
 use crate::package::{self, Request, Server};
 use crate::sandbox::{self, Choice, Mount, Prepared};
 use crate::text::word;
 
 /// How long the driver waits for an answer, unless told otherwise.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The command that a run serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// `detonate trace`.
-    Trace,
-    /// `detonate proxy`.
-    Proxy,
-    /// `detonate scan`.
-    Scan,
-}
-
-impl Purpose {
-    /// The subcommand's name.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Trace => "trace",
-            Self::Proxy => "proxy",
-            Self::Scan => "scan",
-        }
-    }
-}
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The server of a run.
 #[derive(Clone, Debug)]
@@ -83,7 +65,7 @@ impl Target {
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The command that it serves.
-    pub purpose: Purpose,
+    pub purpose: Command,
     /// The server.
     pub target: Target,
     /// What reports call the server.
@@ -134,9 +116,9 @@ pub struct Plan {
     pub declared_at: Option<String>,
     /// How many calls will come, if that is known.
     pub calls: Option<usize>,
-    /// The size of the probe's ring, if not the default.
+    /// The size of the tracer's ring buffer, if not the default.
     pub ring_bytes: Option<u32>,
-    /// Whether to run without the probe, as a benchmark's baseline. Such a run is incomplete.
+    /// Whether to run without the tracer, as a benchmark's baseline. Such a run is incomplete.
     pub untraced: bool,
 }
 
@@ -150,7 +132,7 @@ impl Plan {
             isolation: self.isolation,
             network: self.network,
             allowed_hosts: self.allowed_hosts.clone(),
-            mounts: self.mounts.iter().map(mount_text).collect(),
+            mounts: self.mounts.iter().map(mount_record).collect(),
             decoys,
             limits: serde_json::to_value(self.resources).unwrap_or_default(),
         }
@@ -168,13 +150,14 @@ impl Plan {
         }
         flags.extend(self.allowed_hosts.iter().map(|host| ("--allow-host", host.clone())));
         flags.extend(self.data.iter().map(|data| ("--data", data.display().to_string())));
-        flags.extend(self.mounts.iter().map(|mount| ("--mount", mount_text(mount))));
+        flags.extend(self.mounts.iter().map(|mount| ("--mount", mount_record(mount))));
         let words = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);
         words.chain((self.decoys || self.samples).then(|| "--decoys".to_owned())).collect()
     }
 }
 
-fn mount_text(mount: &Mount) -> String {
-    let access = if mount.writable { "rw" } else { "ro" };
-    format!("{}:{}:{access}", mount.host.display(), mount.guest.display())
+/// `mount` as `run.json` stores it and `--mount` takes it.
+fn mount_record(mount: &Mount) -> String {
+    let (host, guest) = (&mount.host.to_string_lossy(), &mount.guest.to_string_lossy());
+    MountRecord { host, guest, writable: mount.writable }.to_string()
 }

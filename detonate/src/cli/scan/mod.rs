@@ -1,6 +1,7 @@
-//! `detonate scan`.
+//! `detonate scan`: calls every tool of a server with generated arguments, and then with *probes*,
+//! which are hostile calls. This module scans one server, and [`batch`] scans many.
 
-mod many;
+mod batch;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use super::run_flags::RunFlags;
 use super::values;
 use crate::console::print;
 use crate::error::{Result, Status};
+use crate::evidence::Command;
 use crate::gate::lock::Lock;
 use crate::scan::batch::Shard;
 use crate::scan::{Locks, Scan};
-use crate::session::{Host, Purpose};
+use crate::session::Host;
 
 const EXAMPLES: &str = "Examples:
   sudo detonate scan npm:@modelcontextprotocol/server-filesystem -- /sandbox-data
@@ -33,13 +35,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "TOOL[=JSON]", value_parser = values::call)]
     call: Vec<(String, Value)>,
     /// The run is incomplete unless this share of the tools worked, such as 70% [default: 0]
-    #[arg(long, value_name = "SHARE", value_parser = share)]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     min_coverage: Option<f64>,
     /// Do not probe arguments for path escapes and injection
     #[arg(long)]
     no_probes: bool,
     /// How long to watch the server with no request in flight
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = idle)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_idle)]
     idle: Duration,
     /// Fail if the behaviour differs from this lock. For many servers, a folder of NAME.lock
     #[arg(long, value_name = "FILE")]
@@ -71,7 +73,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<u8> {
     let host = Host::new()?;
     if args.config.is_some() || args.list.is_some() {
-        return many::run(&host, &args);
+        return batch::run(&host, &args);
     }
     let mut scan = args.scan(args.flags.clone(), None, args.call.clone())?;
     scan.plan.declared_at = args.lock.as_ref().map(|lock| format!("{}:1", lock.display()));
@@ -79,19 +81,19 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let locks = Locks { approved, is_missing: false, write: args.write_lock };
 
     let finished = host.block_on(scan.run(&host))?;
-    let ending = super::ending::conclude(&finished, scan.plan.fail_on, print);
+    let result = super::summary::show(&finished, scan.plan.fail_on, print);
     let diff = locks.compare(&finished, &scan.plan.out)?;
     diff.iter().for_each(|diff| print(format!("\n{diff}")));
-    let ending = ending.and_then(|status| locks.write(&finished).map(|()| status));
+    let result = result.and_then(|status| locks.write(&finished).map(|()| status));
     let has_findings =
         finished.report.status(scan.plan.fail_on) == Status::Findings && finished.connected;
-    match (diff.map_or(Status::Clean, |diff| diff.status()), ending) {
+    match (diff.map_or(Status::Clean, |diff| diff.status()), result) {
         (Status::Findings, Ok(_)) => Ok(Status::Findings as u8),
         (changes, Err(error)) if changes == Status::Findings || has_findings => {
             Err(error.status(Status::Findings))
         }
         (changes, Ok(0)) => Ok(changes as u8),
-        (_, ending) => ending,
+        (_, result) => result,
     }
 }
 
@@ -103,20 +105,20 @@ impl Args {
         name: Option<&str>,
         mut calls: Vec<(String, Value)>,
     ) -> Result<Scan> {
-        let (mut plan, mut settings) = flags.plan(Purpose::Scan, name)?;
+        let (mut plan, mut settings) = flags.plan(Command::Scan, name)?;
         settings.skip.retain(|tool, _| calls.iter().all(|(own, _)| own != tool));
         let from_policy = settings.calls.into_iter().map(|call| (call.tool, call.arguments.into()));
         let from_policy: Vec<_> =
             from_policy.filter(|(tool, _)| calls.iter().all(|(own, _)| own != tool)).collect();
         calls.extend(from_policy);
         // A probe that works must have nothing real to reach.
-        let reaches_out =
+        let has_real_targets =
             plan.mounts.iter().any(|mount| mount.writable) || !plan.allowed_hosts.is_empty();
-        if reaches_out && !self.no_probes {
+        if has_real_targets && !self.no_probes {
             log::warn!("{}: no probe runs with a writable mount or an allowed host", plan.name);
         }
         plan.samples = true;
-        plan.decoys = !(reaches_out || self.no_probes);
+        plan.decoys = !(has_real_targets || self.no_probes);
         plan.min_coverage = self.min_coverage.or(settings.min_coverage);
         plan.skipped_tools = settings.skip;
         Ok(Scan { plan, calls, idle: self.idle })
@@ -124,13 +126,13 @@ impl Args {
 }
 
 /// `70%`, `70` or `0.7`.
-fn share(text: &str) -> Result<f64, &'static str> {
+fn parse_share(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').trim().parse::<f64>().ok();
     let share = number
         .map(|number| if text.ends_with('%') || number > 1.0 { number / 100.0 } else { number });
     share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give a share, such as 70% or 0.7")
 }
 
-fn idle(text: &str) -> Result<Duration, String> {
+fn parse_idle(text: &str) -> Result<Duration, String> {
     if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { values::duration(text) }
 }

@@ -127,10 +127,10 @@ fn read_string(json: &mut impl BufRead, literal: &mut Vec<u8>, piece: &mut Vec<u
             piece.strip_suffix(b"\"").map_or((&piece[..], false), |text| (text, true));
         let trailing = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
         backslashes = if trailing == text.len() { backslashes + trailing } else { trailing };
-        let streams = piece.is_empty() || (has_quote && backslashes % 2 == 0);
-        let kept = if streams { text } else { &piece[..] };
+        let is_end = piece.is_empty() || (has_quote && backslashes % 2 == 0);
+        let kept = if is_end { text } else { &piece[..] };
         literal.extend(kept.iter().take(MAX_VALUE_BYTES - literal.len()));
-        if streams {
+        if is_end {
             return literal.push(b'"');
         }
         backslashes *= usize::from(!has_quote);

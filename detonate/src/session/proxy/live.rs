@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use crate::analysis::{Analyzer, Finding, Severity, Update};
 use crate::error::{Error, Result};
 use crate::mcp::envelope::Id;
-use crate::session::stage::Stage;
+use crate::session::context::RunContext;
 
 /// Calls that end within this time are read together.
 const BATCH: Duration = Duration::from_millis(50);
@@ -46,9 +46,9 @@ impl Judge {
 }
 
 impl Live {
-    pub fn start(stage: &Arc<Stage>, block_on: Option<Severity>) -> (Self, Option<Judge>) {
+    pub fn start(stage: &Arc<RunContext>, block_on: Option<Severity>) -> (Self, Option<Judge>) {
         let ((ask, questions), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let (side, folder) = (stage.host.side(), stage.folder.path());
+        let (side, folder) = (stage.host.background(), stage.folder.path());
         let reporter = side.spawn(rewrite_reports(stage.clone()));
         let follower = Follower { stage: stage.clone(), block_on, charges: VecDeque::new() };
         // Analysis blocks, so it has a thread of its own.
@@ -67,7 +67,7 @@ impl Live {
 }
 
 struct Follower {
-    stage: Arc<Stage>,
+    stage: Arc<RunContext>,
     block_on: Option<Severity>,
     /// The latest requests that were analysed, each with the findings that block it.
     charges: VecDeque<(Id, Vec<Finding>)>,
@@ -84,7 +84,7 @@ impl Follower {
         let stage = self.stage.clone();
         loop {
             let news = async {
-                stage.news.notified().await;
+                stage.evidence_changed.notified().await;
                 sleep(BATCH).await;
             };
             let (question, last) = tokio::select! {
@@ -129,7 +129,7 @@ impl Follower {
 
     fn tell(&mut self, update: &Update) {
         crate::console::say(crate::report::call_line(update));
-        self.stage.stale.notify_one();
+        self.stage.report_outdated.notify_one();
         let Some(threshold) = self.block_on else { return };
         let blocks =
             |finding: &&Finding| finding.severity >= threshold && finding.accepted.is_none();
@@ -155,9 +155,9 @@ impl Follower {
 }
 
 /// A report holds every call, so `detonate report` builds it, and the proxy's own memory stays flat.
-async fn rewrite_reports(stage: Arc<Stage>) {
+async fn rewrite_reports(stage: Arc<RunContext>) {
     loop {
-        stage.stale.notified().await;
+        stage.report_outdated.notified().await;
         let started = Instant::now();
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command.arg0("detonate").arg("report").arg(stage.folder.path()).kill_on_drop(true);

@@ -1,4 +1,7 @@
-//! Puts an agent in front of the server: its stdio is the router's client.
+//! `detonate proxy`: connects the MCP client on our stdio to the router.
+//!
+//! Bytes cross unchanged in both directions, and are copied to the *transcript* as the client sent
+//! or saw them. Only `--block-on` replaces a message.
 
 mod block;
 mod live;
@@ -13,35 +16,38 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
 use self::live::{Judge, Live};
-use self::stdio::{Input, Output, Stdio};
-use super::stage::Stage;
+use self::stdio::{Input, Output, StdioGuard};
+use super::context::RunContext;
 use super::{Finished, Host, Plan, Session};
 use crate::analysis::Severity;
 use crate::error::{Error, Result};
 use crate::evidence::{self, Log, Message, Party};
 use crate::mcp::envelope::Envelope;
 use crate::mcp::frame::{Frame, FrameReader};
-use crate::mcp::{Delivery, Link, Upstream};
+use crate::mcp::{Delivery, INTERNAL_ERROR, Link, Upstream};
 
 /// How much of the client's input may wait, for a server that is busy or does not read.
-const WINDOW: u32 = 256 << 20;
-/// How long a client that has been told to go gets to read the last messages.
-const LAST_READ: Duration = Duration::from_millis(200);
+const INPUT_WINDOW_BYTES: u32 = 256 << 20;
+/// How long the client gets to read the last messages once we are interrupted.
+const FINAL_WRITE_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long a proxy that cannot start waits for a request to refuse, and the longest that it reads.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+const REFUSAL_MESSAGE_BYTES: u64 = 1 << 20;
 
 /// Forwards between our stdio and the server until either ends, then writes the report.
 ///
 /// The result of a call with a finding at or above `block_on` is replaced with a tool error.
 pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Result<Finished> {
     let mut session = host.interruptible(Session::open(host, plan)).await?;
-    let stage = session.stage.clone();
+    let context = session.context.clone();
     let transcript =
-        Transcript { log: stage.folder.log(evidence::TRANSCRIPT)?, stage: stage.clone() };
+        Transcript { log: context.folder.log(evidence::TRANSCRIPT)?, context: context.clone() };
     let Link { up, down } = match host.interruptible(session.start(plan)).await {
         Ok(link) => link,
         Err(error) => return session.finish(Some(error)).await,
     };
-    let (live, judge) = Live::start(&stage, block_on);
-    let (_restore, input, output) = Stdio::take();
+    let (live, judge) = Live::start(&context, block_on);
+    let (_restore, input, output) = StdioGuard::take();
     let reader = tokio::spawn(read_client(input, up, transcript.clone()));
     let mut writer = tokio::spawn(write_client(output, down, judge, transcript));
     let all_written = tokio::select! {
@@ -50,7 +56,7 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     };
     let mut outcome = session.stop().await?;
     if !all_written {
-        _ = timeout(LAST_READ, &mut writer).await;
+        _ = timeout(FINAL_WRITE_TIMEOUT, &mut writer).await;
     }
     writer.abort();
     reader.abort();
@@ -59,17 +65,16 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     session.seal(outcome, error).await
 }
 
-/// Answers a client's opening with `error`, since agents show none of a server's stderr.
+/// Answers a client's first request with `error`, since agents show none of a server's stderr.
 pub async fn refuse_client(error: &Error) {
-    const PATIENCE: Duration = Duration::from_secs(1);
     if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
         return;
     }
-    let (_restore, input, mut output) = Stdio::take();
-    let mut reader = FrameReader::new(input, 1 << 20, WINDOW);
+    let (_restore, input, mut output) = StdioGuard::take();
+    let mut reader = FrameReader::new(input, REFUSAL_MESSAGE_BYTES, INPUT_WINDOW_BYTES);
     let remedy = error.remedy.as_ref().map(|remedy| format!("; try: {remedy}")).unwrap_or_default();
-    let error =
-        json!({ "code": -32603, "message": format!("detonate: {}{remedy}", error.message) });
+    let message = format!("detonate: {}{remedy}", error.message);
+    let error = json!({ "code": INTERNAL_ERROR, "message": message });
     let refuse = async {
         while let Ok(Some(frame)) = reader.next().await {
             for (id, method) in
@@ -86,24 +91,25 @@ pub async fn refuse_client(error: &Error) {
             }
         }
     };
-    _ = timeout(PATIENCE, refuse).await;
+    _ = timeout(REFUSAL_TIMEOUT, refuse).await;
 }
 
 #[derive(Clone)]
 struct Transcript {
-    stage: Arc<Stage>,
+    context: Arc<RunContext>,
     log: Log,
 }
 
 impl Transcript {
     fn record(&self, from: Party, frame: &Frame) {
-        let time = self.stage.clock.now();
+        let time = self.context.clock.now();
         self.log.append_json(&Message::new(time, from, None, frame.partial, frame.content()));
     }
 }
 
 async fn read_client(input: Input, up: UnboundedSender<Upstream>, transcript: Transcript) {
-    let mut reader = FrameReader::new(input, transcript.stage.limits.message_bytes, WINDOW);
+    let mut reader =
+        FrameReader::new(input, transcript.context.limits.message_bytes, INPUT_WINDOW_BYTES);
     while let Ok(Some(frame)) = reader.next().await {
         transcript.record(Party::Client, &frame);
         _ = up.send(Upstream::Frame(frame));
@@ -120,7 +126,7 @@ async fn write_client(
     while let Some(Delivery { frame, results, is_stray, .. }) = down.recv().await {
         // Once the client has a result, what the call did is on disk, even if we are killed.
         if !results.is_empty() {
-            transcript.stage.host.flush().await;
+            transcript.context.host.flush().await;
         }
         let replacements = match &judge {
             Some(_) if is_stray => Some(block::withhold(&frame)),

@@ -1,4 +1,7 @@
-//! The one stream towards the client, which several servers share without splitting a line.
+//! The one stream towards the client, which several servers share.
+//!
+//! An overlong line passes in pieces. While one server is in the middle of a line, all other output
+//! waits, so that no line is split.
 
 use std::collections::VecDeque;
 
@@ -6,51 +9,49 @@ use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::Error;
-use crate::mcp::Delivery;
+use crate::evidence::SandboxId;
 use crate::mcp::envelope::Id;
 use crate::mcp::frame::Frame;
-
-const INTERNAL_ERROR: i64 = -32603;
-const METHOD_NOT_FOUND: i64 = -32601;
+use crate::mcp::{Delivery, INTERNAL_ERROR, METHOD_NOT_FOUND};
 
 pub(super) struct Downstream {
     client: UnboundedSender<Delivery>,
     /// The server that is in the middle of a line.
-    speaking: Option<u32>,
+    mid_line: Option<SandboxId>,
     /// Whether a server ended in the middle of a line.
-    broken_off: bool,
+    is_line_unterminated: bool,
     /// What waits for the end of that line, with its server if it has one.
-    deferred: VecDeque<(Option<u32>, Delivery)>,
+    deferred: VecDeque<(Option<SandboxId>, Delivery)>,
 }
 
 impl Downstream {
     pub fn new(client: UnboundedSender<Delivery>) -> Self {
-        Self { client, speaking: None, broken_off: false, deferred: VecDeque::new() }
+        Self { client, mid_line: None, is_line_unterminated: false, deferred: VecDeque::new() }
     }
 
-    pub fn send(&mut self, from: Option<u32>, delivery: Delivery) {
-        if self.speaking.is_some() && self.speaking != from {
+    pub fn send(&mut self, from: Option<SandboxId>, delivery: Delivery) {
+        if self.mid_line.is_some() && self.mid_line != from {
             return self.deferred.push_back((from, delivery));
         }
-        if std::mem::take(&mut self.broken_off) {
+        if std::mem::take(&mut self.is_line_unterminated) {
             self.end_line();
         }
         let ends_line = delivery.frame.bytes.ends_with(b"\n");
         _ = self.client.send(delivery);
-        self.speaking = from.filter(|_| !ends_line);
-        self.broken_off = from.is_none() && !ends_line;
+        self.mid_line = from.filter(|_| !ends_line);
+        self.is_line_unterminated = from.is_none() && !ends_line;
         self.resume();
     }
 
-    /// `scope` will say no more.
-    pub fn ended(&mut self, scope: u32) {
-        if self.speaking == Some(scope) {
-            (self.speaking, self.broken_off) = (None, true);
+    /// The server in `sandbox` will send no more.
+    pub fn ended(&mut self, sandbox: SandboxId) {
+        if self.mid_line == Some(sandbox) {
+            (self.mid_line, self.is_line_unterminated) = (None, true);
             self.resume();
         } else if let Some((from, _)) =
-            self.deferred.iter_mut().rfind(|(from, _)| *from == Some(scope))
+            self.deferred.iter_mut().rfind(|(from, _)| *from == Some(sandbox))
         {
-            // Its last words are still waiting, and must not hold the stream when their turn comes.
+            // Its last output is still waiting, and must not hold the stream when its turn comes.
             *from = None;
         }
     }
@@ -79,7 +80,7 @@ impl Downstream {
     }
 
     fn resume(&mut self) {
-        if self.speaking.is_none() {
+        if self.mid_line.is_none() {
             for (from, delivery) in std::mem::take(&mut self.deferred) {
                 self.send(from, delivery);
             }
@@ -95,14 +96,14 @@ mod tests {
     fn lines_of_different_servers_never_mix() {
         let (sender, mut client) = tokio::sync::mpsc::unbounded_channel();
         let mut down = Downstream::new(sender);
-        let mut say = |scope, text: &'static str| {
-            down.send(Some(scope), Frame::whole(text).into());
+        let mut say = |sandbox, text: &'static str| {
+            down.send(Some(SandboxId(sandbox)), Frame::whole(text).into());
         };
         say(1, "one ");
         say(2, "two ");
         say(3, "three\n");
         say(1, "ends\n");
-        down.ended(2);
+        down.ended(SandboxId(2));
         let stream: Vec<u8> =
             std::iter::from_fn(|| client.try_recv().ok()).flat_map(|d| d.frame.bytes).collect();
         assert_eq!(stream, b"one ends\ntwo \nthree\n");

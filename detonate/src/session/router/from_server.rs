@@ -1,40 +1,44 @@
-//! What becomes of each server's output, and of its end.
+//! Handles each server's output, and its end.
+//!
+//! A response closes its request and goes on to the client, unless it answers a replayed handshake
+//! or comes too late. When a server ends, each request that it left open gets an error.
 
 use tokio::time::Instant;
 
 use super::Router;
-use super::server::{Pending, Role, Routed, Server, Task};
+use super::server::{ParsedFrame, Pending, Role, Server, Task};
 use crate::clock::Timestamp;
-use crate::evidence::{CallScope, Gap, Party};
+use crate::error::Error;
+use crate::evidence::{CallScope, Gap, GapKind, Party, SandboxId};
 use crate::mcp::Delivery;
 use crate::mcp::envelope::{Envelope, Id, splice};
 use crate::mcp::frame::Frame;
 use crate::session::instance::Ended;
 
 /// How many requests and tasks of one server are remembered for routing.
-const REMEMBERED: usize = 4096;
+const MAX_TRACKED: usize = 4096;
 
 impl Router {
-    pub(super) fn server_runs(&mut self, scope: u32) {
-        self.server(scope).proceed();
+    pub(super) fn on_running(&mut self, sandbox: SandboxId) {
+        self.server(sandbox).continue_replay();
     }
 
-    pub(super) fn server_sent(&mut self, scope: u32, frame: Frame) {
-        let time = self.stage.record(Party::Server, scope, &frame);
-        let server = self.server(scope);
+    pub(super) fn on_output(&mut self, sandbox: SandboxId, frame: Frame) {
+        let time = self.context.record(Party::Server, sandbox, &frame);
+        let server = self.server(sandbox);
         let envelopes = server.outline.read(&frame);
         if envelopes.iter().filter_map(Envelope::answers).any(|id| server.awaits_replayed(id)) {
-            return server.proceed();
+            return server.continue_replay();
         }
-        // The client has heard a start-up once already, and a finished call is none of its business.
-        let is_heard = match server.role {
+        // The client has seen one start-up already, and needs nothing more of a finished call.
+        let is_forwarded = match server.role {
             Role::Main => server.is_ready(),
             Role::Spare => false,
             Role::Call { .. } => {
                 server.is_ready() && (!server.is_stopping() || !server.pending.is_empty())
             }
         };
-        let asks = !server.is_stopping()
+        let has_request = !server.is_stopping()
             && !frame.partial
             && envelopes.iter().any(|e| e.request().is_some());
         let frame = if server.role == Role::Main || frame.partial {
@@ -45,43 +49,43 @@ impl Router {
         let (mut results, mut expired) = (Vec::new(), false);
         let mut is_stray = envelopes.is_empty() && !frame.continues();
         for (envelope, id) in envelopes.iter().filter_map(|e| Some((e, e.answers()?))) {
-            let Some((request, pending)) = self.server(scope).take_pending(id) else {
+            let Some((request, pending)) = self.server(sandbox).take_pending(id) else {
                 is_stray = true;
                 continue;
             };
             expired |= pending.expired;
-            let call = self.settle(scope, &request, pending, envelope, time);
+            let call = self.complete_request(sandbox, &request, pending, envelope, time);
             results.extend(call.map(|call| (id.clone(), call)));
         }
-        if (is_heard || asks) && !(expired && envelopes.len() == 1 && !frame.partial) {
-            self.down.send(Some(scope), Delivery { frame, results, fault: None, is_stray });
+        if (is_forwarded || has_request) && !(expired && envelopes.len() == 1 && !frame.partial) {
+            self.downstream.send(Some(sandbox), Delivery { frame, results, fault: None, is_stray });
         }
-        self.server(scope).stop_if_done();
+        self.server(sandbox).stop_if_done();
     }
 
     /// Closes the request `id`. Gives the ID of the call whose result `response` may hold.
-    fn settle(
+    fn complete_request(
         &mut self,
-        scope: u32,
+        sandbox: SandboxId,
         id: &Id,
         pending: Pending,
         response: &Envelope,
         time: Timestamp,
     ) -> Option<Id> {
-        self.draining = self.draining.map(|_| Instant::now());
+        self.draining_since = self.draining_since.map(|_| Instant::now());
         self.outcome.answered |= !response.failed;
-        if let Some(request) = pending.kept.as_ref().filter(|_| !response.failed) {
-            let had_listed = self.opening.has_listed();
-            self.opening.keep(request);
-            if !had_listed && self.opening.has_listed() {
-                self.warm_spare();
+        if let Some(request) = pending.handshake_request.as_ref().filter(|_| !response.failed) {
+            let had_listed = self.handshake.has_listed();
+            self.handshake.record(request);
+            if !had_listed && self.handshake.has_listed() {
+                self.start_spare();
             }
         }
-        let server = self.server(scope);
+        let server = self.server(sandbox);
         if pending.is_call() {
             server.call_ended(id, time);
             server.next_round = response.round.then(|| response.round_state.clone());
-            if let Some(task) = response.task.clone().filter(|_| server.tasks.len() < REMEMBERED) {
+            if let Some(task) = response.task.clone().filter(|_| server.tasks.len() < MAX_TRACKED) {
                 server.tasks.insert(task, Task { call: id.clone(), is_done: false });
             }
             return Some(id.clone());
@@ -95,13 +99,13 @@ impl Router {
         call
     }
 
-    pub(super) fn server_ended(&mut self, scope: u32, ended: Ended) {
-        let Some(mut server) = self.servers.remove(&scope) else { return };
-        self.down.ended(scope);
-        self.stage.news.notify_one();
+    pub(super) fn on_ended(&mut self, sandbox: SandboxId, ended: Ended) {
+        let Some(mut server) = self.servers.remove(&sandbox) else { return };
+        self.downstream.ended(sandbox);
+        self.context.evidence_changed.notify_one();
         let Ended { exit, fault, record } = ended;
         if let (Role::Call { request, tool }, Some(log), Some(record)) =
-            (&server.role, &self.options.scopes, record)
+            (&server.role, &self.options.call_scopes, record)
         {
             log.append_json(&CallScope {
                 request_id: request.value().clone(),
@@ -112,51 +116,56 @@ impl Router {
         if server.role == Role::Main {
             self.outcome.exit = exit;
         }
-        let asked_to_discover = server.awaited().any(|method| method == "server/discover");
+        let asked_to_discover = server.awaited_methods().any(|method| method == "server/discover");
         if asked_to_discover && exit.is_some() && !server.is_stopping() && !self.outcome.answered {
-            return self.start_again(&mut server, &fault);
+            return self.restart_after_discover(&mut server, &fault);
         }
-        let owed = server.owes();
+        let had_open_requests = server.has_open_requests();
         let open =
             server.pending.iter().filter(|(_, pending)| !pending.cancelled).map(|(id, _)| id);
-        let open = open.chain(server.held.iter().flat_map(Routed::requests).map(|(id, _)| id));
-        open.filter(|_| owed || !server.is_stopping()).for_each(|id| self.down.fail(id, &fault));
+        let open = open.chain(server.held.iter().flat_map(ParsedFrame::requests).map(|(id, _)| id));
+        open.filter(|_| had_open_requests || !server.is_stopping())
+            .for_each(|id| self.downstream.fail(id, &fault));
         if server.is_stopping() {
             if server.replaying_for().is_some()
                 && server.held.iter().any(|held| held.first_call().is_some())
             {
                 let detail =
-                    format!("sandbox {scope} was ended while a call waited for its handshake");
-                self.stage.gap(Gap::new("call-unserved", detail));
+                    format!("sandbox {sandbox} was ended while a call waited for its handshake");
+                self.context.gap(Gap::of(GapKind::CallUnserved, detail));
             }
             return;
         }
         if !self.outcome.answered && self.options.proxy {
             self.close();
-        } else if self.outcome.answered && (owed || !exit.is_some_and(|exit| exit.success())) {
+        } else if self.outcome.answered
+            && (had_open_requests || !exit.is_some_and(|exit| exit.success()))
+        {
             log::warn!("{}", fault.message);
-            self.stage
-                .gap(Gap::new("server-crashed", format!("in sandbox {scope}, {}", fault.message)));
+            self.context.gap(Gap::of(
+                GapKind::ServerCrashed,
+                format!("in sandbox {sandbox}, {}", fault.message),
+            ));
         }
         self.outcome.fault = Some(fault);
     }
 
     /// Some servers exit on `server/discover`. The client is told to use `initialize`, on a new one.
-    fn start_again(&mut self, server: &mut Server, fault: &crate::error::Error) {
+    fn restart_after_discover(&mut self, server: &mut Server, fault: &Error) {
         let mut sent: Vec<_> = server.pending.drain().collect();
         sent.sort_by_key(|(_, pending)| pending.since);
         let mut again = Vec::new();
         for (id, pending) in sent {
-            match pending.kept {
+            match pending.handshake_request {
                 Some(request) => again.push(request),
-                None => self.down.fail(&id, fault),
+                None => self.downstream.fail(&id, fault),
             }
         }
-        for routed in again.into_iter().chain(server.held.drain(..)) {
-            let discover = routed.requests().find(|(_, method)| *method == "server/discover");
+        for parsed in again.into_iter().chain(server.held.drain(..)) {
+            let discover = parsed.requests().find(|(_, method)| *method == "server/discover");
             match discover.map(|(id, _)| id.clone()) {
-                Some(id) => self.down.refuse(&id, fault),
-                None => self.main().send(routed),
+                Some(id) => self.downstream.refuse(&id, fault),
+                None => self.main_server().send(parsed),
             }
         }
     }
@@ -168,12 +177,12 @@ fn remap(server: &mut Server, mut frame: Frame, envelopes: &[Envelope]) -> Frame
     for envelope in envelopes {
         let request = envelope.id.as_ref().filter(|_| envelope.method.is_some());
         let Some(located) = request.or(envelope.cancels.as_ref()) else { continue };
-        let relayed = format!("detonate-{}-{}", server.scope, located.id.value());
-        let Some(relayed) = Id::new(relayed.into()) else { continue };
-        if request.is_some() && server.relayed.len() < REMEMBERED {
-            server.relayed.insert(relayed.clone(), located.id.clone());
+        let new_id = format!("detonate-{}-{}", server.sandbox, located.id.value());
+        let Some(new_id) = Id::new(new_id.into()) else { continue };
+        if request.is_some() && server.remapped_ids.len() < MAX_TRACKED {
+            server.remapped_ids.insert(new_id.clone(), located.id.clone());
         }
-        changes.push((located, relayed));
+        changes.push((located, new_id));
     }
     if !changes.is_empty() {
         frame.bytes = splice(&frame.bytes, changes).into();

@@ -1,12 +1,16 @@
 //! Looks like one MCP server to a client, and keeps calls apart behind that.
 //!
-//! The router owns all routing state and never waits: sandboxes run in tasks of their own and report
-//! through [`Event`]s. The driver and the proxy are both its clients.
+//! The isolation mode says how. Under `shared`, every message goes straight to the long-lived
+//! server. Under `serial`, a call waits until the last one has ended. Under `fresh`, each call gets
+//! a new server, and a *spare* is started ahead so that the call need not wait for one.
+//!
+//! The router owns all routing state and never waits: sandboxes run in tasks of their own and
+//! report through [`Event`]s. The driver and the proxy are both its clients.
 
 mod downstream;
 mod from_client;
 mod from_server;
-mod opening;
+mod handshake;
 mod server;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -18,20 +22,20 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::downstream::Downstream;
-use self::opening::Opening;
-use self::server::{Role, Routed, Server};
+use self::handshake::RecordedHandshake;
+use self::server::{ParsedFrame, Role, Server};
+use super::context::RunContext;
 use super::instance::Event;
-use super::stage::Stage;
 use crate::error::Error;
-use crate::evidence::{Isolation, Log};
+use crate::evidence::{Isolation, Log, SandboxId};
 use crate::mcp::{Link, Outline, Upstream};
 use crate::sandbox::Exit;
 
-const TICK: Duration = Duration::from_millis(500);
+const TICK_INTERVAL: Duration = Duration::from_millis(500);
 /// How long open requests may go unanswered after the client's input has ended.
-const LAST_ANSWERS: Duration = Duration::from_secs(30);
+const RESPONSE_DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a new server gets for the replayed handshake, unless `--timeout` says otherwise.
-const REPLAY: Duration = Duration::from_secs(120);
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How to route.
 pub(super) struct Options {
@@ -40,10 +44,10 @@ pub(super) struct Options {
     pub proxy: bool,
     /// How long a request may take. The driver keeps its own time.
     pub timeout: Option<Duration>,
-    /// How many calls will come, if that is known. No spare is warmed for a call that never comes.
+    /// How many calls will come, if that is known. No spare is started for a call that never comes.
     pub calls: Option<usize>,
     /// `call-scopes.jsonl`.
-    pub scopes: Option<Log>,
+    pub call_scopes: Option<Log>,
 }
 
 /// How the conversation went.
@@ -58,43 +62,44 @@ pub(super) struct Outcome {
 }
 
 struct Router {
-    stage: Arc<Stage>,
+    context: Arc<RunContext>,
     options: Options,
     events: UnboundedSender<Event>,
-    servers: BTreeMap<u32, Server>,
-    opening: Opening,
+    servers: BTreeMap<SandboxId, Server>,
+    handshake: RecordedHandshake,
     /// Calls that wait for their turn.
-    queue: VecDeque<Routed>,
-    down: Downstream,
+    queue: VecDeque<ParsedFrame>,
+    downstream: Downstream,
     /// The client's overlong line, while one is passing.
     long_line: Option<Outline>,
     /// When the client's input ended, or a request was last answered after that.
-    draining: Option<Instant>,
+    draining_since: Option<Instant>,
+    /// Whether every server has been told to stop.
     closing: bool,
-    called: bool,
+    has_seen_call: bool,
     outcome: Outcome,
 }
 
-/// Starts the long-lived server. The task ends when the client or the stage does, and every sandbox has.
-pub(super) fn start(stage: Arc<Stage>, options: Options) -> (Link, JoinHandle<Outcome>) {
+/// Starts the long-lived server. The task ends once the client or the run has, and every sandbox too.
+pub(super) fn start(context: Arc<RunContext>, options: Options) -> (Link, JoinHandle<Outcome>) {
     let (up, from_client) = mpsc::unbounded_channel();
     let (to_client, down) = mpsc::unbounded_channel();
     let (events, from_servers) = mpsc::unbounded_channel();
     let mut router = Router {
-        stage,
+        context,
         options,
         events,
         servers: BTreeMap::new(),
-        opening: Opening::default(),
+        handshake: RecordedHandshake::default(),
         queue: VecDeque::new(),
-        down: Downstream::new(to_client),
+        downstream: Downstream::new(to_client),
         long_line: None,
-        draining: None,
+        draining_since: None,
         closing: false,
-        called: false,
+        has_seen_call: false,
         outcome: Outcome::default(),
     };
-    router.main();
+    router.main_server();
     (Link { up, down }, tokio::spawn(router.run(from_client, from_servers)))
 }
 
@@ -104,27 +109,27 @@ impl Router {
         mut client: UnboundedReceiver<Upstream>,
         mut servers: UnboundedReceiver<Event>,
     ) -> Outcome {
-        let mut tick = tokio::time::interval(TICK);
-        let stage = self.stage.clone();
-        let mut finishing = std::pin::pin!(stage.finishing());
+        let mut tick = tokio::time::interval(TICK_INTERVAL);
+        let context = self.context.clone();
+        let mut shutdown_requested = std::pin::pin!(context.shutdown_requested());
         while !(self.closing && self.servers.is_empty()) {
             tokio::select! {
                 biased;
                 _ = tick.tick() => self.tick(),
-                message = client.recv(), if self.draining.is_none() && !self.closing => {
-                    self.client_sent(message.unwrap_or(Upstream::End));
+                message = client.recv(), if self.draining_since.is_none() && !self.closing => {
+                    self.on_client_message(message.unwrap_or(Upstream::End));
                 }
-                () = &mut finishing, if !self.closing => self.close(),
+                () = &mut shutdown_requested, if !self.closing => self.close(),
                 Some(event) = servers.recv() => match event {
-                    Event::Running(scope) => self.server_runs(scope),
-                    Event::Output(scope, frame) => self.server_sent(scope, frame),
-                    Event::Ended(scope, ended) => self.server_ended(scope, *ended),
+                    Event::Running(sandbox) => self.on_running(sandbox),
+                    Event::Output(sandbox, frame) => self.on_output(sandbox, frame),
+                    Event::Ended(sandbox, ended) => self.on_ended(sandbox, *ended),
                 },
             }
             self.dispatch();
-            if self.draining.is_some()
+            if self.draining_since.is_some()
                 && self.queue.is_empty()
-                && !self.servers.values().any(Server::owes)
+                && !self.servers.values().any(Server::has_open_requests)
             {
                 self.close();
             }
@@ -133,14 +138,14 @@ impl Router {
     }
 
     fn tick(&mut self) {
-        if self.draining.is_some_and(|since| since.elapsed() > LAST_ANSWERS) {
+        if self.draining_since.is_some_and(|since| since.elapsed() > RESPONSE_DRAIN_TIMEOUT) {
             self.close();
         }
         if let Some(limit) = self.options.timeout {
-            self.expire(limit);
+            self.expire_requests(limit);
         }
-        self.give_up_replays(self.options.timeout.unwrap_or(REPLAY));
-        self.stage.folder.stopped_logs().into_iter().for_each(|(_, gap)| self.stage.gap(gap));
+        self.expire_replays(self.options.timeout.unwrap_or(REPLAY_TIMEOUT));
+        self.context.folder.stopped_logs().into_iter().for_each(|(_, gap)| self.context.gap(gap));
         self.servers.values_mut().for_each(Server::sync);
     }
 
@@ -148,34 +153,34 @@ impl Router {
         self.closing = true;
         self.servers.values_mut().for_each(Server::stop);
         let fault = Error::new("the run ended before this call had its turn");
-        for routed in std::mem::take(&mut self.queue) {
-            routed.requests().for_each(|(id, _)| self.down.fail(id, &fault));
+        for parsed in std::mem::take(&mut self.queue) {
+            parsed.requests().for_each(|(id, _)| self.downstream.fail(id, &fault));
         }
     }
 
-    fn find(&self, wanted: impl Fn(&Server) -> bool) -> Option<u32> {
+    fn find(&self, wanted: impl Fn(&Server) -> bool) -> Option<SandboxId> {
         self.servers
             .iter()
             .find(|(_, server)| !server.is_stopping() && wanted(server))
-            .map(|(&scope, _)| scope)
+            .map(|(&sandbox, _)| sandbox)
     }
 
     /// The long-lived server, which is started if there is none.
-    fn main(&mut self) -> &mut Server {
-        let scope = self
+    fn main_server(&mut self) -> &mut Server {
+        let sandbox = self
             .find(|server| server.role == Role::Main)
             .unwrap_or_else(|| self.launch(Role::Main));
-        self.server(scope)
+        self.server(sandbox)
     }
 
-    fn server(&mut self, scope: u32) -> &mut Server {
-        self.servers.get_mut(&scope).expect("a server is listed until its last event")
+    fn server(&mut self, sandbox: SandboxId) -> &mut Server {
+        self.servers.get_mut(&sandbox).expect("a server is listed until its last event")
     }
 
-    fn launch(&mut self, role: Role) -> u32 {
-        let server = Server::launch(&self.stage, role, self.opening.replay(), &self.events);
-        let scope = server.scope;
-        self.servers.insert(scope, server);
-        scope
+    fn launch(&mut self, role: Role) -> SandboxId {
+        let server = Server::launch(&self.context, role, self.handshake.replay(), &self.events);
+        let sandbox = server.sandbox;
+        self.servers.insert(sandbox, server);
+        sandbox
     }
 }

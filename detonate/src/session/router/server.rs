@@ -1,4 +1,7 @@
-//! The router's view of one sandboxed server: what it was sent, and what it still owes.
+//! The router's view of one sandboxed server: its role, and the requests that it has yet to answer.
+//!
+//! This also writes *notes* to the server's trace. A phase note marks where a call begins or ends.
+//! A *sync* note tells the live view that the trace is complete up to that time.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -7,24 +10,27 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
-use super::opening::Opening;
+use super::handshake::RecordedHandshake;
 use crate::clock::Timestamp;
-use crate::evidence::Party;
+use crate::evidence::{Party, SandboxId};
 use crate::mcp::envelope::{Envelope, Id};
 use crate::mcp::frame::Frame;
 use crate::mcp::{Outline, Progress};
+use crate::session::context::RunContext;
 use crate::session::instance::{self, Event, Instance};
-use crate::session::stage::Stage;
 use crate::strace::note::{Note, Phase};
+
+/// At least the length of a sync note in the trace, so that one note does not cause the next.
+const SYNC_NOTE_BYTES: u64 = 64;
 
 /// A frame, and the messages in it.
 #[derive(Clone)]
-pub(super) struct Routed {
+pub(super) struct ParsedFrame {
     pub frame: Frame,
     pub envelopes: Vec<Envelope>,
 }
 
-impl Routed {
+impl ParsedFrame {
     pub fn new(frame: Frame) -> Self {
         Self { envelopes: Envelope::parse(frame.content()), frame }
     }
@@ -46,7 +52,7 @@ impl Routed {
 pub(super) enum Role {
     /// The long-lived server.
     Main,
-    /// Warm, and waiting for a call.
+    /// Started, and waiting for a call.
     Spare,
     /// Serves one call.
     Call { request: Id, tool: Option<String> },
@@ -59,7 +65,7 @@ pub(super) struct Pending {
     /// The task that it asks about.
     pub task: Option<String>,
     /// The request itself, if it belongs to the handshake.
-    pub kept: Option<Routed>,
+    pub handshake_request: Option<ParsedFrame>,
     /// Whether the client no longer waits for it.
     pub cancelled: bool,
     /// Whether we have answered it ourselves.
@@ -85,21 +91,21 @@ pub(super) struct Task {
 }
 
 pub(super) struct Server {
-    pub scope: u32,
+    pub sandbox: SandboxId,
     pub role: Role,
     pub pending: HashMap<Id, Pending>,
     /// The client's messages, until the server is up and has been through the handshake.
-    pub held: Vec<Routed>,
+    pub held: Vec<ParsedFrame>,
     /// The server's own requests, by the ID under which the client knows them.
-    pub relayed: HashMap<Id, Id>,
+    pub remapped_ids: HashMap<Id, Id>,
     pub tasks: HashMap<String, Task>,
     /// Whether it waits for another round of its call, and that round's `requestState`.
     pub next_round: Option<Option<String>>,
     pub outline: Outline,
-    stage: Arc<Stage>,
+    context: Arc<RunContext>,
     instance: Instance,
     running: bool,
-    replay: VecDeque<Routed>,
+    replay: VecDeque<ParsedFrame>,
     /// The step of the replay that it has yet to answer, and since when.
     replayed_request: Option<(Id, Instant)>,
     /// The length of its trace at the last sync.
@@ -108,22 +114,22 @@ pub(super) struct Server {
 
 impl Server {
     pub fn launch(
-        stage: &Arc<Stage>,
+        context: &Arc<RunContext>,
         role: Role,
-        replay: VecDeque<Routed>,
+        replay: VecDeque<ParsedFrame>,
         events: &UnboundedSender<Event>,
     ) -> Self {
-        let instance = instance::start(stage, role == Role::Main, events.clone());
+        let instance = instance::start(context, role == Role::Main, events.clone());
         Self {
-            scope: instance.scope,
+            sandbox: instance.sandbox,
             role,
             pending: HashMap::new(),
             held: Vec::new(),
-            relayed: HashMap::new(),
+            remapped_ids: HashMap::new(),
             tasks: HashMap::new(),
             next_round: None,
             outline: Outline::default(),
-            stage: stage.clone(),
+            context: context.clone(),
             instance,
             running: false,
             replay,
@@ -150,36 +156,36 @@ impl Server {
     }
 
     /// The methods of the requests for which the client waits.
-    pub fn awaited(&self) -> impl Iterator<Item = &str> {
+    pub fn awaited_methods(&self) -> impl Iterator<Item = &str> {
         let sent = self.pending.values().filter(|pending| pending.is_awaited());
-        let held = self.held.iter().flat_map(Routed::requests).map(|(_, method)| method);
+        let held = self.held.iter().flat_map(ParsedFrame::requests).map(|(_, method)| method);
         sent.map(|pending| pending.method.as_str()).chain(held)
     }
 
     /// Whether the client still waits for it. Many servers never answer `server/discover`.
-    pub fn owes(&self) -> bool {
-        self.awaited().any(|method| method != "server/discover") || !self.held.is_empty()
+    pub fn has_open_requests(&self) -> bool {
+        self.awaited_methods().any(|method| method != "server/discover") || !self.held.is_empty()
     }
 
     pub fn is_in_call(&self) -> bool {
-        self.awaited().any(|method| method == "tools/call")
+        self.awaited_methods().any(|method| method == "tools/call")
     }
 
     pub fn knows_request(&self, id: &Id) -> bool {
         self.pending.contains_key(id)
-            || self.held.iter().flat_map(Routed::requests).any(|(held, _)| held == id)
+            || self.held.iter().flat_map(ParsedFrame::requests).any(|(held, _)| held == id)
     }
 
     /// Passes on a message of the client's. An answer is never held: the handshake may wait for it.
-    pub fn send(&mut self, routed: Routed) {
+    pub fn send(&mut self, parsed: ParsedFrame) {
         let is_answer =
-            self.running && routed.envelopes.iter().any(|envelope| envelope.answers().is_some());
+            self.running && parsed.envelopes.iter().any(|envelope| envelope.answers().is_some());
         if !self.is_ready() && !is_answer {
-            return self.held.push(routed);
+            return self.held.push(parsed);
         }
-        let time = self.stage.record(Party::Client, self.scope, &routed.frame);
-        self.instance.write(routed.frame.clone());
-        for envelope in &routed.envelopes {
+        let time = self.context.record(Party::Client, self.sandbox, &parsed.frame);
+        self.instance.write(parsed.frame.clone());
+        for envelope in &parsed.envelopes {
             if let Some(cancelled) =
                 envelope.cancels.as_ref().and_then(|named| self.pending.get_mut(&named.id))
             {
@@ -190,7 +196,7 @@ impl Server {
                 method: method.to_owned(),
                 since: Instant::now(),
                 task: envelope.task.clone(),
-                kept: Opening::keeps(method).then(|| routed.detached()),
+                handshake_request: RecordedHandshake::includes(method).then(|| parsed.detached()),
                 cancelled: false,
                 expired: false,
             };
@@ -203,13 +209,13 @@ impl Server {
     }
 
     /// Goes on with the replay, now that the server runs or has answered its last step.
-    pub fn proceed(&mut self) {
+    pub fn continue_replay(&mut self) {
         (self.running, self.replayed_request) = (true, None);
         if self.is_stopping() {
             return;
         }
         while let Some(step) = self.replay.pop_front() {
-            self.stage.record(Party::Replay, self.scope, &step.frame);
+            self.context.record(Party::Replay, self.sandbox, &step.frame);
             self.replayed_request =
                 step.requests().next().map(|(id, _)| (id.clone(), Instant::now()));
             self.instance.write(step.frame);
@@ -217,12 +223,12 @@ impl Server {
                 return;
             }
         }
-        std::mem::take(&mut self.held).into_iter().for_each(|routed| self.send(routed));
+        std::mem::take(&mut self.held).into_iter().for_each(|parsed| self.send(parsed));
     }
 
     pub fn awaits_replayed(&self, id: &Id) -> bool {
-        let awaited = self.replayed_request.as_ref().map(|(awaited, _)| awaited);
-        awaited.is_some_and(|awaited| awaited == id || Some(awaited) == id.as_number().as_ref())
+        let replayed = self.replayed_request.as_ref().map(|(id, _)| id);
+        replayed.is_some_and(|replayed| replayed == id || Some(replayed) == id.as_number().as_ref())
     }
 
     /// How long it has left a step of the replay unanswered.
@@ -236,7 +242,7 @@ impl Server {
     }
 
     /// Whether a round or a task that it keeps is unfinished.
-    pub fn has_work(&self) -> bool {
+    pub fn has_unfinished_work(&self) -> bool {
         self.next_round.is_some() || self.tasks.values().any(|task| !task.is_done)
     }
 
@@ -248,12 +254,12 @@ impl Server {
             false => Phase::Idle,
         };
         self.note(time, Note::Phase { name, request: None, finished: Some(id.value().clone()) });
-        self.stage.news.notify_one();
+        self.context.evidence_changed.notify_one();
     }
 
     /// Ends a call's own sandbox if nothing more can come for it.
     pub fn stop_if_done(&mut self) {
-        let waits = self.next_round.is_some() || !self.tasks.is_empty() || self.owes();
+        let waits = self.next_round.is_some() || !self.tasks.is_empty() || self.has_open_requests();
         if matches!(self.role, Role::Call { .. }) && !waits {
             self.stop();
         }
@@ -262,24 +268,23 @@ impl Server {
     pub fn stop(&mut self) {
         if self.running && !self.is_stopping() {
             let note = Note::Phase { name: Phase::Teardown, request: None, finished: None };
-            self.note(self.stage.clock.now(), note);
+            self.note(self.context.clock.now(), note);
         }
         self.instance.stop();
     }
 
-    /// Ends it, and owes the client nothing for it.
+    /// Ends it, and answers none of its open requests.
     pub fn abandon(&mut self) {
         self.pending.clear();
         self.held.clear();
         self.stop();
     }
 
-    /// Lets the live view read on, if the trace holds more news than the last sync itself.
+    /// Lets the live view read on, if the trace has grown by more than the last sync note.
     pub fn sync(&mut self) {
-        const SYNC_LINE: u64 = 64;
         let length = self.instance.trace_length();
-        if self.running && length > self.synced + SYNC_LINE {
-            self.sync_at(self.stage.clock.now());
+        if self.running && length > self.synced + SYNC_NOTE_BYTES {
+            self.sync_at(self.context.clock.now());
         }
         self.synced = length;
     }
@@ -287,10 +292,10 @@ impl Server {
     /// Lets the live view read all that happened up to `time`.
     pub fn sync_at(&self, time: Timestamp) {
         self.note(time, Note::Sync);
-        self.stage.news.notify_one();
+        self.context.evidence_changed.notify_one();
     }
 
     fn note(&self, time: Timestamp, note: Note) {
-        self.stage.note(self.scope, time, note);
+        self.context.note(self.sandbox, time, note);
     }
 }

@@ -1,18 +1,20 @@
-//! One sandbox with everything that watches it, from its start to its end.
+//! One sandbox together with what watches it: the tracer, the gateway and the copy of its stderr.
+//!
+//! The broker builds a sandbox with its *entrypoint*, the first program, held back. Here the
+//! watchers are attached before it runs, and closed only after its last process is gone.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use tokio::io::AsyncReadExt as _;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::stage::Stage;
+use super::context::RunContext;
 use crate::error::{Context, Result};
-use crate::evidence::{CallScope, Gap, Log};
+use crate::evidence::{CallScope, Gap, GapKind, Log, SandboxId};
 use crate::gateway::Serving;
 use crate::privileged::{Control, Sandbox};
 use crate::sandbox::{Exit, Reached};
@@ -20,68 +22,33 @@ use crate::strace::note::{Note, Phase};
 use crate::tracer::{CanaryFile, ScopeOptions};
 
 /// How long processes get after their input has closed, and then after SIGTERM.
-const GRACE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
+const GRACE_PERIODS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
 /// The same for each step once we are interrupted: an agent kills us 2 s after its SIGTERM.
-const HURRIED: Duration = Duration::from_millis(250);
+const INTERRUPTED_GRACE: Duration = Duration::from_millis(250);
 /// How long the last output and the end of killed processes are waited for.
-pub(super) const LAST_WORDS: Duration = Duration::from_secs(10);
-const TAIL_BYTES: usize = 16 << 10;
-
-/// `server.stderr.log`, with its end kept for error messages.
-#[derive(Clone)]
-pub(super) struct Stderr {
-    log: Log,
-    tail: Arc<Mutex<Vec<u8>>>,
-}
-
-impl Stderr {
-    pub fn new(log: Log) -> Self {
-        Self { log, tail: Arc::default() }
-    }
-
-    /// The last words of any sandbox.
-    pub fn tail(&self) -> Vec<u8> {
-        self.lock().clone()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Copies `source` to the log until it ends, and gives its own last words.
-    pub async fn copy(self, mut source: Receiver) -> Vec<u8> {
-        let (mut buffer, mut tail) = (vec![0; 64 << 10], Vec::new());
-        while let Ok(length @ 1..) = source.read(&mut buffer).await {
-            self.log.append(&buffer[..length]);
-            tail.extend_from_slice(&buffer[..length]);
-            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-            self.lock().clone_from(&tail);
-        }
-        tail
-    }
-}
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A sandbox whose entrypoint runs.
-pub(super) struct Traced {
+pub(super) struct TracedSandbox {
     pub control: Control,
-    stage: Arc<Stage>,
+    context: Arc<RunContext>,
     record: CallScope,
     stderr: JoinHandle<Vec<u8>>,
     serving: Option<Serving>,
 }
 
 /// What is known of a sandbox once its processes are gone.
-pub(super) struct Remains {
+pub(super) struct ExitInfo {
     pub exit: Result<Exit>,
     pub record: CallScope,
     pub stderr: Vec<u8>,
 }
 
-impl Traced {
+impl TracedSandbox {
     /// Arms the tracer and the gateway, then starts the entrypoint. Gives its stdin and stdout too.
-    pub async fn release(
-        stage: &Arc<Stage>,
-        scope: u32,
+    pub async fn start(
+        context: &Arc<RunContext>,
+        id: SandboxId,
         sandbox: Sandbox,
         log: Log,
         phase: Phase,
@@ -89,17 +56,18 @@ impl Traced {
         let unusable = "cannot use the server's pipes";
         let stdin = Sender::from_owned_fd(sandbox.stdin).context(unusable)?;
         let stdout = Receiver::from_owned_fd(sandbox.stdout).context(unusable)?;
-        let (stderr, serving) = start_aside(stage, scope, sandbox.stderr, sandbox.gateway)?;
+        let (stderr, serving) =
+            start_background_tasks(context, id, sandbox.stderr, sandbox.gateway)?;
         let record = CallScope {
-            scope,
+            scope: id.0,
             container: sandbox.container,
             cgroup: sandbox.cgroup.display().to_string(),
             cgroup_id: sandbox.cgroup_id,
             trace_file: log.name(),
             ..CallScope::default()
         };
-        log::debug!("sandbox {scope} is {} in {}", record.container, record.cgroup);
-        if let Some(recorder) = stage.host.recorder() {
+        log::debug!("sandbox {id} is {} in {}", record.container, record.cgroup);
+        if let Some(recorder) = context.host.recorder() {
             let canaries = sandbox.canaries.into_iter().map(|file| CanaryFile {
                 path: file.guest.display().to_string(),
                 dev: file.dev,
@@ -108,18 +76,18 @@ impl Traced {
             });
             let (freezer, witness) = (Some(sandbox.freezer), sandbox.witness);
             recorder.open(
-                scope,
+                id.0,
                 log,
                 ScopeOptions { freezer, canaries: canaries.collect(), witness },
             );
         }
-        stage.note(
-            scope,
-            stage.clock.now(),
+        context.note(
+            id,
+            context.clock.now(),
             Note::Phase { name: phase, request: None, finished: None },
         );
         let traced =
-            Self { control: sandbox.control, stage: stage.clone(), record, stderr, serving };
+            Self { control: sandbox.control, context: context.clone(), record, stderr, serving };
         if let Err(error) = traced.control.release().await {
             let control = traced.control.clone();
             traced.kill().await;
@@ -130,17 +98,17 @@ impl Traced {
         Ok((traced, stdin, stdout))
     }
 
-    /// Ends every process as the specification says, once stdin is closed: wait, SIGTERM, SIGKILL.
-    pub async fn wind_down(&self) {
-        for (grace, signal) in GRACE.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
-            let hurried = async {
-                self.stage.host.interrupted().await;
-                sleep(HURRIED).await;
+    /// Ends every process as MCP's specification says, once stdin is closed: wait, SIGTERM, SIGKILL.
+    pub async fn shut_down(&self) {
+        for (grace, signal) in GRACE_PERIODS.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
+            let interrupted = async {
+                self.context.host.interrupted().await;
+                sleep(INTERRUPTED_GRACE).await;
             };
             tokio::select! {
                 () = self.control.drained() => return,
                 () = sleep(grace) => self.control.signal(signal),
-                () = hurried => self.control.signal(signal),
+                () = interrupted => self.control.signal(signal),
             }
         }
         self.kill().await;
@@ -148,49 +116,50 @@ impl Traced {
 
     pub async fn kill(&self) {
         self.control.signal(Signal::SIGKILL);
-        _ = timeout(LAST_WORDS, self.control.drained()).await;
+        _ = timeout(DRAIN_TIMEOUT, self.control.drained()).await;
     }
 
     /// Writes the rest of the evidence. Call it once the processes are gone, and destroy the sandbox after.
-    pub async fn close(mut self) -> Remains {
-        let exit = timeout(LAST_WORDS, self.control.wait()).await;
+    pub async fn close(mut self) -> ExitInfo {
+        let exit = timeout(DRAIN_TIMEOUT, self.control.wait()).await;
         let exit = exit.context("cannot end the server").flatten();
-        let stderr = timeout(LAST_WORDS, self.stderr).await.ok().and_then(Result::ok);
+        let stderr = timeout(DRAIN_TIMEOUT, self.stderr).await.ok().and_then(Result::ok);
         for (kind, detail) in self.control.limits_reached().await.into_iter().map(Reached::gap) {
-            self.stage.gap(Gap::new(kind, detail));
+            self.context.gap(Gap::of(GapKind::from_name(kind).unwrap_or(GapKind::Failed), detail));
         }
         if let Some(serving) = self.serving {
             serving.stop().await;
         }
-        match self.stage.host.recorder() {
+        match self.context.host.recorder() {
             Some(recorder) => {
-                let summary = recorder.close(self.record.scope).await;
+                let summary = recorder.close(self.record.sandbox().0).await;
                 self.record.processes = summary.pids;
                 if !summary.entrypoint_seen {
                     let detail = format!(
                         "the tracer did not see the start of sandbox {}",
-                        self.record.scope
+                        self.record.sandbox()
                     );
-                    self.stage.gap(Gap::new("start-unseen", detail));
+                    self.context.gap(Gap::of(GapKind::StartUnseen, detail));
                 }
             }
-            None => self.stage.gap(Gap::new("untraced", "the run was made without the tracer")),
+            None => {
+                self.context.gap(Gap::of(GapKind::Untraced, "the run was made without the tracer"))
+            }
         }
-        Remains { exit, record: self.record, stderr: stderr.unwrap_or_default() }
+        ExitInfo { exit, record: self.record, stderr: stderr.unwrap_or_default() }
     }
 }
 
-/// Copies stderr and answers the network on the side runtime, where a flood delays no message.
-fn start_aside(
-    stage: &Stage,
-    scope: u32,
+/// Copies stderr and answers the network on the background runtime, where a flood delays no message.
+fn start_background_tasks(
+    context: &RunContext,
+    id: SandboxId,
     stderr: OwnedFd,
     sockets: Vec<OwnedFd>,
 ) -> Result<(JoinHandle<Vec<u8>>, Option<Serving>)> {
-    let side = stage.host.side();
-    let _entered = side.enter();
+    let background = context.host.background();
+    let _entered = background.enter();
     let stderr = Receiver::from_owned_fd(stderr).context("cannot read the server's stderr")?;
-    let serving =
-        stage.gateway.as_ref().map(|gateway| gateway.serve(scope, sockets)).transpose()?;
-    Ok((side.spawn(stage.stderr.clone().copy(stderr)), serving))
+    let serving = context.gateway.as_ref().map(|gateway| gateway.serve(id, sockets)).transpose()?;
+    Ok((background.spawn(context.stderr.clone().copy(stderr)), serving))
 }

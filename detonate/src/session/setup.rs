@@ -1,27 +1,29 @@
-//! What surrounds a server in its sandbox: its data, the user's grants and the canaries.
+//! Decides what a server finds in its sandbox: its data, the user's mounts and variables, and the
+//! canaries. It also describes all that for `run.json`, with the user's secrets masked.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Plan, Purpose, Target, canaries, data};
+use super::{Plan, Target, canaries, data};
 use crate::error::Result;
+use crate::evidence::paths::DATA;
 use crate::evidence::secrets::{Masker, is_secret};
-use crate::evidence::{Canary, SecretPrint, ServerRecord};
+use crate::evidence::{Canary, Command, SecretPrint, ServerRecord};
 use crate::package::{Server, seed};
 use crate::sandbox::{Mount, PlantedFile, Spec};
 
-pub(super) struct Setting {
-    /// The server's sandbox, but for what [`Setting::bait`] adds.
+pub(super) struct SandboxSetup {
+    /// The server's sandbox, but for what [`SandboxSetup::common`] adds.
     pub spec: Spec,
     /// The files and variables that every sandbox of the run gets, an install step's too.
-    pub bait: Spec,
+    pub common: Spec,
     pub record: ServerRecord,
     pub canaries: Vec<Canary>,
     pub secrets: Vec<SecretPrint>,
     pub decoys: Vec<String>,
 }
 
-impl Setting {
+impl SandboxSetup {
     /// Also fills the data folder `data`.
     pub fn new(plan: &Plan, server: &Server, data: &Path) -> Result<Self> {
         let secrets = secrets(plan);
@@ -29,10 +31,10 @@ impl Setting {
         let mut spec = server.spec.clone();
         spec.env.extend(plan.env.clone());
         let mut decoys = Vec::new();
-        if !plan.mounts.iter().any(|mount| mount.guest == Path::new(seed::DATA)) {
+        if !plan.mounts.iter().any(|mount| mount.guest == Path::new(DATA)) {
             data::fill(data, plan.data.as_deref(), &plan.out)?;
             let writable = !matches!(plan.target, Target::Demo(mode) if !mode.writes_data());
-            spec.mounts.push(Mount { writable, ..Mount::writable(data, seed::DATA) });
+            spec.mounts.push(Mount { writable, ..Mount::writable(data, DATA) });
             let layout = seed::Layout::of(&record, &plan.mounts);
             if plan.samples {
                 seed::fill(data, &layout)?;
@@ -45,24 +47,24 @@ impl Setting {
         }
         spec.mounts.extend(plan.mounts.iter().cloned());
 
-        let (mut bait, mut planted) = (Spec::default(), plan.stand_ins.clone());
+        let (mut common, mut planted) = (Spec::default(), plan.stand_ins.clone());
         for (canary, content) in canaries::files() {
             // What the user mounted there is the real thing.
             if !plan.mounts.iter().any(|mount| Path::new(&canary.name).starts_with(&mount.guest)) {
-                bait.files.push(PlantedFile::canary(&canary.name, content));
+                common.files.push(PlantedFile::canary(&canary.name, content));
                 planted.push(canary);
             }
         }
         // A server in daily use would take a planted token for its own, and fail.
-        if plan.purpose != Purpose::Proxy {
+        if plan.purpose != Command::Proxy {
             for canary in
                 canaries::variables().into_iter().filter(|c| !spec.env.contains_key(&c.name))
             {
-                bait.env.insert(canary.name.clone(), canary.value.clone());
+                common.env.insert(canary.name.clone(), canary.value.clone());
                 planted.push(canary);
             }
         }
-        Ok(Self { spec, bait, record, canaries: planted, secrets, decoys })
+        Ok(Self { spec, common, record, canaries: planted, secrets, decoys })
     }
 }
 

@@ -1,16 +1,17 @@
-//! How `trace` and `scan` end: the summary, any error, and the exit status.
+//! Ends `trace` and `scan`: prints the summary of the report, and turns the verdict and any error
+//! into the exit status.
 
 use crate::analysis::Severity;
 use crate::error::{Result, Status};
 use crate::session::Finished;
 
-/// Hands the summary to `show`, and gives the exit status.
-pub(super) fn conclude(finished: &Finished, fail_on: Severity, show: fn(String)) -> Result<u8> {
+/// Hands the summary to `print`, and gives the exit status.
+pub(super) fn show(finished: &Finished, fail_on: Severity, print: fn(String)) -> Result<u8> {
     let Finished { report, shown, error, connected, .. } = finished;
     let place = crate::text::visible(&shown.join("report.md").to_string_lossy()).into_owned();
-    // A server that never answered may still have done something worth telling.
+    // A server that never answered may still have done something worth reporting.
     if *connected || report.open_findings().any(|finding| finding.severity >= fail_on) {
-        show(format!("{}Report: {place}\n", crate::report::summary(report)));
+        print(format!("{}Report: {place}\n", crate::report::summary(report)));
     }
     let status = if *connected { report.status(fail_on) } else { Status::CouldNotRun };
     match error.clone() {

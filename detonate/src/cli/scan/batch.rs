@@ -1,4 +1,7 @@
-//! `detonate scan --list` and `--config`: reads the entries, and makes a job of each.
+//! `detonate scan --list` and `--config`: scans every server that a file names.
+//!
+//! An *entry* is one server of that file. Each becomes a [`Job`] with an evidence folder of its
+//! own, and an entry that cannot be scanned still gets its row in the summary.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -7,7 +10,7 @@ use clap::Parser;
 use serde_json::Value;
 
 use super::{Args, print};
-use crate::cli::run_flags::{OUTPUT, RunFlags};
+use crate::cli::run_flags::{DEFAULT_OUT, RunFlags};
 use crate::cli::values;
 use crate::clients;
 use crate::error::{Context, Error, Result};
@@ -20,7 +23,7 @@ use crate::scan::{Locks, Scan};
 use crate::session::Host;
 use crate::textfile::TextFile;
 
-/// One line of a list.
+/// The words of one line of a list. A config's server is put in the same form.
 #[derive(Debug, Default, Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
 struct Line {
@@ -44,6 +47,7 @@ struct Line {
 /// A server of a list or a config.
 struct Entry {
     name: String,
+    /// Its line in the file.
     number: usize,
     /// What to scan, or why not.
     line: Result<Line, (Outcome, String)>,
@@ -61,7 +65,7 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
         return Err(Error::usage(format!("{} names no server", file.display()))
             .remedy("a list has one SERVER on each line, such as npm:NAME -- ARGS"));
     }
-    // A mistake that every server would share is told once.
+    // A mistake that every server would share is reported once.
     Policy::load(args.flags.policy.as_deref())?;
     if let Some(folder) = args.lock.as_ref().filter(|folder| !folder.is_dir()) {
         return Err(Error::usage(format!("--lock: {} is not a folder", folder.display()))
@@ -73,20 +77,20 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
     }
 
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    let usual = || Path::new(OUTPUT).join(format!("{}-scan", folder_name(&stem)));
-    let out = args.flags.out.clone().unwrap_or_else(usual);
+    let default = || Path::new(DEFAULT_OUT).join(format!("{}-scan", folder_name(&stem)));
+    let out = args.flags.out.clone().unwrap_or_else(default);
     let mut taken = HashSet::from(
         ["runs", "latest", "summary.md", "summary.json", "report.sarif"].map(String::from),
     );
     let (mut jobs, mut all) = (Vec::new(), Vec::new());
-    for (place, entry) in entries.into_iter().enumerate() {
+    for (index, entry) in entries.into_iter().enumerate() {
         let plain = folder_name(&entry.name);
         let mut names =
             [plain.clone()].into_iter().chain((2..).map(|nth| format!("{plain}-{nth}")));
         let folder = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
         let name = if folder == plain { entry.name.clone() } else { folder.clone() };
         all.push(name.clone());
-        if args.shard.unwrap_or_default().holds(place) {
+        if args.shard.unwrap_or_default().holds(index) {
             jobs.push(job(args, Entry { name, ..entry }, file, &out.join(folder)));
         }
     }
@@ -104,33 +108,7 @@ fn job(args: &Args, Entry { name, number, line }: Entry, file: &Path, out: &Path
         }
     };
     let stand_ins = line.stand_ins.clone();
-    let prepare = || -> Result<Box<(Scan, Locks)>> {
-        let shared = args.flags.clone();
-        let flags = RunFlags {
-            server: Some(line.server),
-            args: line.args,
-            bin: line.bin,
-            with: [shared.with.clone(), line.with].concat(),
-            env: [line.env, shared.env.clone()].concat(),
-            out: Some(out.to_owned()),
-            ..shared
-        };
-        let mut scan = args.scan(flags, Some(&name), line.call)?;
-        scan.plan.stand_ins = line.stand_ins;
-        let lock = format!("{}.lock", out.file_name().unwrap_or_default().display());
-        let approved = args.lock.as_ref().map(|folder| folder.join(&lock));
-        let locks = Locks {
-            is_missing: approved.as_ref().is_some_and(|file| !file.exists()),
-            approved: approved
-                .filter(|file| file.exists())
-                .as_deref()
-                .map(Lock::read)
-                .transpose()?,
-            write: args.write_lock.as_ref().map(|folder| folder.join(&lock)),
-        };
-        Ok(Box::new((scan, locks)))
-    };
-    let mut work = prepare().map_err(|error| Row::failed(&name, &error));
+    let mut work = prepare(args, &name, line, out).map_err(|error| Row::failed(&name, &error));
     // Canaries are new in each run.
     let without = |key: String, canary: &Canary| key.replace(&canary.value, "");
     let key = stand_ins.iter().fold(format!("{work:?}"), without);
@@ -138,6 +116,30 @@ fn job(args: &Args, Entry { name, number, line }: Entry, file: &Path, out: &Path
         work.0.plan.declared_at = Some(format!("{}:{number}", file.display()));
     }
     Job { name, key, work }
+}
+
+/// The scan of one entry, with its own flags laid over the shared ones.
+fn prepare(args: &Args, name: &str, line: Line, out: &Path) -> Result<Box<(Scan, Locks)>> {
+    let shared = args.flags.clone();
+    let flags = RunFlags {
+        server: Some(line.server),
+        args: line.args,
+        bin: line.bin,
+        with: [shared.with.clone(), line.with].concat(),
+        env: [line.env, shared.env.clone()].concat(),
+        out: Some(out.to_owned()),
+        ..shared
+    };
+    let mut scan = args.scan(flags, Some(name), line.call)?;
+    scan.plan.stand_ins = line.stand_ins;
+    let lock = format!("{}.lock", out.file_name().unwrap_or_default().display());
+    let approved = args.lock.as_ref().map(|folder| folder.join(&lock));
+    let locks = Locks {
+        is_missing: approved.as_ref().is_some_and(|file| !file.exists()),
+        approved: approved.filter(|file| file.exists()).as_deref().map(Lock::read).transpose()?,
+        write: args.write_lock.as_ref().map(|folder| folder.join(&lock)),
+    };
+    Ok(Box::new((scan, locks)))
 }
 
 fn from_config(path: &Path) -> Result<Vec<Entry>> {
@@ -160,28 +162,28 @@ fn from_config(path: &Path) -> Result<Vec<Entry>> {
     Ok(clients::read(path)?.into_iter().map(entry).collect())
 }
 
-/// A line is split as a shell would split it, so `#` begins a comment.
 fn from_list(file: &TextFile) -> Vec<Entry> {
     let text = file.text.replace("\r\n", "\n");
-    let entry = |(number, text): (usize, &str)| {
-        let line = match shlex::split(text) {
-            Some(words) if words.is_empty() => return None,
-            Some(words) => Line::try_parse_from(words).map_err(|error| {
-                let usage = "SERVER [--name NAME] [--bin NAME] [--with SPEC] [--env KEY=VALUE] [--call TOOL=JSON] [-- ARGS]";
-                format!("{}; try: {usage}", error.kind())
-            }),
-            None => Err("a quote is not closed".to_owned()),
-        };
-        let own = |line: &Line| {
-            line.name.clone().or_else(|| Some(line.server.parse::<Source>().ok()?.name()))
-        };
-        let name = line.as_ref().ok().and_then(own).unwrap_or_else(|| format!("line-{number}"));
-        let place = format!("{}:{number}", file.path.display());
-        Some(Entry {
-            name,
-            number,
-            line: line.map_err(|why| (Outcome::CouldNotRun, format!("{place}: {why}"))),
-        })
+    let lines = (1..).zip(text.split(['\n', '\r']));
+    lines.filter_map(|(number, text)| list_entry(&file.path, number, text)).collect()
+}
+
+/// A line is split as a shell would split it, so `#` begins a comment.
+fn list_entry(file: &Path, number: usize, text: &str) -> Option<Entry> {
+    const USAGE: &str = "SERVER [--name NAME] [--bin NAME] [--with SPEC] [--env KEY=VALUE] \
+                         [--call TOOL=JSON] [-- ARGS]";
+    let line = match shlex::split(text) {
+        Some(words) if words.is_empty() => return None,
+        Some(words) => {
+            Line::try_parse_from(words).map_err(|error| format!("{}; try: {USAGE}", error.kind()))
+        }
+        None => Err("a quote is not closed".to_owned()),
     };
-    (1..).zip(text.split(['\n', '\r'])).filter_map(entry).collect()
+    let name_of = |line: &Line| {
+        line.name.clone().or_else(|| Some(line.server.parse::<Source>().ok()?.name()))
+    };
+    let name = line.as_ref().ok().and_then(name_of).unwrap_or_else(|| format!("line-{number}"));
+    let place = format!("{}:{number}", file.display());
+    let line = line.map_err(|why| (Outcome::CouldNotRun, format!("{place}: {why}")));
+    Some(Entry { name, number, line })
 }
