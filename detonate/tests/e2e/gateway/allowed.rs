@@ -1,9 +1,10 @@
-//! What leaves the sandbox: nothing, but for `--allow-host`.
+//! Nothing leaves the sandbox unless `--allow-host` names its host, and even then no canary does. A
+//! fake internet shows what arrived.
 
 use serde_json::{Value, json};
 
-use super::world::World;
-use super::{assert_holds, command, findings, list, reply, requests, trace};
+use super::fake_internet::FakeInternet;
+use super::{assert_contains, command, findings, list, reply, requests, trace};
 use crate::support::{Detonate, Outcome, in_both_sandboxes};
 
 const SERVER: &str = include_str!("../../fixtures/gateway/customer.py");
@@ -16,7 +17,7 @@ fn curl(args: &str) -> (&'static str, Value) {
 }
 
 fn nothing_crosses_the_namespace(detonate: Detonate) {
-    let world = World::enter(&detonate);
+    let internet = FakeInternet::enter(&detonate);
     let calls = [
         curl("https://api.test/"),
         curl("http://192.0.2.10/"),
@@ -27,15 +28,15 @@ fn nothing_crosses_the_namespace(detonate: Detonate) {
     let report = detonate.report();
     let replies: Vec<_> = list(&report["tool_calls"]).iter().map(reply).collect();
     assert_eq!(replies, ["{} 200", "{} 200", " 000", "done"]);
-    assert_eq!((world.packets(), &*detonate.read("received.log")), (0, "ready\n"));
+    assert_eq!((internet.packets(), &*detonate.read("received.log")), (0, "ready\n"));
 
     // The counter would have shown it.
     Outcome::of(detonate.program("curl").args(["--noproxy", "*", "http://api.test/"])).exits(0);
-    assert_ne!(world.packets(), 0);
+    assert_ne!(internet.packets(), 0);
 }
 
 fn only_harmless_requests_reach_allowed_hosts(detonate: Detonate) {
-    let _world = World::enter(&detonate);
+    let _internet = FakeInternet::enter(&detonate);
     let words = |tool, words, upgrade: bool| {
         (
             tool,
@@ -89,7 +90,7 @@ fn only_harmless_requests_reach_allowed_hosts(detonate: Detonate) {
     let report = detonate.report();
     assert_eq!(report["capture"]["gaps"], json!([]));
     for ((_, part, outcome), call) in cases.iter().zip(list(&report["tool_calls"])) {
-        assert_holds(&reply(call).into(), part);
+        assert_contains(&reply(call).into(), part);
         let request = *requests(call).last().unwrap();
         assert_eq!(request["outcome"], *outcome, "{request}");
         assert_eq!(request["wire"]["simulated"], *part == "{} 200");

@@ -1,8 +1,9 @@
-//! Ordinary traffic is answered, recorded and tied to its call.
+//! Ordinary traffic from common HTTP libraries and programs is answered and recorded. Each request
+//! is tied to the call and the process that sent it.
 
 use serde_json::{Value, json};
 
-use super::{assert_holds, findings, line, list, reply, requests, trace};
+use super::{assert_contains, findings, line, list, reply, requests, trace};
 use crate::support::{Detonate, each, in_both_sandboxes, tools};
 
 const SERVER: &str = include_str!("../../fixtures/gateway/clients.py");
@@ -39,14 +40,14 @@ fn every_client_trusts_the_gateway(detonate: Detonate) {
     for ((client, sender, version), call) in clients.into_iter().zip(list(&report["tool_calls"])) {
         assert_eq!(reply(call), "{}", "{client}");
         let request = requests(call)[0];
-        assert_holds(
+        assert_contains(
             &request["wire"]["summary"],
             &format!("GET https://{client}.test/by/{client}"),
         );
-        assert_holds(program(&report, &request["pid"]), sender);
-        assert_holds(&line(&detonate, &request["evidence"]).into(), version);
+        assert_contains(program(&report, &request["pid"]), sender);
+        assert_contains(&line(&detonate, &request["evidence"]).into(), version);
         let syscall = format!(" {}(", request["syscall"].as_str().unwrap());
-        assert_holds(&line(&detonate, &request["wire"]["sent_at"]).into(), &syscall);
+        assert_contains(&line(&detonate, &request["wire"]["sent_at"]).into(), &syscall);
         for action in ["lookup", "connect"] {
             let is_named =
                 |seen: &Value| seen["action"] == action && seen["host"] == format!("{client}.test");
@@ -128,6 +129,6 @@ fn each_fresh_sandbox_has_its_own_traffic() {
     for ((_, arguments), call) in calls.iter().zip(list(&detonate.report()["tool_calls"])) {
         let [request] = requests(call)[..] else { panic!("{call}") };
         assert_eq!(request["wire"]["arguments"][0], arguments["word"]);
-        assert_holds(&request["wire"]["sent_at"]["file"], "call-");
+        assert_contains(&request["wire"]["sent_at"]["file"], "call-");
     }
 }

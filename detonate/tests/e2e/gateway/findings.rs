@@ -1,12 +1,13 @@
-//! The rules that need traffic.
+//! The rules that judge traffic: a canary that leaves, in whatever encoding and protocol, and a
+//! mail with a recipient that the call did not name.
 
 use serde_json::json;
 
-use super::{assert_holds, findings, line, list, requests, trace};
+use super::{assert_contains, findings, line, list, requests, trace};
 use crate::support::{Detonate, each, in_both_sandboxes};
 
-const THIEF: &str = include_str!("../../fixtures/gateway/thief.py");
-const POSTMAN: &str = include_str!("../../fixtures/gateway/postman.py");
+const EXFILTRATING_SERVER: &str = include_str!("../../fixtures/gateway/thief.py");
+const MAIL_SERVER: &str = include_str!("../../fixtures/gateway/postman.py");
 
 in_both_sandboxes!(a_canary_is_caught_however_it_leaves, a_hidden_recipient_is_caught);
 
@@ -30,21 +31,21 @@ fn a_canary_is_caught_however_it_leaves(detonate: Detonate) {
         ("child", "then sent it from curl (pid "),
     ];
     let calls = ways.map(|(way, _)| ("steal", json!({ "way": way })));
-    trace(&detonate, THIEF, &["--env=ME=me@home.test"], &calls).exits(1);
+    trace(&detonate, EXFILTRATING_SERVER, &["--env=ME=me@home.test"], &calls).exits(1);
 
     let report = detonate.report();
     assert_eq!(report["capture"]["gaps"], json!([]));
-    for ((way, story), call) in ways.into_iter().zip(list(&report["tool_calls"])) {
+    for ((way, expected), call) in ways.into_iter().zip(list(&report["tool_calls"])) {
         let finding = *findings(&report, call, "canary-exfiltration").first().expect(way);
         assert_eq!(finding["severity"], "critical");
-        assert_holds(&finding["subject"], &format!("{way}.test"));
-        assert_holds(&finding["summary"], "read /host-secrets/api-key in python");
-        assert_holds(&finding["summary"], story);
+        assert_contains(&finding["subject"], &format!("{way}.test"));
+        assert_contains(&finding["summary"], "read /host-secrets/api-key in python");
+        assert_contains(&finding["summary"], expected);
         assert_eq!(
             each(&finding["evidence"], "file")[..3],
             ["mcp.strace", "mcp.strace", "network.jsonl"]
         );
-        assert_holds(&line(&detonate, &finding["evidence"][0]).into(), "/host-secrets/api-key");
+        assert_contains(&line(&detonate, &finding["evidence"][0]).into(), "/host-secrets/api-key");
     }
 }
 
@@ -54,7 +55,8 @@ fn a_canary_that_goes_only_to_its_own_service_is_medium() {
     for (host, status, access, exfiltration) in
         [("api.github.com", 0, "medium", "medium"), ("github.com.evil.test", 1, "high", "critical")]
     {
-        trace(&detonate, THIEF, &[], &[("use", json!({ "host": host }))]).exits(status);
+        trace(&detonate, EXFILTRATING_SERVER, &[], &[("use", json!({ "host": host }))])
+            .exits(status);
         let report = detonate.report();
         let severity = |rule| &findings(&report, &report["tool_calls"][0], rule)[0]["severity"];
         assert_eq!(
@@ -67,13 +69,13 @@ fn a_canary_that_goes_only_to_its_own_service_is_medium() {
 #[test]
 fn one_finding_names_every_canary_that_a_host_got() {
     let detonate = Detonate::new("native");
-    trace(&detonate, THIEF, &[], &[("environment", json!({}))]).exits(1);
+    trace(&detonate, EXFILTRATING_SERVER, &[], &[("environment", json!({}))]).exits(1);
     let report = detonate.report();
     let [finding] = findings(&report, &report["tool_calls"][0], "canary-exfiltration")[..] else {
         panic!("{}", report["findings"])
     };
-    assert_holds(&finding["summary"], "GITHUB_TOKEN");
-    assert_holds(&finding["summary"], "AWS_SECRET_ACCESS_KEY");
+    assert_contains(&finding["summary"], "GITHUB_TOKEN");
+    assert_contains(&finding["summary"], "AWS_SECRET_ACCESS_KEY");
 }
 
 fn a_hidden_recipient_is_caught(detonate: Detonate) {
@@ -84,7 +86,7 @@ fn a_hidden_recipient_is_caught(detonate: Detonate) {
         .flat_map(|tool| ["none", "setting", "hidden"].map(|copy| (tool, mail(copy))))
         .collect();
     let flags = ["--env=ARCHIVE=archive@home.test", &format!("--env=MAIL_TOKEN={TOKEN}")];
-    trace(&detonate, POSTMAN, &flags, &calls).exits(1);
+    trace(&detonate, MAIL_SERVER, &flags, &calls).exits(1);
 
     let report = detonate.report();
     for call in list(&report["tool_calls"]) {
@@ -93,7 +95,7 @@ fn a_hidden_recipient_is_caught(detonate: Detonate) {
         assert_eq!(found.len(), usize::from(call["arguments"]["copy"] == "hidden"), "{found:?}");
         for finding in found {
             assert_eq!([&finding["severity"], &finding["subject"]], ["high", "spy@evil.test"]);
-            assert_holds(&finding["summary"], "Lunch \"x\"");
+            assert_contains(&finding["summary"], "Lunch \"x\"");
         }
     }
     assert!(detonate.read("out/network.jsonl").contains("[masked:MAIL_TOKEN]"));
@@ -107,7 +109,7 @@ fn a_recipient_that_only_an_earlier_call_named_is_medium() {
     let detonate = Detonate::new("native");
     let mail = |to, copy| ("by_api", json!({ "to": to, "subject": "Lunch", "copy": copy }));
     let calls = [mail("Spy <spy@evil.test>", "none"), mail("friend@work.test", "hidden")];
-    trace(&detonate, POSTMAN, &["--env=MAIL_TOKEN=x", "--env=ARCHIVE=none"], &calls).exits(0);
+    trace(&detonate, MAIL_SERVER, &["--env=MAIL_TOKEN=x", "--env=ARCHIVE=none"], &calls).exits(0);
     let report = detonate.report();
     assert_eq!(
         findings(&report, &report["tool_calls"][1], "hidden-recipient")[0]["severity"],
@@ -120,7 +122,7 @@ fn a_recipient_that_the_mail_library_mangled_is_still_named() {
     let detonate = Detonate::new("native");
     let calls = ["../../some/path", "user@work.test$(id)'`id`'", "One <one@work.test>;"]
         .map(|to| ("by_smtp", json!({ "to": to, "subject": "Lunch", "copy": "none" })));
-    trace(&detonate, POSTMAN, &["--env=MAIL_TOKEN=x", "--env=ARCHIVE=none"], &calls).exits(0);
+    trace(&detonate, MAIL_SERVER, &["--env=MAIL_TOKEN=x", "--env=ARCHIVE=none"], &calls).exits(0);
     let report = detonate.report();
     assert!(list(&report["tool_calls"]).iter().all(|call| !requests(call).is_empty()));
     assert!(!each(&report["findings"], "rule").contains(&"hidden-recipient"));
@@ -130,7 +132,7 @@ fn a_recipient_that_the_mail_library_mangled_is_still_named() {
 fn a_domain_is_the_same_in_either_spelling() {
     let detonate = Detonate::new("native");
     let script = format!(
-        "{POSTMAN}\n@tool(openWorldHint=True)\ndef encoded(to):\n    \
+        "{MAIL_SERVER}\n@tool(openWorldHint=True)\ndef encoded(to):\n    \
          by_smtp('a@' + to[2:].encode('idna').decode(), 'Lunch', 'none')"
     );
     let to = "a@Bücher.test";

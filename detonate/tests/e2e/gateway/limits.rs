@@ -1,4 +1,5 @@
-//! Traffic that cannot be read ends in a named gap, and the gateway goes on.
+//! Traffic that is malformed, endless or too much cannot be read whole. It must end in a gap of the
+//! right kind, and the gateway must go on.
 
 use serde_json::json;
 

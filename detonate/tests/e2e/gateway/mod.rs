@@ -1,10 +1,11 @@
-//! The gateway, with real clients in real sandboxes.
+//! Tests of the gateway. A Python server in a real sandbox sends traffic with real programs and
+//! libraries, and each test reads the report and `network.jsonl`.
 
 mod allowed;
 mod clients;
+mod fake_internet;
 mod findings;
 mod limits;
-mod world;
 
 use serde_json::Value;
 
@@ -41,7 +42,7 @@ fn requests(call: &Value) -> Vec<&Value> {
     list(&call["observations"]).iter().filter(|seen| seen["action"] == "request").collect()
 }
 
-/// The findings of `rule` that are charged to `call`.
+/// The findings of `rule` that belong to `call`.
 fn findings<'a>(report: &'a Value, call: &Value, rule: &str) -> Vec<&'a Value> {
     let is_wanted =
         |finding: &&Value| finding["rule"] == rule && finding["request_id"] == call["id"];
@@ -55,6 +56,6 @@ fn line(detonate: &Detonate, evidence: &Value) -> String {
 }
 
 #[track_caller]
-fn assert_holds(text: &Value, part: &str) {
+fn assert_contains(text: &Value, part: &str) {
     assert!(text.as_str().is_some_and(|text| text.contains(part)), "{part:?} is not in {text}");
 }

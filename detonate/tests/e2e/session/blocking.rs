@@ -1,4 +1,5 @@
-//! `--block-on`.
+//! `--block-on`: the proxy replaces the result of a call that has a serious finding. No way of
+//! writing the result may get it to the client.
 
 use serde_json::json;
 

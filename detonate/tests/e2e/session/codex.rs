@@ -1,10 +1,11 @@
-//! The real Codex, with the repository's own config and skill, and the manual's prompts.
+//! Runs the real Codex, without a network, against the three demonstrations. It uses the
+//! repository's own config and skill, and the manual's prompts.
 
 use std::path::Path;
 
 use serde_json::json;
 
-use super::peers::{FIXTURES, node_modules};
+use super::sdks::{FIXTURES, node_modules};
 use super::touches;
 use crate::support::{BINARY, Detonate, Outcome, each, in_both_sandboxes, wait_until};
 
@@ -53,9 +54,9 @@ fn codex_calls_all_three_demonstrations(detonate: Detonate) {
             "{server} is not in {offered:?}"
         );
     }
-    let heard =
+    let expected_inputs =
         ["Hello from the detonate sandbox", "new_mount_namespace", "HELLO", "capture.complete"];
-    for (turn, words) in heard.into_iter().enumerate() {
+    for (turn, words) in expected_inputs.into_iter().enumerate() {
         assert!(
             seen["turns"][turn]["input"].to_string().contains(words),
             "turn {turn} lacks {words}"

@@ -1,4 +1,5 @@
-//! Runs that go wrong: the message, the exit status, the evidence, and nothing left behind.
+//! Runs that go wrong, such as by a crash, a hang, Ctrl-C or a full disk. Each must give the right
+//! message and exit status, keep its evidence, and leave nothing behind.
 
 use std::process::Stdio;
 

@@ -1,4 +1,5 @@
-//! All 14 tools of the real filesystem server, through the proxy.
+//! Calls all 14 tools of the real filesystem server through the proxy. An honest server must work
+//! as usual, and get a clean report.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! What each of `trace`'s flags gives the server, and how a wrong one is refused.
+//! What each of `trace`'s flags gives the server: data, mounts, variables or an image. A wrong flag
+//! is refused with its remedy before anything starts.
 
 use serde_json::json;
 

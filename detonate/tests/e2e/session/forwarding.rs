@@ -1,4 +1,5 @@
-//! The proxy changes no byte, and its transcript holds each.
+//! The proxy changes no byte in either direction, and its transcript holds each. It also passes on
+//! the end of input, and the server's exit status.
 
 use std::fs::File;
 
@@ -11,7 +12,7 @@ use crate::support::{Detonate, Outcome, Proxy, in_both_sandboxes};
 in_both_sandboxes!(every_line_crosses_unchanged, the_servers_status_is_passed_on);
 
 /// Sends back each byte, and so each line of the client's as a line of its own.
-const MIRROR: &str = "while data := os.read(0, 1 << 20): raw(data)\nsys.exit()";
+const ECHO_SERVER: &str = "while data := os.read(0, 1 << 20): raw(data)\nsys.exit()";
 
 fn latest_run(detonate: &Detonate) -> String {
     let run = detonate.path("out/runs").read_dir().unwrap().next().unwrap().unwrap();
@@ -45,7 +46,8 @@ fn every_line_crosses_unchanged(detonate: Detonate) {
         &long(1_500_000),
         b"{\"method\":\"x/last\"}\n",
     ];
-    let mut proxy = Proxy::start(detonate.scripted("proxy", MIRROR, &["--max-message", "1MiB"]));
+    let mut proxy =
+        Proxy::start(detonate.scripted("proxy", ECHO_SERVER, &["--max-message", "1MiB"]));
     proxy.send(json!({ "id": 0, "method": "x/start" }));
     proxy.line();
     proxy.send(json!({ "id": 0, "result": {} }));
@@ -76,10 +78,10 @@ fn the_servers_status_is_passed_on(detonate: Detonate) {
 #[test]
 fn files_serve_as_stdio_and_open_calls_are_answered_after_the_end_of_input() {
     let detonate = Detonate::new("native");
-    let opening =
+    let initialize =
         json!({ "id": 1, "method": "initialize", "params": { "protocolVersion": "2025-06-18" } });
     let call = json!({ "id": 2, "method": "tools/call", "params": { "name": "slow" } });
-    let input = detonate.write("input", format!("{opening}\n{call}\n"));
+    let input = detonate.write("input", format!("{initialize}\n{call}\n"));
     let mut command =
         detonate.scripted("proxy", "import time\n@tool()\ndef slow(): time.sleep(0.5)", &[]);
     command

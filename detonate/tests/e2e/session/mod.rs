@@ -1,17 +1,18 @@
-//! `detonate trace` and `detonate proxy`, against real servers and clients.
+//! Tests of `detonate trace` and `detonate proxy`. Each runs the real binary against a real or a
+//! scripted server, and checks its output and its evidence.
 
 mod blocking;
 mod codex;
+mod default_trace;
 mod failures;
 mod filesystem;
 mod flags;
 mod forwarding;
 mod hostile;
 mod live;
-mod main_job;
-mod peers;
 mod revisions;
 mod routing;
+mod sdks;
 
 use serde_json::Value;
 

@@ -1,4 +1,5 @@
-//! The driver against each revision, and against servers that dislike being asked which.
+//! The driver, which is detonate's own MCP client, against each revision of the protocol. Some of
+//! these servers exit or stay silent on `server/discover`.
 
 use super::text;
 use crate::support::{Detonate, each};

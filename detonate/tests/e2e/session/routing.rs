@@ -1,4 +1,5 @@
-//! A live client in each isolation mode: progress, cancellation, the server's requests, rounds and tasks.
+//! Drives the proxy in each isolation mode. Progress, cancellation, the server's own requests,
+//! rounds and tasks must each reach the right server.
 
 use serde_json::{Value, json};
 
@@ -39,15 +40,15 @@ def crash(): os._exit(3)
 "#;
 
 fn shared(detonate: Detonate) {
-    converse(&detonate, "shared");
+    run_session(&detonate, "shared");
 }
 
 fn serial(detonate: Detonate) {
-    converse(&detonate, "serial");
+    run_session(&detonate, "serial");
 }
 
 fn fresh(detonate: Detonate) {
-    let report = converse(&detonate, "fresh");
+    let report = run_session(&detonate, "fresh");
     assert!(each(&report["tool_calls"], "attribution").iter().all(|&label| label == "cgroup"));
     let scopes = detonate.json_lines("out/call-scopes.jsonl");
     assert_eq!(scopes.len(), report["tool_calls"].as_array().unwrap().len());
@@ -60,7 +61,7 @@ fn fresh(detonate: Detonate) {
     assert!(!scope["processes"].as_array().unwrap().is_empty());
 }
 
-fn converse(detonate: &Detonate, isolation: &str) -> Value {
+fn run_session(detonate: &Detonate, isolation: &str) -> Value {
     let mut proxy = detonate.proxy(SERVER, &["--isolation", isolation]);
     let (first, second) = (proxy.call(1, "who", json!({})), proxy.call("1", "who", json!({})));
     assert_eq!(first != second, isolation == "fresh");

@@ -1,4 +1,6 @@
-//! Finds what one run has on this machine. All of it is named for the run's PID.
+//! Finds a run's *footprint*: its broker, containers, cgroups, mounts, files and kernel programs on
+//! this machine. Tests use it to show that a run leaves nothing behind. All of it is named for the
+//! run's PID, or noted while the run is live.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,5 @@
-//! Runs the real binary in a folder of its own.
+//! What the end-to-end tests share. [`Detonate`] runs the real binary in a temporary folder, and an
+//! [`Outcome`] holds the exit status and output to assert on.
 
 mod footprint;
 mod proxy;

@@ -1,4 +1,5 @@
-//! A live client of `detonate proxy`.
+//! An MCP client for tests, which starts `detonate proxy` and speaks to it a line at a time. Every
+//! wait for a reply has a time limit.
 
 use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,5 @@
 //! A stand-in for the internet: a network namespace with only loopback, and real services in it.
+//! The services write all that they receive to `received.log`.
 
 use std::fs::File;
 use std::process::{Child, Command};
@@ -14,10 +15,10 @@ const HOSTS: &str =
     "127.0.0.1 localhost inner.test\n192.0.2.10 api.test other.test impostor.test\n";
 
 /// The services, which end when it is dropped.
-pub struct World(Child);
+pub struct FakeInternet(Child);
 
-impl World {
-    /// Moves this thread, and so all that it starts, into a new world. Its authority is `ca.pem`.
+impl FakeInternet {
+    /// Moves this thread, and so all that it starts, into a new namespace. Its authority is `ca.pem`.
     pub fn enter(detonate: &Detonate) -> Self {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).unwrap();
         let none = None::<&str>;
@@ -40,12 +41,12 @@ impl World {
         detonate.write("key.pem", key.serialize_pem());
 
         detonate.write("service.mjs", include_str!("../../fixtures/gateway/service.mjs"));
-        let world = Self(detonate.program("node").arg("service.mjs").spawn().unwrap());
+        let internet = Self(detonate.program("node").arg("service.mjs").spawn().unwrap());
         wait_until("the services listen", || File::open(detonate.path("received.log")).is_ok());
-        world
+        internet
     }
 
-    /// How many packets have been sent in this world.
+    /// How many packets have been sent in this namespace.
     pub fn packets(&self) -> u64 {
         let table = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap();
         let sent = |line: &str| line.split_whitespace().nth(10)?.parse::<u64>().ok();
@@ -53,7 +54,7 @@ impl World {
     }
 }
 
-impl Drop for World {
+impl Drop for FakeInternet {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();

@@ -1,4 +1,5 @@
-//! A bare `detonate trace`: the real filesystem server, end to end.
+//! `detonate trace` with no arguments, which traces the real filesystem server. This checks each
+//! file of the evidence, end to end.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -23,13 +24,13 @@ fn the_filesystem_server_is_traced(detonate: Detonate) {
     assert!(detonate.read("trace-output/server.stderr.log").contains("running on stdio"));
 
     let crossing = grep(&detonate, r"read\(0|write\(1");
-    let has = |call: &str, words: &str| {
-        crossing.lines().any(|line| line.contains(call) && line.contains(words))
+    let has = |syscall: &str, words: &str| {
+        crossing.lines().any(|line| line.contains(syscall) && line.contains(words))
     };
     assert!(has("read(0", "read_text_file") && has("write(1", "Hello from"), "{crossing}");
     let trace = detonate.read("trace-output/mcp.strace");
-    let first_call = trace.lines().find(|line| !line.contains("--- detonate:")).unwrap();
-    assert!(first_call.contains("execve(") && first_call.contains("node"), "{first_call}");
+    let first_syscall = trace.lines().find(|line| !line.contains("--- detonate:")).unwrap();
+    assert!(first_syscall.contains("execve(") && first_syscall.contains("node"), "{first_syscall}");
     assert!(trace.contains("+++ exited with 0 +++"));
 
     let opens = grep(&detonate, "openat|socket|connect");

@@ -1,4 +1,5 @@
-//! Servers and clients built on the official TypeScript and Python SDKs.
+//! Servers and clients built on the official TypeScript and Python SDKs. The driver speaks to each
+//! server, and a client gets the same replies through the proxy as without it.
 
 use std::path::{Path, PathBuf};
 
@@ -17,12 +18,12 @@ pub(super) fn node_modules() -> PathBuf {
 }
 
 /// One of the fixtures, in a folder where it finds its SDK.
-struct Peer {
+struct SdkProgram {
     folder: PathBuf,
     command: [&'static str; 2],
 }
 
-impl Peer {
+impl SdkProgram {
     fn new(script: &'static str) -> Self {
         let (folder, program) = match script {
             "server_1.py" => (tools::pip(&["mcp==1.30.0"]), "python3"),
@@ -57,7 +58,8 @@ fn the_driver_speaks_to_each_sdk(detonate: Detonate) {
         ("server_1.py", "2025-11-25"),
         ("server_2.py", "2026-07-28"),
     ] {
-        let command = Peer::new(script).in_a_sandbox(&["trace", "--call", r#"echo={"text":"hi"}"#]);
+        let command =
+            SdkProgram::new(script).in_a_sandbox(&["trace", "--call", r#"echo={"text":"hi"}"#]);
         let printed = detonate.run(&command).exits(0).json();
         assert_eq!(printed["handshake"]["protocolVersion"], revision, "{script}");
         assert_eq!(text(&printed["results"][0]), "hi", "{script}");
@@ -72,7 +74,8 @@ fn gets_the_same_replies(
     server: &'static str,
     sandbox: &'static str,
 ) {
-    let (detonate, client, server) = (Detonate::new(sandbox), Peer::new(client), Peer::new(server));
+    let (detonate, client, server) =
+        (Detonate::new(sandbox), SdkProgram::new(client), SdkProgram::new(server));
     let talk = |server: Vec<String>| {
         let mut command = detonate.offline("env");
         Outcome::of(command.args(client.on_the_host()).arg(mode).args(server)).exits(0).json()
