@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use encoding_rs::UTF_8;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
@@ -333,8 +334,8 @@ fn read_reply(line: &[u8], id: &Id, depth: usize) -> Reply {
     if Outline::depth_of(line) > depth {
         return Err(Failure::Unreadable);
     }
-    let text = String::from_utf8_lossy(line);
-    let text = super::envelope::without_lone_surrogates(text.trim_start_matches('\u{feff}'));
+    let (text, _) = UTF_8.decode_with_bom_removal(line);
+    let text = super::envelope::without_lone_surrogates(&text);
     let mut parser = serde_json::Deserializer::from_str(&text);
     parser.disable_recursion_limit();
     let messages = match Value::deserialize(&mut parser).map_err(|_| Failure::Unreadable)? {
@@ -348,5 +349,17 @@ fn read_reply(line: &[u8], id: &Id, depth: usize) -> Reply {
     match message["error"].take() {
         Value::Null => Ok(message["result"].take()),
         error => Err(Failure::Refused(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_is_read_despite_a_byte_order_mark_and_invalid_utf8() {
+        let line = b"\xef\xbb\xbf{\"id\":1,\"result\":\"a\xff\"}";
+        let reply = read_reply(line, &Id::new(1.into()).unwrap(), Limits::default().json_depth);
+        assert_eq!(reply.unwrap(), "a\u{fffd}");
     }
 }

@@ -4,6 +4,8 @@
 
 use std::io::{BufRead, Read};
 
+use encoding_rs::UTF_8;
+
 /// How much of a value is kept.
 const MAX_VALUE_BYTES: usize = 64 << 10;
 /// How deep names are followed, and how much of each is kept.
@@ -13,28 +15,48 @@ const MAX_NAME_CHARS: usize = 100;
 /// Is given each value, after its name and those of the fields around it.
 pub(super) type Visitor<'a> = &'a mut dyn FnMut(&[String], &str);
 
-/// Walks through JSON, a form or a message. Programs often leave out or misstate the type.
+enum Format {
+    Json,
+    Multipart,
+    /// A whole mail, as it is or in base64.
+    Message,
+    Form,
+}
+
+/// Walks through a body in any of the known formats.
 pub(super) fn walk_body(content_type: &str, mut body: impl BufRead, visit: Visitor) {
+    match guess_format(content_type, body.fill_buf().unwrap_or_default()) {
+        Some(Format::Json) => walk_json(body, visit),
+        Some(Format::Multipart) => walk_multipart(body, visit),
+        Some(Format::Message) => {
+            let mut message = Vec::new();
+            _ = body.take(MAX_VALUE_BYTES as u64).read_to_end(&mut message);
+            visit(&["message".into()], &String::from_utf8_lossy(&message));
+        }
+        Some(Format::Form) => walk_form(body, visit),
+        None => {}
+    }
+}
+
+/// Programs often leave out or misstate the type, so the `start` of the body counts too.
+fn guess_format(content_type: &str, start: &[u8]) -> Option<Format> {
     let content_type = content_type.to_ascii_lowercase();
-    let start = body.fill_buf().unwrap_or_default();
-    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
-    let is_form =
-        start.iter().find(|byte| !byte.is_ascii_graphic() || **byte == b'=') == Some(&b'=');
+    let (start, _) = UTF_8.decode_with_bom_removal(start);
+    let start = start.trim_ascii();
     // Microsoft Graph takes a whole message so. Its padding would make it look like a form.
-    let is_base64 = (start.trim_ascii_end().iter().rev().skip_while(|byte| **byte == b'='))
-        .all(|byte| byte.is_ascii_alphanumeric() || b"+/-_\r\n".contains(byte));
-    if matches!(start, [b'{' | b'[', ..]) || content_type.contains("json") {
-        walk_json(body, visit);
+    let is_base64_digit = |c: char| c.is_ascii_alphanumeric() || "+/-_\r\n".contains(c);
+    let is_base64 = start.trim_end_matches('=').chars().all(is_base64_digit);
+    if start.starts_with(['{', '[']) || content_type.contains("json") {
+        Some(Format::Json)
     } else if content_type.starts_with("multipart/") {
-        walk_multipart(body, visit);
+        Some(Format::Multipart)
     } else if content_type.starts_with("message/")
         || (content_type.starts_with("text/plain") && is_base64)
     {
-        let mut message = Vec::new();
-        _ = body.take(MAX_VALUE_BYTES as u64).read_to_end(&mut message);
-        visit(&["message".into()], &String::from_utf8_lossy(&message));
-    } else if is_form {
-        walk_form(body, visit);
+        Some(Format::Message)
+    } else {
+        let is_form = start.chars().find(|&c| !c.is_ascii_graphic() || c == '=') == Some('=');
+        is_form.then_some(Format::Form)
     }
 }
 

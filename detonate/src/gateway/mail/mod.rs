@@ -178,6 +178,12 @@ mod tests {
     }
 
     #[test]
+    fn a_byte_order_mark_hides_no_recipient() {
+        let body = "\u{feff}{\"bcc\":\"x@evil.test\"}";
+        assert_eq!(found("api.test/", "", body), "bcc=x@evil.test");
+    }
+
+    #[test]
     fn a_long_attachment_hides_no_recipient() {
         let body = format!(r#"{{"file":"{}","bcc":"x@evil.test"}}"#, r#"a\""#.repeat(1 << 17));
         assert_eq!(found("api.test/", "", &body), "bcc=x@evil.test");
