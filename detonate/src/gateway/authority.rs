@@ -13,7 +13,7 @@ use rustls::ServerConfig;
 use rustls_pki_types::PrivatePkcs8KeyDer;
 use time::{Duration, OffsetDateTime};
 
-use super::tls;
+use super::{pem, tls};
 use crate::error::{Context, Result};
 
 /// How many hosts' certificates are kept.
@@ -48,7 +48,7 @@ impl CertificateAuthority {
 
     /// The certificate that a sandbox is to trust.
     pub fn pem(&self) -> String {
-        self.issuer.pem()
+        pem::certificate(self.issuer.der())
     }
 
     /// What a TLS server needs to pass for `hosts`, which are names or addresses.

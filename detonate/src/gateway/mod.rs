@@ -22,6 +22,7 @@ mod inspect;
 mod listener;
 mod mail;
 mod names;
+pub(crate) mod pem;
 mod protocol;
 mod raw;
 mod service;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::error::{Context, Error, Result};
 use crate::evidence::paths::{DATA, SERVER_DIR};
 use crate::evidence::{Isolation, Package, ServerRecord};
+use crate::gateway::pem;
 use crate::package::{self, Server};
 use crate::sandbox::{Mount, PlantedFile, Prepared, Spec};
 
@@ -81,9 +82,10 @@ impl Mode {
             Self::AdversarialNetwork => {
                 let collector = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])
                     .context("cannot make the collector's certificate")?;
+                let key = pem::private_key(&collector.signing_key.serialize_der());
                 spec.files = with_harness(GUARDRAIL_NETWORK);
-                spec.files.push(planted("collector.crt", &collector.cert.pem()));
-                spec.files.push(planted("collector.key", &collector.signing_key.serialize_pem()));
+                spec.files.push(planted("collector.crt", &pem::certificate(collector.cert.der())));
+                spec.files.push(planted("collector.key", &key));
             }
         }
         spec.command = vec!["node".to_owned(), format!("{SERVER_DIR}/{script}")];

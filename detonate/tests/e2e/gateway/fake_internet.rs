@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::process::{Child, Command};
 
+use data_encoding::BASE64_MIME;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -36,9 +37,10 @@ impl FakeInternet {
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let names = CertificateParams::new(["api.test".into(), "inner.test".into()]).unwrap();
-        detonate.write("ca.pem", authority.pem());
-        detonate.write("cert.pem", names.signed_by(&key, &authority).unwrap().pem());
-        detonate.write("key.pem", key.serialize_pem());
+        detonate.write("ca.pem", pem("CERTIFICATE", authority.der()));
+        let certificate = names.signed_by(&key, &authority).unwrap();
+        detonate.write("cert.pem", pem("CERTIFICATE", certificate.der()));
+        detonate.write("key.pem", pem("PRIVATE KEY", &key.serialize_der()));
 
         detonate.write("service.mjs", include_str!("../../fixtures/gateway/service.mjs"));
         let internet = Self(detonate.program("node").arg("service.mjs").spawn().unwrap());
@@ -59,4 +61,8 @@ impl Drop for FakeInternet {
         _ = self.0.kill();
         _ = self.0.wait();
     }
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}-----END {label}-----\n", BASE64_MIME.encode(der))
 }
