@@ -1,9 +1,15 @@
-//! Reads and writes the small text files that people edit: policies, locks and client configs.
+//! Reads and writes the small text files that people edit: policies, locks, lists and client
+//! configs.
+//!
+//! A file is UTF-8 unless its byte order mark (BOM) says UTF-16. The encoding is never guessed, and
+//! an edited file is written back in the one that it had.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read as _, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::error::{Context, Error, Result, Status};
 use crate::text::is_hidden;
@@ -14,26 +20,19 @@ pub const POLICY: &str = "detonate.toml";
 /// The longest file that is read. `~/.claude.json` holds chat history and reaches tens of MiB.
 const MAX_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Encoding {
-    Utf8,
-    Utf16Le,
-    Utf16Be,
-}
-
-/// A file's text, and what is needed to write it back in the same spelling.
+/// A file's text, and what is needed to write it back in the same encoding.
 #[derive(Clone, Debug)]
 pub struct TextFile {
     /// Where it is.
     pub path: PathBuf,
     /// The text, without a byte order mark. Line ends are as they were.
     pub text: String,
-    encoding: Encoding,
-    has_mark: bool,
+    encoding: &'static Encoding,
+    has_bom: bool,
 }
 
 impl TextFile {
-    /// Reads `path` as UTF-8 or UTF-16.
+    /// Reads `path` as UTF-8, or as UTF-16 if it starts with that byte order mark.
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
@@ -49,47 +48,47 @@ impl TextFile {
 
     /// Decodes `bytes`, which came from `path`.
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let encoding = match bytes {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => Encoding::Utf16Le,
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => Encoding::Utf16Be,
-            _ => Encoding::Utf8,
+        let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+        let has_bom = Encoding::for_bom(bytes).is_some();
+        let file = Self { path: path.to_owned(), text: text.into_owned(), encoding, has_bom };
+        let (offset, cause) = if let Some(offset) = file.text.find('\0') {
+            (offset, "the text holds NUL bytes, as UTF-16 without a byte order mark does")
+        } else if is_malformed {
+            let offset = file.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+            (offset, "the text is not UTF-8 or UTF-16")
+        } else {
+            return Ok(file);
         };
-        let text = match encoding {
-            Encoding::Utf8 => utf8(bytes),
-            Encoding::Utf16Le => utf16(bytes, u16::from_le_bytes),
-            Encoding::Utf16Be => utf16(bytes, u16::from_be_bytes),
-        };
-        let mut text = text.map_err(|line| {
-            Error::usage(format!("{}:{line}: the text is not UTF-8 or UTF-16", path.display()))
-                .remedy("save the file as UTF-8")
-        })?;
-        let has_mark = text.starts_with('\u{feff}');
-        if has_mark {
-            text.remove(0);
-        }
-        Ok(Self { path: path.to_owned(), text, encoding, has_mark })
+        Err(Error::usage(format!("{}:{}: {cause}", path.display(), file.line(offset)))
+            .remedy("save the file as UTF-8"))
     }
 
-    /// `text` in this file's encoding.
+    /// `text` in this file's encoding, with a byte order mark if the file had one.
     pub fn encode(&self, text: &str) -> Vec<u8> {
-        let text = if self.has_mark { &format!("\u{feff}{text}") } else { text };
-        match self.encoding {
-            Encoding::Utf8 => text.as_bytes().to_vec(),
-            Encoding::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            Encoding::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        let text = if self.has_bom { &format!("\u{feff}{text}") } else { text };
+        // encoding_rs decodes UTF-16, but has no encoder for it.
+        if self.encoding == UTF_16LE {
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else if self.encoding == UTF_16BE {
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            text.as_bytes().to_vec()
         }
     }
 
     /// The number of the line that holds the byte at `offset`.
     pub fn line(&self, offset: usize) -> usize {
-        line_after(&self.text.as_bytes()[..offset.min(self.text.len())])
+        let before = &self.text.as_bytes()[..offset.min(self.text.len())];
+        memchr::memchr_iter(b'\n', before).count() + 1
     }
 
     /// A mistake at `offset`. The line is not quoted, since it may hold a secret.
     pub fn mistake(&self, offset: usize, what: impl std::fmt::Display) -> Error {
         let line = self.line(offset);
         let mut error = Error::usage(format!("{}:{line}: {what}", self.path.display()));
-        error.details.extend(self.text.lines().nth(line - 1).and_then(pasted).map(String::from));
+        error
+            .details
+            .extend(self.text.lines().nth(line - 1).and_then(paste_hint).map(String::from));
         error
     }
 }
@@ -120,7 +119,7 @@ pub fn in_home(path: &Path) -> Option<PathBuf> {
 }
 
 /// What a web page or a word processor left in `line`, which a parser's message would not name.
-fn pasted(line: &str) -> Option<&'static str> {
+fn paste_hint(line: &str) -> Option<&'static str> {
     let unquoted = || line.split('"').step_by(2).flat_map(str::chars);
     if line.trim_start().starts_with("```") {
         Some("the line is a Markdown code fence: remove it, and the one that closes it")
@@ -133,41 +132,15 @@ fn pasted(line: &str) -> Option<&'static str> {
     }
 }
 
-fn line_after(before: &[u8]) -> usize {
-    memchr::memchr_iter(b'\n', before).count() + 1
-}
-
-/// The text, or the line of the first invalid byte.
-fn utf8(bytes: &[u8]) -> Result<String, usize> {
-    std::str::from_utf8(bytes)
-        .map(str::to_owned)
-        .map_err(|error| line_after(&bytes[..error.valid_up_to()]))
-}
-
-/// The text, or the line of the first invalid unit.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for c in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(c.map_err(|_| line_after(text.as_bytes()))?);
-    }
-    if rest.is_empty() { Ok(text) } else { Err(line_after(text.as_bytes())) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_encoding_gives_the_same_text_and_its_own_bytes_back() {
-        let spellings: [&[u8]; 5] = [
-            b"a\xc3\xa9",
-            b"\xef\xbb\xbfa\xc3\xa9",
-            b"\xff\xfea\0\xe9\0",
-            b"\xfe\xff\0a\0\xe9",
-            b"a\0\xe9\0",
-        ];
-        for bytes in spellings {
+        let encodings: [&[u8]; 4] =
+            [b"a\xc3\xa9", b"\xef\xbb\xbfa\xc3\xa9", b"\xff\xfea\0\xe9\0", b"\xfe\xff\0a\0\xe9"];
+        for bytes in encodings {
             let file = TextFile::decode(Path::new("f"), bytes).unwrap();
             assert_eq!(file.text, "aé");
             assert_eq!(file.encode(&file.text), bytes);
@@ -176,8 +149,20 @@ mod tests {
 
     #[test]
     fn another_encoding_is_named_with_its_line() {
-        let error = TextFile::decode(Path::new("f"), b"a\nb\xe9").unwrap_err();
-        assert_eq!(error.message, "f:2: the text is not UTF-8 or UTF-16");
+        // Latin-1, and UTF-16 with half of a surrogate pair.
+        for bytes in [&b"a\nb\xe9"[..], b"\xff\xfe\n\0\0\xd8"] {
+            let error = TextFile::decode(Path::new("f"), bytes).unwrap_err();
+            assert_eq!(error.message, "f:2: the text is not UTF-8 or UTF-16");
+        }
+    }
+
+    #[test]
+    fn utf_16_without_a_byte_order_mark_is_refused() {
+        for bytes in [b"a\0b\0", b"\0a\0b", b"a\0\xe9\0"] {
+            let error = TextFile::decode(Path::new("f"), bytes).unwrap_err();
+            assert!(error.message.contains("without a byte order mark"), "{error}");
+            assert_eq!(error.remedy.unwrap(), "save the file as UTF-8");
+        }
     }
 
     #[test]
@@ -187,7 +172,7 @@ mod tests {
             let file = TextFile::decode(Path::new("f"), text.as_bytes()).unwrap();
             assert!(file.mistake(0, "invalid").details[0].contains(hint));
         }
-        assert_eq!(pasted("reason = \"it’s fine\""), None);
+        assert_eq!(paste_hint("reason = \"it’s fine\""), None);
     }
 
     #[test]

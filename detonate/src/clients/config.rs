@@ -164,9 +164,17 @@ impl Declared<'_> {
 
 /// The names that a dotenv file sets. Its values are never used.
 pub(super) fn names_in_env_file(path: &Path) -> Vec<String> {
-    let Some(file) = path.is_file().then(|| TextFile::read(path).ok()).flatten() else {
-        log::warn!("cannot read {}, so its variables are left out", path.display());
-        return Vec::new();
+    // Opening a FIFO would block.
+    let file = match path.is_file().then(|| TextFile::read(path)) {
+        Some(Ok(file)) => file,
+        Some(Err(error)) => {
+            log::warn!("{}, so its variables are left out", error.message);
+            return Vec::new();
+        }
+        None => {
+            log::warn!("cannot read {}, so its variables are left out", path.display());
+            return Vec::new();
+        }
     };
     let name = |line: &str| {
         let name = line.trim().trim_start_matches("export ").split_once('=')?.0.trim();

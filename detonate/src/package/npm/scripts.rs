@@ -66,8 +66,8 @@ fn events(scripts: &Value) -> Events {
 fn in_archive(folder: &Path) -> Result<Events> {
     let path = folder.join("package.json");
     let bytes = std::fs::read(&path).unwrap_or_else(|_| b"{}".into());
-    let text = String::from_utf8_lossy(&bytes);
-    let text = without_lone_surrogates(text.trim_start_matches('\u{feff}'));
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = without_lone_surrogates(&text);
     let manifest: BTreeMap<String, &RawValue> = serde_json::from_str(&text)
         .context(format_args!("cannot read {}", path.display()))
         .remedy(
