@@ -111,11 +111,8 @@ pub fn diagnose(stderr: &str, exit: Option<&Exit>) -> Option<String> {
 
 /// What to try if every alternative in the npm range `wanted` begins above Node `version`.
 pub(super) fn old_node(wanted: &str, version: &str) -> Option<String> {
-    let numbers = |text: &str| -> Vec<u32> {
-        let first = text.trim_start_matches(['>', '=', '^', '~', 'v', ' ']).split(' ').next();
-        first.unwrap_or_default().split('.').map_while(|part| part.parse().ok()).collect()
-    };
-    let too_old = wanted.split("||").all(|range| numbers(range) > numbers(version));
+    let lowest = nodejs_semver::Range::parse(wanted).ok()?.min_version()?;
+    let too_old = nodejs_semver::Version::parse(version).ok()? < lowest;
     too_old.then(|| {
         format!("it asks for Node.js {wanted} and the sandbox has {version}: install a newer one")
     })
@@ -151,7 +148,7 @@ mod tests {
     #[test]
     fn node_is_too_old_only_below_every_range() {
         assert!(old_node(">=22", "20.20.2").is_some() && old_node(">= 20.21", "20.20.2").is_some());
-        for fitting in ["^20.10.0 || >=22", "*", ">=18 <23", "20.x", "<30"] {
+        for fitting in ["^20.10.0 || >=22", "*", ">=18 <23", "20.x", "<30", "", "no range"] {
             assert_eq!(old_node(fitting, "20.20.2"), None, "{fitting}");
         }
     }

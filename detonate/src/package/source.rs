@@ -3,28 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
+use super::Requirement;
 use crate::error::{Error, Result};
-
-/// A name, then `@` and a version, range or tag. No colon or slash there: npm would read a URL or a path.
-static NPM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^((?:@[\w.~-]+/[\w~-]|[a-zA-Z0-9~])[\w.~-]*)(?:@([\w^~<>=*][\w.+^~<>=*| -]*))?$")
-});
-
-/// A name, extras, then `@VERSION` as uvx writes it, or specifiers as pip does.
-static PYPI: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r"^([a-zA-Z0-9][\w.-]*)\s*(\[[\w., -]+\])?\s*",
-        r"(?:@([\w.!+-]+)|((?:[<>]|[<>=!~]=)[\w.!+*<>=~, -]+))?$"
-    ))
-});
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// Where a server comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,58 +18,6 @@ pub enum Source {
     Dir(PathBuf),
     /// A container image.
     Image(String),
-}
-
-/// A package, and which of its versions will do.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Requirement {
-    /// Its name in the registry.
-    pub name: String,
-    /// Python's extras with their brackets, or nothing.
-    pub extras: String,
-    /// As it follows the name: `@1.2.3`, `==1.2.3`, `<2`, or nothing for the newest.
-    pub versions: String,
-}
-
-impl Requirement {
-    pub(super) fn npm(text: &str) -> Result<Self> {
-        // npm takes these endings for a local archive.
-        let archive = [".tgz", ".tar", ".tar.gz"].iter().any(|ending| text.ends_with(ending));
-        let parts = NPM.captures(text).filter(|_| !archive).ok_or_else(|| {
-            Error::usage(format!("`{text}` is not the name of a package in an npm registry"))
-                .remedy("npm:NAME, npm:@SCOPE/NAME@VERSION, or dir:PATH -- COMMAND for local code")
-        })?;
-        let version = parts.get(2).map(|part| part.as_str()).filter(|tag| *tag != "latest");
-        let versions = version.map(|version| format!("@{version}")).unwrap_or_default();
-        Ok(Self { name: parts[1].to_owned(), extras: String::new(), versions })
-    }
-
-    pub(super) fn pypi(text: &str) -> Result<Self> {
-        let archive = [".whl", ".zip", ".tgz", ".tar.gz"].iter().any(|end| text.ends_with(end));
-        let parts = PYPI.captures(text).filter(|_| !archive).ok_or_else(|| {
-            Error::usage(format!("`{text}` is not the name of a package in a Python index"))
-                .remedy("pypi:NAME, pypi:NAME==VERSION, or dir:PATH -- COMMAND for local code")
-        })?;
-        let part = |index| parts.get(index).map_or("", |part| part.as_str()).replace(' ', "");
-        let versions = match part(3).as_str() {
-            "" | "latest" => part(4),
-            version => format!("=={version}"),
-        };
-        Ok(Self { name: part(1), extras: part(2), versions })
-    }
-
-    /// Whether only one version will do.
-    pub(super) fn is_pinned(&self) -> bool {
-        static EXACT: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"^(@\d+\.\d+\.\d+([-+][\w.+-]+)?|===?[\w.!+-]+)$"));
-        EXACT.is_match(&self.versions)
-    }
-}
-
-impl fmt::Display for Requirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.name, self.extras, self.versions)
-    }
 }
 
 impl Source {
@@ -194,29 +123,9 @@ mod tests {
     }
 
     #[test]
-    fn options_paths_and_urls_never_reach_a_package_manager() {
-        for text in [
-            "npm:--global",
-            "npm:../x",
-            "npm:user/repo",
-            "npm:x@github:a/b",
-            "npm:x@..",
-            "npm:x.tgz",
-            "pypi:-r",
-            "pypi:x @ https://a.test/x.zip",
-            "pypi:x.tar.gz",
-            "pypi:",
-            "plain",
-        ] {
+    fn a_source_must_name_its_kind() {
+        for text in ["plain", "npm:", "pypi:", "dir:", "image:"] {
             assert!(text.parse::<Source>().is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn only_one_version_is_a_pin() {
-        let npm = |text| Requirement::npm(text).unwrap().is_pinned();
-        let pypi = |text| Requirement::pypi(text).unwrap().is_pinned();
-        assert!(npm("x@1.2.3-beta.1") && !npm("x@1.2") && !npm("x@next") && !npm("x"));
-        assert!(pypi("x==0.1a8") && !pypi("x==1.*") && !pypi("x>=1"));
     }
 }

@@ -120,10 +120,8 @@ impl Manager for Npm {
         // The matches come in no order. npm takes the one tagged `latest`, or else the highest.
         let ranked = matches.iter().filter_map(|found| {
             let version = found["version"].as_str().or(found.as_str())?;
-            let release = version.split(['-', '+']).next()?;
-            let numbers: Vec<u64> =
-                release.split('.').map_while(|part| part.parse().ok()).collect();
-            Some((found[LATEST] == version, numbers, !version.contains('-'), version))
+            let parsed = nodejs_semver::Version::parse(version).ok();
+            Some((found[LATEST] == version, parsed, version))
         });
         ranked.max().map(|(.., version)| format!("@{version}")).ok_or_else(|| {
             Error::new(format!("no version matches {requirement}"))
