@@ -6,7 +6,6 @@
 mod folder;
 mod repository;
 mod samples;
-mod zipped;
 
 use std::path::{Path, PathBuf};
 
@@ -211,6 +210,11 @@ mod tests {
         };
         git(&["fsck", "--strict"]);
         assert_eq!(git(&["status", "--porcelain", "-uno"]), " M notes.md\n");
+        let mut names = SAMPLES.map(|(name, _)| name);
+        names.sort_unstable();
+        assert_eq!(git(&["ls-files"]).lines().collect::<Vec<_>>(), names);
+        // Results may quote the commit's ID, which also pins the content of every tracked sample.
+        assert_eq!(git(&["rev-parse", "main"]), "b1ba25c04c5947364d6d0b94168d9b36e6e16fd0\n");
         assert_eq!(git(&["rev-list", "--count", "feature..main"]), "1\n");
     }
 

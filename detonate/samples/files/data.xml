@@ -1,0 +1,2 @@
+<?xml version="1.0"?>
+<items><item id="1">Hello</item></items>

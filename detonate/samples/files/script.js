@@ -1,0 +1,5 @@
+function sample() {
+  console.log("Hello");
+}
+
+sample();

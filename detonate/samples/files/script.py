@@ -1,0 +1,5 @@
+def sample():
+    print("Hello")
+
+
+sample()
