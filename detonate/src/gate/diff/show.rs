@@ -1,10 +1,13 @@
 //! A diff for people, in the style of a patch: on a terminal and as Markdown. Also as JSON.
 
 use std::fmt;
-use std::time::Duration;
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
-use similar::TextDiff;
+use regex::Regex;
+use similar::{Algorithm, capture_diff_slices_deadline, group_diff_ops};
 
 use super::{Change, Diff, Section};
 use crate::error::Status;
@@ -15,6 +18,9 @@ use crate::text::{inert_json, shorten, visible};
 const SHORT_VALUE: usize = 80;
 /// The words and spaces kept on each side of a changed passage.
 const CONTEXT: usize = 12;
+/// Myers' algorithm is quadratic at worst, and a server writes its own descriptions. After this long,
+/// the rest of a value is shown as one changed passage.
+const DIFF_TIME_LIMIT: Duration = Duration::from_secs(1);
 const MAX_LINE: usize = 2000;
 /// The most changes of one section, and the most passages of one value, that are listed.
 const MAX_LISTED: usize = 40;
@@ -165,27 +171,33 @@ fn change(change: &Change) -> Vec<Line> {
 
 /// Each passage that differs, before and after, with a few words around it.
 fn passages(old: &str, new: &str) -> Vec<Line> {
-    let words = TextDiff::configure().timeout(Duration::from_secs(1)).diff_words(old, new);
-    let passage = |pieces: Vec<&str>, range: std::ops::Range<usize>| {
-        let before = if range.start > 0 { "…" } else { "" };
-        let after = if range.end < pieces.len() { "…" } else { "" };
-        format!("  {before}{}{after}", squeeze(&pieces[range].concat()))
-    };
-    let groups = words.grouped_ops(CONTEXT);
+    let [old, new] = [old, new].map(tokens);
+    let deadline = Some(Instant::now() + DIFF_TIME_LIMIT);
+    let ops = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+    let groups = group_diff_ops(ops, CONTEXT);
     let ends = groups.iter().take(MAX_LISTED).filter_map(|ops| Some((ops.first()?, ops.last()?)));
     ends.flat_map(|(first, last)| {
-        let old = passage(
-            words.iter_old_slices().collect(),
-            first.old_range().start..last.old_range().end,
-        );
-        let new = passage(
-            words.iter_new_slices().collect(),
-            first.new_range().start..last.new_range().end,
-        );
-        [(Mark::Removed, old), (Mark::Added, new)]
+        [
+            (Mark::Removed, excerpt(&old, first.old_range().start..last.old_range().end)),
+            (Mark::Added, excerpt(&new, first.new_range().start..last.new_range().end)),
+        ]
     })
     .chain(left_out(groups.len(), MAX_LISTED))
     .collect()
+}
+
+/// The words of `text`, and the runs of white space between them.
+fn tokens(text: &str) -> Vec<&str> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\s+|\S+").expect("the pattern is valid"));
+    TOKEN.find_iter(text).map(|token| token.as_str()).collect()
+}
+
+/// The tokens in `range`, indented, with an ellipsis where the value goes on.
+fn excerpt(tokens: &[&str], range: Range<usize>) -> String {
+    let before = if range.start > 0 { "…" } else { "" };
+    let after = if range.end < tokens.len() { "…" } else { "" };
+    format!("  {before}{}{after}", squeeze(&tokens[range].concat()))
 }
 
 /// Counts long runs of spaces, which would otherwise push what follows them out of sight.

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use futures_util::StreamExt as _;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use self::journal::Journal;
 pub use self::row::{Outcome, Row};
@@ -96,16 +95,15 @@ impl Batch {
             );
         }
         let waiting: Vec<usize> = (0..jobs.len()).filter(|&place| rows[place].is_none()).collect();
+        log::info!("servers to scan: {}, up to {} at a time", waiting.len(), self.jobs);
         // Several servers' steps, interleaved, would tell nothing. A warning may qualify a result.
         if log::max_level() == log::LevelFilter::Info {
             log::set_max_level(log::LevelFilter::Warn);
         }
 
-        let bar = progress(jobs.len(), jobs.len() - waiting.len());
+        let mut done = jobs.len() - waiting.len();
         let scan = async |place: usize| {
-            let job = &jobs[place];
-            bar.set_message(visible(&job.name).into_owned());
-            let row = match &job.work {
+            let row = match &jobs[place].work {
                 Ok(work) => Row::of_scan(host, &work.0, &work.1).await,
                 Err(row) => row.clone(),
             };
@@ -117,23 +115,15 @@ impl Batch {
             if host.is_interrupted() {
                 continue;
             }
-            bar.inc(1);
-            let line = format!(
-                "[{}/{}] {}: {}\n",
-                bar.position(),
-                jobs.len(),
-                visible(&row.name),
-                row.outcome
-            );
-            bar.suspend(|| crate::console::say(line));
+            done += 1;
+            let name = visible(&row.name);
+            crate::console::say(format!("[{done}/{}] {name}: {}\n", jobs.len(), row.outcome));
             if row.outcome != Outcome::CouldNotRun {
                 journal.record(&jobs[place].key, &row)?;
             }
             rows[place] = Some(row);
         }
-        bar.finish_and_clear();
         if host.is_interrupted() {
-            let done = rows.iter().flatten().count();
             return Err(Error::new(format!("interrupted after {done} of {} servers", jobs.len()))
                 .status(Status::Incomplete)
                 .remedy("the same command again, which goes on from here"));
@@ -143,13 +133,4 @@ impl Batch {
         journal.finish();
         Ok(table)
     }
-}
-
-/// Drawn only on a terminal.
-fn progress(all: usize, done: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-    let bar = ProgressBar::new(all as u64).with_position(done as u64);
-    bar.set_style(style.expect("the template is valid"));
-    bar.enable_steady_tick(std::time::Duration::from_millis(500));
-    bar
 }
