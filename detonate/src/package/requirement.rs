@@ -20,9 +20,10 @@ static NPM: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// A name, its extras, and the rest.
+/// A name, its extras, and the rest, which is printable ASCII.
 static PYPI: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^([a-zA-Z0-9][\w.-]*)\s*(\[[\w., -]+\])?\s*(.*)$").expect("the pattern is valid")
+    Regex::new(r"^([a-zA-Z0-9][\w.-]*)\s*(\[[\w., -]+\])?\s*([ -~]*)$")
+        .expect("the pattern is valid")
 });
 
 /// The endings by which each package manager takes a word for a local archive.
@@ -179,6 +180,7 @@ mod tests {
             "x===../x",
             "x==1 --pre",
             "x==1\n--pre",
+            "x==1\r",
             "x; os_name == 'posix'",
             "x==1; os_name == 'posix'",
             "x[../y]",
