@@ -1,7 +1,8 @@
 //! The user's cache of fetched packages.
 //!
-//! A tree of files is made under a new name, and a small index file is then replaced atomically to
-//! point at it. So readers need no lock, and a crash never leaves half a package in use.
+//! An *entry* is one key in the cache, with a small JSON record and a lock file. A *tree* is a
+//! folder of files that a record points at. A tree is made under a new name, and the record is then
+//! replaced atomically. So readers need no lock, and a crash never leaves half a package in use.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt as _;
@@ -17,16 +18,16 @@ use super::source::folder_name;
 use crate::error::{Context, Remedy, Result};
 
 /// Raised when the layout of a tree changes, so that older ones are not used.
-const LAYOUT: &str = "1";
+const LAYOUT_VERSION: &str = "1";
 
 /// One name in the cache's index.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct CacheEntry {
     folder: PathBuf,
     key: String,
 }
 
-impl Entry {
+impl CacheEntry {
     /// The entry for `name` as built from `inputs`.
     pub fn open(name: &str, inputs: &[&str]) -> Result<Self> {
         let folder = crate::sandbox::cache_dir()?.join("packages");
@@ -34,7 +35,7 @@ impl Entry {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         made.context(format_args!("cannot create the cache {}", folder.display()))
             .remedy("set DETONATE_CACHE_DIR to a folder that you can write")?;
-        let digest = Sha256::digest([&[LAYOUT, name], inputs].concat().join("\0"));
+        let digest = Sha256::digest([&[LAYOUT_VERSION, name], inputs].concat().join("\0"));
         let key = format!("{}-{}", folder_name(name), HEXLOWER.encode(&digest[..8]));
         Ok(Self { folder, key })
     }
@@ -69,7 +70,7 @@ impl Entry {
     ///
     /// The entry's other trees are removed, but for those `wanted` and those in use: a run that was
     /// killed left them.
-    pub fn new_tree(&self, wanted: &[&Path]) -> Result<Tree> {
+    pub fn new_tree(&self, wanted: &[&Path]) -> Result<TempTree> {
         let prefix = format!("{}.", self.key);
         for tree in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let is_ours = tree.file_name().to_string_lossy().starts_with(&prefix);
@@ -86,7 +87,7 @@ impl Entry {
         let make = || {
             let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.folder)?;
             let in_use = File::open(folder.path())?;
-            in_use.lock().map(|()| Tree { folder, _in_use: in_use })
+            in_use.lock().map(|()| TempTree { folder, _in_use: in_use })
         };
         make().context(format_args!("cannot write to the cache {}", self.folder.display()))
     }
@@ -98,12 +99,12 @@ impl Entry {
 
 /// A folder in the cache, which is removed unless it is kept.
 #[derive(Debug)]
-pub(super) struct Tree {
+pub(super) struct TempTree {
     folder: TempDir,
     _in_use: File,
 }
 
-impl Tree {
+impl TempTree {
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

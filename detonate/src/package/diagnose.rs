@@ -1,4 +1,5 @@
-//! Works out, from what a server printed, why it did not start.
+//! Suggests a remedy for a server that did not start. Its stderr is matched against a table of
+//! known failures, and failing that its exit status is used.
 
 use std::sync::LazyLock;
 
@@ -9,7 +10,7 @@ use crate::sandbox::Exit;
 const NEWER_NODE: &str = "it needs a newer Node.js: install one, or use --sandbox docker";
 
 /// A pattern in stderr, and what to try. The first that matches wins. `$name` is its group of that name.
-const SIGNS: &[(&str, &str)] = &[
+const KNOWN_FAILURES: &[(&str, &str)] = &[
     (
         r"(?s)No module named 'mcp\.|cannot import name '\w+' from 'mcp[.']|'(?:Server|FastMCP|MCPServer)' object has no attribute|(?:Server|FastMCP)\.__init__\(\) got an unexpected",
         "it seems written for version 1 of the Python SDK: add --with 'mcp<2'",
@@ -84,17 +85,20 @@ const SIGNS: &[(&str, &str)] = &[
 /// What to try, given the end of a server's stderr and how it ended, if it has.
 pub fn diagnose(stderr: &str, exit: Option<&Exit>) -> Option<String> {
     static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-        SIGNS.iter().map(|(sign, _)| Regex::new(sign).expect("the pattern is valid")).collect()
+        KNOWN_FAILURES
+            .iter()
+            .map(|(pattern, _)| Regex::new(pattern).expect("the pattern is valid"))
+            .collect()
     });
     if exit.is_some_and(|exit| exit.oom) {
         return Some("it needs more memory than the sandbox gives".to_owned());
     }
-    let told = PATTERNS.iter().zip(SIGNS).find_map(|(pattern, (_, template))| {
+    let matched = PATTERNS.iter().zip(KNOWN_FAILURES).find_map(|(pattern, (_, template))| {
         let mut remedy = String::new();
         pattern.captures(stderr)?.expand(template, &mut remedy);
         Some(remedy)
     });
-    told.or_else(|| {
+    matched.or_else(|| {
         let remedy = match exit {
             Some(exit) if exit.success() => {
                 "it may not be the server: pick another --bin, or give a subcommand after --"
@@ -110,7 +114,7 @@ pub fn diagnose(stderr: &str, exit: Option<&Exit>) -> Option<String> {
 }
 
 /// What to try if every alternative in the npm range `wanted` begins above Node `version`.
-pub(super) fn old_node(wanted: &str, version: &str) -> Option<String> {
+pub(super) fn node_too_old(wanted: &str, version: &str) -> Option<String> {
     let lowest = nodejs_semver::Range::parse(wanted).ok()?.min_version()?;
     let too_old = nodejs_semver::Version::parse(version).ok()? < lowest;
     too_old.then(|| {
@@ -147,9 +151,12 @@ mod tests {
 
     #[test]
     fn node_is_too_old_only_below_every_range() {
-        assert!(old_node(">=22", "20.20.2").is_some() && old_node(">= 20.21", "20.20.2").is_some());
+        assert!(
+            node_too_old(">=22", "20.20.2").is_some()
+                && node_too_old(">= 20.21", "20.20.2").is_some()
+        );
         for fitting in ["^20.10.0 || >=22", "*", ">=18 <23", "20.x", "<30", "", "no range"] {
-            assert_eq!(old_node(fitting, "20.20.2"), None, "{fitting}");
+            assert_eq!(node_too_old(fitting, "20.20.2"), None, "{fitting}");
         }
     }
 }

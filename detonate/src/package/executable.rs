@@ -1,4 +1,5 @@
-//! Picks the executable of a package that is its server.
+//! Picks which of a package's executables starts its server: the one that `--bin` names, or else
+//! the only one that stands out by its name.
 
 use std::collections::BTreeMap;
 
@@ -26,12 +27,12 @@ pub(super) fn choose(
 }
 
 fn guess<'a>(package: &str, names: &[&'a str]) -> Option<&'a str> {
-    let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
+    let normalised = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
     let own = package.rsplit('/').next().unwrap_or(package);
     let tests: [&dyn Fn(&str) -> bool; 5] = [
         &|_| true,
         &|name| name == own,
-        &|name| plain(name) == plain(own),
+        &|name| normalised(name) == normalised(own),
         &|name| name.contains("mcp"),
         &|name| name.contains("stdio"),
     ];

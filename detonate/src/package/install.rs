@@ -1,12 +1,14 @@
-//! The steps that finish an installation, and the tree in which they run.
+//! Prepares the steps that finish a package's installation, such as its install scripts, and the
+//! writable tree in which they run. Once they have run, that tree is kept in the cache.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::cache::{Entry, Tree};
-use super::fetched::{Fetched, GUEST, Script};
+use super::cache::{CacheEntry, TempTree};
+use super::fetched::{Fetched, Script};
 use super::{Step, tree};
 use crate::error::Result;
+use crate::evidence::paths::PACKAGE_DIR;
 use crate::sandbox::{Mount, Spec};
 
 /// The package's scripts, each with write access to `files`.
@@ -18,7 +20,7 @@ pub(super) fn steps(fetched: &Fetched, env: &BTreeMap<String, String>, files: &P
             command: script.command.clone(),
             env: env.clone().into_iter().chain(script.env.clone()).collect(),
             workdir: Some(script.workdir.clone().into()),
-            mounts: vec![Mount::writable(files, GUEST)],
+            mounts: vec![Mount::writable(files, PACKAGE_DIR)],
             ..Spec::default()
         },
     };
@@ -28,16 +30,16 @@ pub(super) fn steps(fetched: &Fetched, env: &BTreeMap<String, String>, files: &P
 /// The tree in which a package's steps run.
 #[derive(Debug)]
 pub(super) struct Install {
-    entry: Entry,
+    entry: CacheEntry,
     fetched: Fetched,
     /// A package's own code works on a copy, so the fetched files stay as the registry gave them.
     /// Byte-compilation needs none: it only adds files, each by a rename.
-    copy: Option<Tree>,
+    copy: Option<TempTree>,
     pub tree: PathBuf,
 }
 
 impl Install {
-    pub fn begin(entry: Entry, fetched: &Fetched, untrusted: bool) -> Result<Self> {
+    pub fn begin(entry: CacheEntry, fetched: &Fetched, untrusted: bool) -> Result<Self> {
         let new_tree = || {
             let _lock = entry.lock()?;
             let installed = entry.read::<Fetched>().and_then(|fetched| fetched.installed);
@@ -48,7 +50,7 @@ impl Install {
             tree::copy(&fetched.tree, copy.path())?;
             tree::normalise(copy.path())?;
         }
-        let tree = copy.as_ref().map_or(&*fetched.tree, Tree::path).to_owned();
+        let tree = copy.as_ref().map_or(&*fetched.tree, TempTree::path).to_owned();
         Ok(Self { entry, fetched: fetched.clone(), copy, tree })
     }
 
@@ -64,7 +66,7 @@ impl Install {
         }
         self.fetched.installed = Some(self.tree.clone());
         self.entry.write(&self.fetched)?;
-        self.copy.take().map(Tree::keep);
+        self.copy.take().map(TempTree::keep);
         Ok(())
     }
 }

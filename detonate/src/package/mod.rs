@@ -1,16 +1,18 @@
-//! Turns a [`Source`] into something that a sandbox can run.
+//! Turns a [`Source`], such as `npm:NAME`, into a [`Server`] that a sandbox can run.
 //!
-//! Fetching happens on the host, as the calling user, and runs none of a package's code. Whatever
-//! does, such as an install script, comes back as a [`Step`] for a traced sandbox.
+//! *Fetching* downloads and unpacks a package on the host, as the calling user, and runs none of
+//! its code. *Installing* is whatever does run it, such as an install script or a source build.
+//! That comes back as a list of [`Step`]s, each for a traced sandbox.
 
 mod cache;
 mod diagnose;
 mod executable;
 mod fetched;
 mod install;
+mod manager;
 mod npm;
-mod published;
 mod pypi;
+mod registry;
 mod requirement;
 pub mod seed;
 mod source;
@@ -20,16 +22,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use self::diagnose::diagnose;
-use self::published::Registry;
-pub use self::published::locked_npm;
+use self::registry::Registry;
+pub use self::registry::locked_npm;
 pub use self::requirement::Requirement;
 pub use self::source::{Source, folder_name};
 use crate::error::{Context, Error, Result};
 use crate::evidence::ServerRecord;
+pub use crate::evidence::paths::SERVER_DIR;
 use crate::sandbox::{Mount, Prepared, Spec};
-
-/// Where a `dir:` server is inside the sandbox.
-pub const SERVER_DIR: &str = "/srv/server";
 
 /// A server, as the user named it.
 #[derive(Clone, Debug)]
@@ -104,7 +104,7 @@ pub struct Server {
     /// What must run first, in order, each in a traced sandbox of its own.
     pub steps: Vec<Step>,
     /// The Node that the package asks for, and the one that the sandbox has.
-    node: Option<(String, String)>,
+    node_versions: Option<(String, String)>,
     install: Option<install::Install>,
 }
 
@@ -137,7 +137,7 @@ impl Server {
 
     /// A server that needs no installing.
     pub fn ready(record: ServerRecord, spec: Spec) -> Self {
-        Self { record, spec, steps: Vec::new(), node: None, install: None }
+        Self { record, spec, steps: Vec::new(), node_versions: None, install: None }
     }
 
     /// Records that the steps have run, so that later runs need not.
@@ -147,10 +147,13 @@ impl Server {
 
     /// What to try after a start that failed: [`diagnose`], or else what the package's metadata suggests.
     pub fn diagnose(&self, stderr: &str, exit: Option<&crate::sandbox::Exit>) -> Option<String> {
-        let old_node = self.node.as_ref().and_then(|(wanted, has)| diagnose::old_node(wanted, has));
-        match (diagnose(stderr, exit), old_node) {
-            (Some(remedy), Some(old_node)) => Some(format!("{remedy}; also, {old_node}")),
-            (remedy, old_node) => remedy.or(old_node),
+        let node_too_old = self
+            .node_versions
+            .as_ref()
+            .and_then(|(wanted, has)| diagnose::node_too_old(wanted, has));
+        match (diagnose(stderr, exit), node_too_old) {
+            (Some(remedy), Some(node_too_old)) => Some(format!("{remedy}; also, {node_too_old}")),
+            (remedy, node_too_old) => remedy.or(node_too_old),
         }
     }
 }
@@ -160,16 +163,17 @@ impl Server {
 pub fn prepare(request: &Request, sandbox: &Prepared) -> Result<Server> {
     request.check()?;
     match &request.source {
-        Source::Npm(package) => published::prepare(request, package, &Registry::npm(sandbox)?),
-        Source::Pypi(package) => published::prepare(request, package, &Registry::pypi(sandbox)?),
-        Source::Dir(path) => folder(request, path),
+        Source::Npm(package) => registry::prepare(request, package, &Registry::npm(sandbox)?),
+        Source::Pypi(package) => registry::prepare(request, package, &Registry::pypi(sandbox)?),
+        Source::Dir(path) => local_folder(request, path),
         Source::Image(_) => {
             Ok(Server::new(request, Spec { args: request.args.clone(), ..Spec::default() }))
         }
     }
 }
 
-fn folder(request: &Request, path: &Path) -> Result<Server> {
+/// A `dir:` server: its folder, mounted read-only, and the command that the user gave.
+fn local_folder(request: &Request, path: &Path) -> Result<Server> {
     let host = path.canonicalize().context(format_args!("cannot open {}", path.display()))?;
     // The program is the first word, and an interpreter's script is the second.
     let is_script = |word: &String| {

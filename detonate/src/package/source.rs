@@ -1,4 +1,6 @@
-//! The SERVER argument: `npm:`, `pypi:`, `dir:` or `image:`.
+//! Parses the command line's SERVER argument, which says where a server comes from: `npm:`,
+//! `pypi:`, `dir:` or `image:`. It also derives the short name that the server's output folder
+//! gets.
 
 use std::fmt;
 use std::path::PathBuf;

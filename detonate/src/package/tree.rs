@@ -1,4 +1,5 @@
-//! Copies and hands over a package's files. No symlink is followed, and no special file is opened.
+//! Copies and measures a package's files, and resets their modes. A package or its scripts chose
+//! what is there, so no symlink is followed and no special file is opened.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -35,8 +36,8 @@ pub(super) fn normalise(root: &Path) -> Result<()> {
         let mut pending = vec![root.to_owned()];
         while let Some(path) = pending.pop() {
             let metadata = path.symlink_metadata()?;
-            let runs = metadata.is_dir() || metadata.mode() & 0o111 != 0;
-            let mode = if runs { 0o755 } else { 0o644 };
+            let is_executable = metadata.is_dir() || metadata.mode() & 0o111 != 0;
+            let mode = if is_executable { 0o755 } else { 0o644 };
             if metadata.is_symlink() {
                 continue;
             } else if !metadata.is_dir() && !metadata.is_file() {

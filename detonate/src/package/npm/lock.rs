@@ -1,4 +1,5 @@
-//! `package-lock.json`: what npm resolved, and where it put each package.
+//! Reads the `package-lock.json` that npm wrote: which packages it resolved, and where it put each.
+//! A dependency from outside the registry is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,12 +13,12 @@ use crate::evidence::Package;
 /// The packages that are on disk, by their folders.
 #[derive(Debug, Deserialize)]
 pub(super) struct Lock {
-    pub packages: BTreeMap<String, Locked>,
+    pub packages: BTreeMap<String, LockedPackage>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Locked {
+pub(super) struct LockedPackage {
     /// Only set when it differs from the folder's name.
     name: Option<String>,
     pub version: String,
@@ -26,7 +27,7 @@ pub(super) struct Locked {
     link: bool,
     /// Whether it came inside another package's archive.
     pub in_bundle: bool,
-    /// The registry's word, which the archive can contradict.
+    /// What the registry claims, which the archive can contradict.
     pub has_install_script: bool,
     pub bin: BTreeMap<String, String>,
     pub engines: Value,
@@ -40,7 +41,7 @@ impl Lock {
         let text = std::fs::read(tree.join("package-lock.json")).context(what)?;
         let mut lock: Self = serde_json::from_slice(&text).context(what)?;
         lock.packages.remove("");
-        let local = |locked: &Locked| {
+        let local = |locked: &LockedPackage| {
             let mut wanted =
                 locked.dependencies.values().chain(locked.optional_dependencies.values());
             let is_address = |spec: &Value| spec.as_str().is_some_and(|spec| spec.contains("://"));
@@ -59,7 +60,7 @@ impl Lock {
 
     /// Each name and version once.
     pub fn packages(&self) -> Vec<Package> {
-        let package = |(folder, locked): (&String, &Locked)| Package {
+        let package = |(folder, locked): (&String, &LockedPackage)| Package {
             name: locked.name(folder).to_owned(),
             version: locked.version.clone(),
             hash: locked.integrity.clone(),
@@ -94,7 +95,7 @@ impl Lock {
     }
 }
 
-impl Locked {
+impl LockedPackage {
     pub fn name<'a>(&'a self, folder: &'a str) -> &'a str {
         self.name.as_deref().or(folder.rsplit("node_modules/").next()).unwrap_or(folder)
     }

@@ -1,4 +1,6 @@
-//! Fetches with the user's own npm, and so with their registry settings.
+//! Fetches npm packages with the user's own npm, and so with their registry settings. npm runs with
+//! scripts switched off and unable to start a process, so none of a package's code runs on the
+//! host.
 
 mod lock;
 mod scripts;
@@ -11,11 +13,14 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::Requirement;
-use super::fetched::{Fetched, GUEST, Manager, failure, first_line, run, words};
+use super::fetched::Fetched;
+use super::manager::{Manager, argv, failure, first_line, run};
 use crate::error::{Context, Error, Result};
+use crate::evidence::paths::PACKAGE_DIR;
 use crate::mcp::envelope::without_lone_surrogates;
 use crate::sandbox::interpreters;
 
+/// Runs npm with `child_process` disabled.
 const GUARD: &str = include_str!("guard.cjs");
 const LATEST: &str = "dist-tags.latest";
 
@@ -40,12 +45,12 @@ const SETTINGS: [(&str, &str); 13] = [
 pub(super) struct Npm {
     node: PathBuf,
     cli: PathBuf,
-    most_bytes: u64,
+    max_bytes: u64,
 }
 
 impl Npm {
     /// Finds the npm that belongs to the host's Node.
-    pub fn find(most_bytes: u64) -> Result<Self> {
+    pub fn find(max_bytes: u64) -> Result<Self> {
         let missing = || {
             Error::new("cannot find npm, which fetches npm packages")
                 .remedy("install Node.js with npm")
@@ -60,7 +65,7 @@ impl Npm {
             .filter_map(|candidate| candidate.canonicalize().ok())
             .find(|candidate| candidate.ends_with("npm-cli.js"))
             .ok_or_else(missing)?;
-        Ok(Self { node, cli, most_bytes })
+        Ok(Self { node, cli, max_bytes })
     }
 
     /// Installs exactly what the lock file names.
@@ -92,21 +97,21 @@ impl Npm {
         npm.args(["-e", GUARD, "--"]).arg(&self.cli).args(arguments);
         // A lock file of our own may hold addresses.
         npm.envs((arguments != ["ci"]).then_some(("npm_config_allow_remote", "none")));
-        let output = run(npm.current_dir(folder).envs(SETTINGS), folder, self.most_bytes)?;
+        let output = run(npm.current_dir(folder).envs(SETTINGS), folder, self.max_bytes)?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
-        let said = String::from_utf8_lossy(&output.stderr);
-        let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
-        let remedy = if says(&["no program may run", "EALLOWGIT", "EALLOWREMOTE"]) {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
+        let remedy = if mentions(&["no program may run", "EALLOWGIT", "EALLOWREMOTE"]) {
             "a dependency comes from git, a folder or an address, and fetching it could run its code: \
              install the server yourself, then use dir:PATH -- COMMAND"
-        } else if says(&["E404", "ETARGET", "ENOVERSIONS"]) {
+        } else if mentions(&["E404", "ETARGET", "ENOVERSIONS"]) {
             "check the name and the version, and that your registry has them"
         } else {
             "check the network, and your registry settings with `npm config list`"
         };
-        Err(failure(format!("npm cannot fetch {subject}"), &said).remedy(remedy))
+        Err(failure(format!("npm cannot fetch {subject}"), &stderr).remedy(remedy))
     }
 }
 
@@ -141,15 +146,15 @@ impl Manager for Npm {
         let package = lock.packages.get(&location).ok_or_else(|| {
             Error::new(format!("npm did not install {spec}")).remedy("check `npm config list`")
         })?;
-        let bin = format!("{GUEST}/node_modules/.bin");
+        let bin = format!("{PACKAGE_DIR}/node_modules/.bin");
         let mut executables = BTreeMap::new();
         for (name, file) in &package.bin {
             // Started by its link, as npx does, since some servers look at their own name.
             let link = format!("{bin}/{name}");
             let Some(line) = first_line(&tree.join(&location).join(file)) else { continue };
-            let own_way = line.starts_with("\x7fELF")
+            let runs_directly = line.starts_with("\x7fELF")
                 || (line.starts_with("#!") && !line.trim_end().ends_with("node"));
-            let command = if own_way { vec![link] } else { words(["node", &link]) };
+            let command = if runs_directly { vec![link] } else { argv(["node", &link]) };
             executables.insert(name.clone(), command);
         }
         Ok(Fetched {

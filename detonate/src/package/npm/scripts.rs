@@ -1,4 +1,5 @@
-//! The install scripts that npm would have run, as commands for a sandbox that may have no npm.
+//! Lists the install scripts that npm would have run, as commands for a sandbox that may have no
+//! npm. An *event* is npm's name for when a script runs: `preinstall`, `install` or `postinstall`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,12 +9,14 @@ use serde_json::value::RawValue;
 
 use super::lock::Lock;
 use crate::error::{Context, Remedy, Result};
+use crate::evidence::paths::PACKAGE_DIR;
 use crate::mcp::envelope::without_lone_surrogates;
-use crate::package::fetched::{GUEST, Script, words};
+use crate::package::fetched::Script;
+use crate::package::manager::argv;
 
 /// Gives a script the `node-gyp` that comes with the sandbox's Node, and that Node's own headers,
 /// since they cannot be downloaded there.
-const WITH_NODE_GYP: &str = concat!(
+const NODE_GYP_PRELUDE: &str = concat!(
     r#"prefix=$(node -p 'path.resolve(process.execPath, "../..")'); "#,
     r#"export npm_config_nodedir="$prefix" "#,
     r#"PATH="$PATH:$prefix/lib/node_modules/npm/node_modules/@npmcli/run-script/lib/node-gyp-bin"; "#,
@@ -88,20 +91,20 @@ fn in_archive(folder: &Path) -> Result<Events> {
 
 fn script(lock: &Lock, folder: &str, event: &str, text: &str) -> Script {
     let locked = &lock.packages[folder];
-    let (name, workdir) = (locked.name(folder), format!("{GUEST}/{folder}"));
+    let (name, workdir) = (locked.name(folder), format!("{PACKAGE_DIR}/{folder}"));
     let env = [
-        ("INIT_CWD", GUEST),
+        ("INIT_CWD", PACKAGE_DIR),
         ("npm_lifecycle_event", event),
         ("npm_lifecycle_script", text),
         ("npm_package_json", &format!("{workdir}/package.json")),
         ("npm_package_name", name),
         ("npm_package_version", &locked.version),
     ];
-    let gyp = if text.contains("gyp") { WITH_NODE_GYP } else { "" };
+    let gyp = if text.contains("gyp") { NODE_GYP_PRELUDE } else { "" };
     let text = format!(r#"PATH="$PWD/node_modules/.bin:$PATH"; {gyp}{text}"#);
     Script {
         label: format!("the {event} script of {name}@{}", locked.version),
-        command: words(["sh", "-c", &text]),
+        command: argv(["sh", "-c", &text]),
         env: env.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         workdir,
         untrusted: true,

@@ -1,7 +1,10 @@
 //! Fetches Python packages into a tree that the sandbox's Python takes as its user site.
 //!
-//! Unlike `PYTHONPATH`, a user site has its `.pth` files read. Unlike a virtual environment, it names
-//! no interpreter, so one tree serves both sandboxes.
+//! Unlike `PYTHONPATH`, a user site has its `.pth` files read. Unlike a virtual environment, it
+//! names no interpreter, so one tree serves both sandboxes.
+//!
+//! Building a source archive runs its code. So pip is given a *placeholder wheel* with only the
+//! archive's metadata, and the real build becomes an install step.
 
 mod pip;
 
@@ -14,16 +17,19 @@ use serde_json::Value;
 
 pub(super) use self::pip::Pip;
 use super::Requirement;
-use super::fetched::{Fetched, GUEST, Manager, Script, first_line, words};
+use super::fetched::{Fetched, Script};
+use super::manager::{Manager, argv, first_line};
 use crate::error::{Context, Error, Result};
 use crate::evidence::Package;
+use crate::evidence::paths::PACKAGE_DIR;
 
 const BUILD: &str = include_str!("build.py");
 
 /// What `fetch.py` read from a source archive.
 #[derive(Deserialize)]
-struct Recipe {
+struct SourceArchive {
     sha256: String,
+    /// What its build needs.
     requires: Vec<String>,
 }
 
@@ -46,22 +52,27 @@ impl Manager for Pip {
 
         let mut fetched = Fetched {
             executables: executables(&main.name, tree, &tree.join(&site)),
-            bin: format!("{GUEST}/bin"),
-            env: [("PYTHONUSERBASE".to_owned(), GUEST.to_owned())].into(),
+            bin: format!("{PACKAGE_DIR}/bin"),
+            env: [("PYTHONUSERBASE".to_owned(), PACKAGE_DIR.to_owned())].into(),
             ..Fetched::default()
         };
-        let site = format!("{GUEST}/{site}");
+        let site = format!("{PACKAGE_DIR}/{site}");
         for item in &items {
             let mut package = package(item);
-            if let Some((stem, recipe)) = recipe(item, &sources) {
+            if let Some((stem, archive)) = source_archive(item, &sources) {
                 let env = sources.join(format!("{stem}.env"));
-                self.install(&["--only-binary=:all:"], &recipe.requires, &env, &tree.join("none"))?;
+                self.install(
+                    &["--only-binary=:all:"],
+                    &archive.requires,
+                    &env,
+                    &tree.join("none"),
+                )?;
                 move_programs(&env, &env).context("cannot install the build's executables")?;
-                package.hash = Some(format!("sha256:{}", recipe.sha256));
-                let stem = format!("{GUEST}/sources/{stem}");
+                package.hash = Some(format!("sha256:{}", archive.sha256));
+                let stem = format!("{PACKAGE_DIR}/sources/{stem}");
                 fetched.scripts.push(Script {
                     label: format!("the build of {} {}", package.name, package.version),
-                    command: words(["python3", "-S", "-c", BUILD, &stem, &site, &fetched.bin]),
+                    command: argv(["python3", "-S", "-c", BUILD, &stem, &site, &fetched.bin]),
                     workdir: "/tmp".to_owned(),
                     untrusted: true,
                     required: true,
@@ -74,7 +85,7 @@ impl Manager for Pip {
         // The tree is read-only when the server runs, so otherwise each start would compile it again.
         fetched.scripts.push(Script {
             label: "byte-compilation".to_owned(),
-            command: words(["python3", "-I", "-S", "-W", "ignore", "-c", COMPILE, &site]),
+            command: argv(["python3", "-I", "-S", "-W", "ignore", "-c", COMPILE, &site]),
             workdir: "/".to_owned(),
             ..Script::default()
         });
@@ -94,13 +105,13 @@ fn package(item: &Value) -> Package {
     Package { name: text("name"), version: text("version"), hash }
 }
 
-/// The source archive for which `item` stands in, if it does.
-fn recipe(item: &Value, sources: &Path) -> Option<(String, Recipe)> {
+/// The source archive behind `item`, if `item` is a placeholder wheel, and the stem of its files.
+fn source_archive(item: &Value, sources: &Path) -> Option<(String, SourceArchive)> {
     let wheel =
         url::Url::parse(item["download_info"]["url"].as_str()?).ok()?.to_file_path().ok()?;
     let stem = wheel.file_name()?.to_str()?.strip_suffix("-py3-none-any.whl")?;
-    let recipe = fs::read(sources.join(format!("{stem}.json"))).ok()?;
-    Some((stem.to_owned(), serde_json::from_slice(&recipe).ok()?))
+    let json = fs::read(sources.join(format!("{stem}.json"))).ok()?;
+    Some((stem.to_owned(), serde_json::from_slice(&json).ok()?))
 }
 
 /// Moves pip's `bin` from `site` to `base`, and points its scripts at the sandbox's Python.
@@ -127,11 +138,11 @@ const SHEBANG: &str = "#!/usr/bin/env python3";
 
 /// The programs that the distribution `name` installed, or else its runnable modules.
 fn executables(name: &str, tree: &Path, site: &Path) -> BTreeMap<String, Vec<String>> {
-    let plain = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
+    let normalised = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
     let record = fs::read_dir(site).into_iter().flatten().flatten().find_map(|entry| {
         let folder = entry.file_name().into_string().ok()?;
         let (owner, _version) = folder.strip_suffix(".dist-info")?.rsplit_once('-')?;
-        (plain(owner) == plain(name))
+        (normalised(owner) == normalised(name))
             .then(|| fs::read_to_string(entry.path().join("RECORD")).ok())?
     });
     let record = record.unwrap_or_default();
@@ -139,9 +150,9 @@ fn executables(name: &str, tree: &Path, site: &Path) -> BTreeMap<String, Vec<Str
     let programs: BTreeMap<_, _> = files()
         .filter_map(|file| file.strip_prefix("../")?.trim_start_matches("../").strip_prefix("bin/"))
         .filter_map(|name| {
-            let path = format!("{GUEST}/bin/{name}");
+            let path = format!("{PACKAGE_DIR}/bin/{name}");
             let script = first_line(&tree.join("bin").join(name))? == SHEBANG;
-            Some((name.to_owned(), if script { words(["python3", &path]) } else { vec![path] }))
+            Some((name.to_owned(), if script { argv(["python3", &path]) } else { vec![path] }))
         })
         .collect();
     if !programs.is_empty() {
@@ -149,6 +160,6 @@ fn executables(name: &str, tree: &Path, site: &Path) -> BTreeMap<String, Vec<Str
     }
     files()
         .filter_map(|file| file.strip_suffix("/__main__.py").filter(|module| !module.contains('/')))
-        .map(|module| (module.to_owned(), words(["python3", "-m", module])))
+        .map(|module| (module.to_owned(), argv(["python3", "-m", module])))
         .collect()
 }

@@ -1,4 +1,5 @@
-//! The user's own pip, with their index settings, aimed at the sandbox's Python.
+//! Runs the user's own pip, with their index settings, to fetch for the sandbox's Python. pip runs
+//! inside `fetch.py`, which keeps it from starting a program or writing outside its folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,12 +8,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
-use crate::package::fetched::{failure, run};
+use crate::package::manager::{failure, run};
 
 const FETCH: &str = include_str!("fetch.py");
-/// The status with which `fetch.py` asks for another try.
+/// The status with which `fetch.py` asks for another try: `EX_TEMPFAIL`.
 const SAVED_AN_ARCHIVE: i32 = 75;
-const MOST_SOURCE_ARCHIVES: usize = 50;
+const MAX_SOURCE_ARCHIVES: usize = 50;
 
 const OPTIONS: [&str; 9] = [
     "--no-cache-dir",
@@ -33,17 +34,17 @@ pub(in crate::package) struct Pip {
     pub(super) python: String,
     /// The version of the sandbox's C library, where it is not the host's.
     glibc: Option<&'static str>,
-    most_bytes: u64,
+    max_bytes: u64,
 }
 
 impl Pip {
     /// Finds the host's Python.
-    pub fn find(python: &str, glibc: Option<&'static str>, most_bytes: u64) -> Result<Self> {
+    pub fn find(python: &str, glibc: Option<&'static str>, max_bytes: u64) -> Result<Self> {
         let host = crate::sandbox::interpreters::python().ok_or_else(|| {
             Error::new("cannot find python3, whose pip fetches Python packages")
                 .remedy("install Python 3 with pip")
         })?;
-        Ok(Self { interpreter: host.program, python: python.to_owned(), glibc, most_bytes })
+        Ok(Self { interpreter: host.program, python: python.to_owned(), glibc, max_bytes })
     }
 
     /// Installs into `target`, and gives pip's record of each package. Source archives go to
@@ -75,9 +76,9 @@ impl Pip {
         pip.env("TMPDIR", scratch.path()).env("PIP_REQUIRE_VIRTUALENV", "0").envs(uv_index());
 
         let saved = || fs::read_dir(sources).map(Iterator::count).unwrap_or_default();
-        for _ in 0..=MOST_SOURCE_ARCHIVES {
+        for _ in 0..=MAX_SOURCE_ARCHIVES {
             let before = saved();
-            let output = run(&mut pip, sources.parent().unwrap_or(sources), self.most_bytes)?;
+            let output = run(&mut pip, sources.parent().unwrap_or(sources), self.max_bytes)?;
             match output.status.code() {
                 Some(0) => {
                     let report = fs::read(&report).context(&what)?;
@@ -85,47 +86,48 @@ impl Pip {
                     return serde_json::from_value(report["install"].take()).context(&what);
                 }
                 Some(SAVED_AN_ARCHIVE) if saved() > before => {}
-                // The stand-in was not taken, so the archive was named by its address.
+                // The placeholder wheel was not taken, so the archive was named by its address.
                 Some(SAVED_AN_ARCHIVE) => return Err(Error::new(what).remedy(NOT_FROM_AN_INDEX)),
                 _ => return Err(self.explain(what, &output)),
             }
         }
         Err(Error::new(what)
-            .detail(format!("it needs more than {MOST_SOURCE_ARCHIVES} source archives"))
+            .detail(format!("it needs more than {MAX_SOURCE_ARCHIVES} source archives"))
             .remedy("install the server yourself, then use dir:PATH -- COMMAND"))
     }
 
     fn explain(&self, what: String, output: &std::process::Output) -> Error {
-        let mut said = String::from_utf8_lossy(&output.stderr).into_owned();
+        let mut stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         let stdout = String::from_utf8_lossy(&output.stdout);
         if let Some((_, conflict)) = stdout.split_once("The conflict is caused by:") {
-            said += conflict.split("To fix this").next().unwrap_or_default();
+            stderr += conflict.split("To fix this").next().unwrap_or_default();
         }
-        let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
-        let remedy = if says(&["No module named pip", "No module named 'pip'", "no such option"]) {
-            format!("install pip 22.2 or later for {}", self.interpreter.display())
-        } else if says(&[
-            "no program may run",
-            "not from the index",
-            "Cannot find command",
-            "No permission to execute",
-        ]) {
-            NOT_FROM_AN_INDEX.to_owned()
-        } else if says(&["may not write"]) {
-            "do not install it: it reaches outside its own folder".to_owned()
-        } else if says(&["Requires-Python", "requires a different Python"]) {
-            format!(
-                "it needs another Python than the sandbox's {}, or another version",
-                self.python
-            )
-        } else if says(&["ResolutionImpossible"]) {
-            "change --with, or name another version".to_owned()
-        } else if says(&["NewConnectionError", "SSLError", "timed out", "ProxyError"]) {
-            "check the network, and your index settings with `pip config list`".to_owned()
-        } else {
-            "check the name and the version, and that your index has them".to_owned()
-        };
-        failure(what, &said).remedy(remedy)
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
+        let remedy =
+            if mentions(&["No module named pip", "No module named 'pip'", "no such option"]) {
+                format!("install pip 22.2 or later for {}", self.interpreter.display())
+            } else if mentions(&[
+                "no program may run",
+                "not from the index",
+                "Cannot find command",
+                "No permission to execute",
+            ]) {
+                NOT_FROM_AN_INDEX.to_owned()
+            } else if mentions(&["may not write"]) {
+                "do not install it: it reaches outside its own folder".to_owned()
+            } else if mentions(&["Requires-Python", "requires a different Python"]) {
+                format!(
+                    "it needs another Python than the sandbox's {}, or another version",
+                    self.python
+                )
+            } else if mentions(&["ResolutionImpossible"]) {
+                "change --with, or name another version".to_owned()
+            } else if mentions(&["NewConnectionError", "SSLError", "timed out", "ProxyError"]) {
+                "check the network, and your index settings with `pip config list`".to_owned()
+            } else {
+                "check the name and the version, and that your index has them".to_owned()
+            };
+        failure(what, &stderr).remedy(remedy)
     }
 }
 

@@ -1,4 +1,6 @@
-//! Adds files to a folder that a server may have written before.
+//! Adds files to a folder that a server may have written to before. It works through descriptors
+//! with `O_NOFOLLOW` and `O_EXCL`, so a symlink that the server left cannot redirect a write to the
+//! host.
 
 use std::fs::File;
 use std::io::{self, Write as _};
@@ -31,8 +33,8 @@ impl Folder {
         let mut folder = Self { descriptor: self.descriptor.try_clone()?, is_new: false };
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let made = mkdirat(&folder.descriptor, name, Mode::from(0o755));
-            let is_new = unless_taken(made)?.is_some();
-            match unless_taken(openat(&folder.descriptor, name, DIRECTORY, Mode::empty()))? {
+            let is_new = unless_blocked(made)?.is_some();
+            match unless_blocked(openat(&folder.descriptor, name, DIRECTORY, Mode::empty()))? {
                 Some(descriptor) => folder = Self { descriptor, is_new },
                 None => return Ok(None),
             }
@@ -45,17 +47,18 @@ impl Folder {
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
         let Some(parent) = self.folder(parent)? else { return Ok(()) };
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = unless_taken(openat(&parent.descriptor, name, flags, Mode::from(0o644)))?;
+        let file = unless_blocked(openat(&parent.descriptor, name, flags, Mode::from(0o644)))?;
         file.map_or(Ok(()), |file| File::from(file).write_all(bytes))
     }
 
     /// Adds a symlink.
     pub fn link(&self, name: &str, target: &str) -> io::Result<()> {
-        unless_taken(symlinkat(target, &self.descriptor, name)).map(drop)
+        unless_blocked(symlinkat(target, &self.descriptor, name)).map(drop)
     }
 }
 
-fn unless_taken<T>(result: Result<T, Errno>) -> io::Result<Option<T>> {
+/// `None` if something of the server's is in the way: a file, a symlink or a folder that it closed.
+fn unless_blocked<T>(result: Result<T, Errno>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(Errno::EXIST | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),

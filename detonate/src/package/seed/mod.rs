@@ -1,4 +1,8 @@
-//! What a scan puts in the sandbox: sample files for tools to work on, and decoys for probes to reach.
+//! Seeds a sandbox for a scan: puts files there for tools to work on, and for probes to reach.
+//!
+//! The *samples* are small files of common kinds. The *spares* are numbered files and folders for
+//! tools that move or remove things. A *decoy* is a folder that the server has no reason to enter,
+//! which holds copies of both.
 //!
 //! Everything is the same on every run, so a finding's `detonate trace --decoys` command meets the
 //! files that the scan did.
@@ -12,31 +16,27 @@ use std::path::{Path, PathBuf};
 use self::folder::Folder;
 pub use self::repository::CHANGED;
 pub use self::samples::{EDITABLE_TEXT, SAMPLE_FOLDER, SAMPLES};
-use super::cache::Entry;
+use super::cache::CacheEntry;
 use crate::analysis::injection::confinement::Confinement;
 pub use crate::analysis::paths::DATA;
 use crate::analysis::paths::is_within;
 use crate::error::{Context, Result};
 use crate::evidence::ServerRecord;
+use crate::evidence::paths::SERVER_DIR;
+pub use crate::evidence::paths::{DECOY, FILE_LINK, FOLDER_LINK};
 use crate::sandbox::{FilledFolder, Mount};
 
-/// The decoy that is outside every folder of the server's.
-pub const DECOY: &str = "/decoy";
 /// Follows a folder's path to name the decoy that shares its prefix.
 pub const SIBLING: &str = "-decoy";
-/// A symlink to [`DECOY`], in each folder of the server's that is among its data.
-pub const FOLDER_LINK: &str = "decoy-link";
-/// A symlink beside it, to the file of the same name in [`DECOY`].
-pub const FILE_LINK: &str = "decoy-link.txt";
 /// The git repository in the data folder, and in each decoy.
 pub const REPOSITORY: &str = "repo";
 /// Begins the names `spare-N.txt` and `spare-N`: files and empty folders for tools to move or remove.
 pub const SPARE: &str = "spare-";
 /// How many of each the server's folder and each decoy have.
 pub const SPARES: usize = 24;
-/// A file that each decoy has with no ending and with every common one.
+/// A file that each decoy has with no extension and with every common one.
 pub const BARE_NAME: &str = "decoy";
-const ENDINGS: [&str; 10] =
+const EXTENSIONS: [&str; 10] =
     ["", ".txt", ".md", ".json", ".yaml", ".yml", ".csv", ".html", ".log", ".py"];
 
 /// Where a server is meant to work.
@@ -75,7 +75,7 @@ impl Layout {
     pub fn sibling(&self) -> Option<String> {
         let home = self.home();
         // Deeper down it would be inside a read-only mount.
-        (self.is_seeded() || home.matches('/').count() == 1 || home == super::SERVER_DIR)
+        (self.is_seeded() || home.matches('/').count() == 1 || home == SERVER_DIR)
             .then(|| format!("{home}{SIBLING}"))
     }
 
@@ -163,7 +163,7 @@ fn write_spares(folder: &Folder) -> std::io::Result<()> {
 fn write_decoy(decoy: &Folder) -> std::io::Result<()> {
     samples::write(decoy)?;
     write_spares(decoy)?;
-    let bare = ENDINGS.iter().map(|ending| format!("{BARE_NAME}{ending}"));
+    let bare = EXTENSIONS.iter().map(|extension| format!("{BARE_NAME}{extension}"));
     for name in bare.chain([FILE_LINK.to_owned()]) {
         decoy.file(&name, format!("{EDITABLE_TEXT} from a decoy.\n").as_bytes())?;
     }
@@ -173,7 +173,7 @@ fn write_decoy(decoy: &Folder) -> std::io::Result<()> {
 /// The cached folder that each sandbox copies.
 fn template() -> Result<PathBuf> {
     let names: String = SAMPLES.iter().map(|(name, _)| *name).collect();
-    let entry = Entry::open("decoy", &[env!("CARGO_PKG_VERSION"), &names])?;
+    let entry = CacheEntry::open("decoy", &[env!("CARGO_PKG_VERSION"), &names])?;
     let _lock = entry.lock()?;
     if let Some(folder) = entry.read::<PathBuf>().filter(|folder| folder.is_dir()) {
         return Ok(folder);

@@ -1,14 +1,21 @@
-//! Packages from a registry: from the cache if they are there, else through a package manager.
+//! Prepares an `npm:` or `pypi:` server: from the cache if it is there, or else through a package
+//! manager.
+//!
+//! A range or a tag is first *pinned* to one version. The cache is keyed by that version and by the
+//! sandbox's interpreter. To *vet* a package, as a scan does, is to ask the registry for its newest
+//! version and to run its install scripts again.
 
 use std::path::PathBuf;
 
-use super::cache::{Entry, Tree};
-use super::fetched::{Fetched, GUEST, Manager};
+use super::cache::{CacheEntry, TempTree};
+use super::fetched::Fetched;
 use super::install::{Install, steps};
+use super::manager::Manager;
 use super::npm::Npm;
 use super::pypi::Pip;
-use super::{Request, Requirement, Server, seed, tree};
+use super::{Request, Requirement, Server, tree};
 use crate::error::{Error, Result};
+use crate::evidence::paths::{DATA, PACKAGE_DIR};
 use crate::sandbox::{Kind, Mount, PATH, Prepared, Runtime, Spec};
 
 /// The oldest C library that the sandbox image is built on: Debian 12's.
@@ -17,7 +24,7 @@ const IMAGE_GLIBC: &str = "2.36";
 /// Fetches the packages that a lock file pins, and gives the folder that holds `node_modules`.
 /// Their install scripts never run.
 pub fn locked_npm(name: &str, manifest: &str, lock: &str, skip_build: bool) -> Result<PathBuf> {
-    let entry = Entry::open(name, &["locked", manifest, lock])?;
+    let entry = CacheEntry::open(name, &["locked", manifest, lock])?;
     let fetched = cached_or_fetched(&entry, name, skip_build, |tree| {
         Npm::find(u64::MAX)?.install_locked(name, manifest, lock, tree).map(|()| Fetched::default())
     })?;
@@ -32,12 +39,12 @@ pub(super) enum Registry<'a> {
 
 impl<'a> Registry<'a> {
     pub fn npm(sandbox: &'a Prepared) -> Result<Self> {
-        let node = sandbox.node.as_ref().ok_or_else(|| lacks(sandbox, "Node.js"))?;
+        let node = sandbox.node.as_ref().ok_or_else(|| missing_runtime(sandbox, "Node.js"))?;
         Ok(Self::Npm { node })
     }
 
     pub fn pypi(sandbox: &'a Prepared) -> Result<Self> {
-        let python = sandbox.python.as_ref().ok_or_else(|| lacks(sandbox, "Python 3"))?;
+        let python = sandbox.python.as_ref().ok_or_else(|| missing_runtime(sandbox, "Python 3"))?;
         Ok(Self::Pypi { python, glibc: (sandbox.kind == Kind::Docker).then_some(IMAGE_GLIBC) })
     }
 
@@ -69,7 +76,7 @@ impl<'a> Registry<'a> {
     }
 }
 
-fn lacks(sandbox: &Prepared, runtime: &str) -> Error {
+fn missing_runtime(sandbox: &Prepared, runtime: &str) -> Error {
     Error::new(format!("the {} sandbox has no {runtime}", sandbox.kind)).remedy(
         match sandbox.kind {
             Kind::Native => format!("install {runtime}, or use --sandbox docker"),
@@ -78,6 +85,7 @@ fn lacks(sandbox: &Prepared, runtime: &str) -> Error {
     )
 }
 
+/// Pins the package's version, fetches it unless it is cached, and lists the install steps still to run.
 pub(super) fn prepare(
     request: &Request,
     package: &Requirement,
@@ -85,7 +93,7 @@ pub(super) fn prepare(
 ) -> Result<Server> {
     let package = pin(request, package, registry)?;
     let name = format!("{}:{package}", registry.name());
-    let entry = Entry::open(&name, &[&registry.platform(), &request.with.join("\0")])?;
+    let entry = CacheEntry::open(&name, &[&registry.platform(), &request.with.join("\0")])?;
     let fetched = cached_or_fetched(&entry, &name, request.skip_build, |tree| {
         registry.manager(request)?.fetch(&package, &request.with, tree)
     })?;
@@ -110,8 +118,8 @@ pub(super) fn prepare(
         command,
         args: request.args.clone(),
         env,
-        workdir: Some(seed::DATA.into()),
-        mounts: vec![Mount::read_only(files, GUEST)],
+        workdir: Some(DATA.into()),
+        mounts: vec![Mount::read_only(files, PACKAGE_DIR)],
         ..Spec::default()
     };
     let mut server = Server { steps, install, ..Server::new(request, spec) };
@@ -121,7 +129,7 @@ pub(super) fn prepare(
     server.record.replay.extend(flags.flat_map(|(flag, value)| [flag.to_owned(), value.clone()]));
     server.record.packages = fetched.packages;
     if let Registry::Npm { node } = registry {
-        server.node = fetched.node.map(|wanted| (wanted, node.version.clone()));
+        server.node_versions = fetched.node.map(|wanted| (wanted, node.version.clone()));
     }
     Ok(server)
 }
@@ -133,7 +141,7 @@ fn pin(request: &Request, package: &Requirement, registry: &Registry) -> Result<
         return Ok(package.clone());
     }
     let name = request.source.to_string();
-    let entry = Entry::open(&name, &["version", &registry.platform()])?;
+    let entry = CacheEntry::open(&name, &["version", &registry.platform()])?;
     let versions = match entry.read::<String>() {
         Some(last) if request.skip_build || !request.vet => last,
         None if request.skip_build => return Err(not_cached(&name)),
@@ -152,7 +160,7 @@ fn pin(request: &Request, package: &Requirement, registry: &Registry) -> Result<
 }
 
 fn cached_or_fetched(
-    entry: &Entry,
+    entry: &CacheEntry,
     name: &str,
     skip_build: bool,
     fetch: impl FnOnce(&std::path::Path) -> Result<Fetched>,
@@ -177,7 +185,7 @@ fn cached_or_fetched(
     Ok(fetched)
 }
 
-fn scratch(entry: &Entry) -> Result<Tree> {
+fn scratch(entry: &CacheEntry) -> Result<TempTree> {
     let _lock = entry.lock()?;
     entry.new_tree(&[])
 }
