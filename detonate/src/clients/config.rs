@@ -1,4 +1,5 @@
-//! Where each client keeps its servers, and what an entry says.
+//! Finds the tables of servers in a config, wherever each client keeps them, and reads an entry's
+//! fields as they are written: no variable is expanded, and no secret is replaced.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use crate::text::likely;
 use crate::textfile::TextFile;
 
 /// The keys that lead to a table of servers.
-const TABLES: &[&[&str]] = &[
+const SERVER_TABLES: &[&[&str]] = &[
     &["mcpServers"],                                 // Claude, Cursor, Gemini
     &["mcp_servers"],                                // Codex
     &["servers"],                                    // VS Code: mcp.json
@@ -30,7 +31,7 @@ pub(super) struct Config {
 }
 
 /// One server's entry.
-pub(super) struct Declared<'a> {
+pub(super) struct RawEntry<'a> {
     pub name: String,
     pub line: usize,
     pub node: &'a Node,
@@ -46,9 +47,9 @@ impl Config {
     }
 
     /// Every entry, in the file's order. A config with none is a mistake.
-    pub fn servers(&self, file: &TextFile) -> Result<Vec<Declared<'_>>> {
+    pub fn servers(&self, file: &TextFile) -> Result<Vec<RawEntry<'_>>> {
         let project = project_of(&file.path);
-        let mut tables: Vec<(&Node, PathBuf)> = (TABLES.iter())
+        let mut tables: Vec<(&Node, PathBuf)> = (SERVER_TABLES.iter())
             .filter_map(|keys| keys.iter().try_fold(&self.root, |node, key| node.get(key)))
             .map(|table| (table, project.clone()))
             .collect();
@@ -78,32 +79,32 @@ impl Config {
 
         let mut uses = HashMap::new();
         let (mut offset, mut line) = (0, 1);
-        let declared = found.into_iter().map(|(entry, project)| {
+        let raw = found.into_iter().map(|(entry, project)| {
             let count = *uses.entry(&entry.key).and_modify(|count| *count += 1).or_insert(1);
             let name =
                 if count == 1 { entry.key.clone() } else { format!("{}-{count}", entry.key) };
             line += file.text[offset..entry.key_start].matches('\n').count();
             offset = entry.key_start;
-            Declared { name, line, node: &entry.node, syntax: self.syntax, project: project.into() }
+            RawEntry { name, line, node: &entry.node, syntax: self.syntax, project: project.into() }
         });
-        Ok(declared.collect())
+        Ok(raw.collect())
     }
 
     fn no_servers(&self, file: &TextFile) -> Error {
         let keys = ["mcpServers", "mcp_servers", "servers"];
-        let slip = self.root.members().iter().find_map(|member| {
+        let typo = self.root.members().iter().find_map(|member| {
             let key = likely(&member.key, keys).filter(|key| *key != member.key)?;
             let what = format_args!("unknown key `{}`, and no MCP server", member.key);
             Some(file.mistake(member.key_start, what).remedy(format!("`{key}` in its place")))
         });
-        slip.unwrap_or_else(|| {
+        typo.unwrap_or_else(|| {
             Error::usage(format!("{} lists no MCP server", file.path.display()))
                 .detail("servers are looked for under `mcpServers`, `mcp_servers` and `servers`")
         })
     }
 }
 
-impl Declared<'_> {
+impl RawEntry<'_> {
     /// For a remote server, a sentence that says so. Only the host is named: a URL may hold a key.
     pub fn remote(&self) -> Option<String> {
         let url = URL_KEYS.iter().find_map(|key| self.node.get(key)?.text())?;

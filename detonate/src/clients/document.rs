@@ -1,4 +1,5 @@
-//! JSON with comments and TOML as one tree, in which each value knows its place in the text.
+//! Parses JSON with comments and TOML into one kind of tree. Each value keeps its range in the
+//! text, so that an error can name its line and an edit can leave all other bytes alone.
 
 use std::ops::Range;
 

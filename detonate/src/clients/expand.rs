@@ -1,4 +1,4 @@
-//! The variables that clients expand in a config.
+//! Expands the variables that clients allow in a config, such as `${workspaceFolder}`.
 //!
 //! detonate's own environment is never consulted: a stranger's config could name any secret in it.
 
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::config::Declared;
+use super::config::RawEntry;
 use super::document::{Node, Syntax};
 
 /// `${NAME}`, `${env:NAME}`, `${input:id}`, `${NAME:-default}` or `$NAME`.
@@ -25,11 +25,11 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    pub fn of(declared: &Declared) -> Self {
+    pub fn of(raw: &RawEntry) -> Self {
         Self {
-            project: declared.project.clone(),
+            project: raw.project.clone(),
             home: std::env::home_dir().unwrap_or_else(|| "/".into()),
-            expands: declared.syntax == Syntax::Json,
+            expands: raw.syntax == Syntax::Json,
         }
     }
 
@@ -57,8 +57,8 @@ impl Variables {
     }
 
     /// The folder that the client starts the server in.
-    pub fn cwd(&self, declared: &Declared) -> PathBuf {
-        let cwd = declared.node.get("cwd").and_then(Node::text);
+    pub fn cwd(&self, raw: &RawEntry) -> PathBuf {
+        let cwd = raw.node.get("cwd").and_then(Node::text);
         cwd.map_or_else(|| self.project.clone(), |cwd| self.path(cwd))
     }
 

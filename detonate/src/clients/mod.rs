@@ -1,4 +1,9 @@
-//! The configs of MCP clients: reading their servers, and putting the proxy in front of one.
+//! Reads the servers in an MCP client's config, so that they can be scanned, and puts the proxy in
+//! front of them.
+//!
+//! An *entry* is one server of a config. A config may be a stranger's, and holds real secrets. So
+//! before an entry is scanned, its secrets are replaced with canaries and the host's paths with the
+//! sandbox's.
 
 mod config;
 mod document;
@@ -6,6 +11,7 @@ mod expand;
 mod launch;
 mod paths;
 mod secrets;
+mod splice;
 #[cfg(test)]
 mod tests;
 pub mod wrap;
@@ -13,10 +19,10 @@ pub mod wrap;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use self::config::{Config, Declared};
+use self::config::{Config, RawEntry};
 use self::expand::Variables;
 pub use self::launch::Launch;
-use self::secrets::StandIns;
+use self::secrets::SecretReplacer;
 use crate::error::Result;
 use crate::evidence::Canary;
 use crate::textfile::TextFile;
@@ -47,7 +53,7 @@ pub struct Server {
     pub with: Vec<String>,
     /// Its variables.
     pub env: BTreeMap<String, String>,
-    /// The stand-ins that took the place of secrets in `env` and `args`.
+    /// The canaries that took the place of secrets in `env` and `args`.
     pub canaries: Vec<Canary>,
     /// How this differs from what the client would run.
     pub notes: Vec<String>,
@@ -61,32 +67,32 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
 /// The servers of a config that has been read already.
 pub fn parse(file: &TextFile) -> Result<Vec<Entry>> {
     let config = Config::parse(file)?;
-    let entry = |declared: &Declared| Entry {
-        name: declared.name.clone(),
-        line: declared.line,
-        is_local: declared.remote().is_none() && !declared.is_disabled(),
-        server: for_scan(declared),
+    let entry = |raw: &RawEntry| Entry {
+        name: raw.name.clone(),
+        line: raw.line,
+        is_local: raw.remote().is_none() && !raw.is_disabled(),
+        server: for_scan(raw),
     };
     Ok(config.servers(file)?.iter().map(entry).collect())
 }
 
-fn for_scan(declared: &Declared) -> Result<Server, String> {
-    if let Some(reason) = declared.remote() {
+fn for_scan(raw: &RawEntry) -> Result<Server, String> {
+    if let Some(reason) = raw.remote() {
         return Err(reason);
     }
-    if declared.is_disabled() {
+    if raw.is_disabled() {
         return Err("disabled in the config".into());
     }
-    let mut stand_ins = StandIns::default();
-    let variables = Variables::of(declared);
-    let mut expand = |text: &str| variables.expand(text, &mut |name| stand_ins.for_unknown(name));
-    let command: Vec<String> = declared.command()?.iter().map(|word| expand(word)).collect();
-    let configured: BTreeMap<String, Option<String>> = (declared.env()?.into_iter())
+    let mut secrets = SecretReplacer::default();
+    let variables = Variables::of(raw);
+    let mut expand = |text: &str| variables.expand(text, &mut |name| secrets.for_unknown(name));
+    let command: Vec<String> = raw.command()?.iter().map(|word| expand(word)).collect();
+    let configured: BTreeMap<String, Option<String>> = (raw.env()?.into_iter())
         .map(|(name, value)| (name, value.as_deref().map(&mut expand)))
         .collect();
-    let launch = Launch::parse(&command, &variables.cwd(declared)).map_err(|error| {
+    let launch = Launch::parse(&command, &variables.cwd(raw)).map_err(|error| {
         let remedy = error.remedy.map(|remedy| format!("; try: {remedy}")).unwrap_or_default();
-        stand_ins.scrub("message", &(error.message + &remedy))
+        secrets.replace("message", &(error.message + &remedy))
     })?;
 
     // A container gets only the variables that its `docker run` names.
@@ -103,19 +109,19 @@ fn for_scan(declared: &Declared) -> Result<Server, String> {
             launch.source
         ));
     }
-    let mut paths = paths::Redirect::new(&launch);
-    let env = (env.into_iter().filter(|(name, _)| !paths::describes_the_host(name)))
+    let mut paths = paths::PathRewriter::new(&launch);
+    let env = (env.into_iter().filter(|(name, _)| !paths::is_host_variable(name)))
         .map(|(name, value)| {
             let value = match value {
-                Some(value) => paths.value(&name, &stand_ins.scrub(&name, &value)),
-                None => stand_ins.for_unknown(&name),
+                Some(value) => paths.value(&name, &secrets.replace(&name, &value)),
+                None => secrets.for_unknown(&name),
             };
             (name, value)
         })
         .collect();
-    let args = paths.args(&stand_ins.scrub_args(&launch.args));
+    let args = paths.args(&secrets.replace_in_args(&launch.args));
     let mut notes = paths.notes();
-    let canaries = stand_ins.used_in(args.iter().chain(BTreeMap::values(&env)));
+    let canaries = secrets.used_in(args.iter().chain(BTreeMap::values(&env)));
     notes.extend(canaries.iter().map(|canary| format!("a canary stands in for {}", canary.name)));
     let Launch { source, bin, with, .. } = launch;
     Ok(Server { source, args, bin, with, env, canaries, notes })

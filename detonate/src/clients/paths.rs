@@ -1,17 +1,18 @@
-//! The host's paths in a server's arguments and variables. A scan grants none of them.
+//! Finds the host's paths in a server's arguments and variables. A scan grants none of them, so
+//! each is rewritten to a path in the sandbox's data folder.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::launch::{Launch, SERVER_FOLDER};
+use super::launch::Launch;
+use crate::evidence::paths::{DATA, SERVER_DIR};
 
-const DATA_FOLDER: &str = "/sandbox-data";
 /// Folders that the sandbox has too.
-const SHARED: [&str; 8] =
-    [DATA_FOLDER, SERVER_FOLDER, "/usr", "/bin", "/lib", "/etc", "/dev", "/proc"];
+const SANDBOX_FOLDERS: [&str; 8] =
+    [DATA, SERVER_DIR, "/usr", "/bin", "/lib", "/etc", "/dev", "/proc"];
 
 /// Whether a variable points at the host's own set-up, which the sandbox replaces.
-pub(super) fn describes_the_host(name: &str) -> bool {
+pub(super) fn is_host_variable(name: &str) -> bool {
     let names = ["PATH", "HOME", "NODE_PATH", "APPDATA", "TMPDIR", "SYSTEMROOT", "USERPROFILE"];
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
@@ -30,7 +31,8 @@ pub(super) fn is_host_path(name: &str, value: &str) -> bool {
         matches!(value.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]);
     let is_path = [".", "..", "~"].contains(&value)
         || ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
-    let is_shared = value == "/tmp" || SHARED.iter().any(|dir| Path::new(value).starts_with(dir));
+    let is_shared =
+        value == "/tmp" || SANDBOX_FOLDERS.iter().any(|dir| Path::new(value).starts_with(dir));
     (is_path || is_windows) && !is_route && !is_shared
 }
 
@@ -47,13 +49,13 @@ pub(super) fn named_args(args: &[String]) -> impl Iterator<Item = (&str, &str, &
 }
 
 /// Points host paths at the sandbox's data folder.
-pub(super) struct Redirect {
+pub(super) struct PathRewriter {
     /// For an image, where its volumes were. Its other paths are its own.
     volumes: Option<Vec<String>>,
     notes: BTreeSet<String>,
 }
 
-impl Redirect {
+impl PathRewriter {
     pub fn new(launch: &Launch) -> Self {
         let guests = launch.mounts.iter().filter_map(|mount| mount.split(':').nth(1));
         let volumes = launch.is_image().then(|| guests.map(String::from).collect());
@@ -62,18 +64,18 @@ impl Redirect {
 
     /// `value`, or what takes its place.
     pub fn value(&mut self, name: &str, value: &str) -> String {
-        let is_foreign = match &self.volumes {
+        let is_missing_in_sandbox = match &self.volumes {
             Some(volumes) => (volumes.iter().map(Path::new)).any(|guest| {
                 Path::new(value).starts_with(guest) || guest.parent() == Some(value.as_ref())
             }),
             None => is_host_path(name, value),
         };
-        if !is_foreign {
+        if !is_missing_in_sandbox {
             return value.to_owned();
         }
         let last = value.rsplit(['/', '\\']).next().unwrap_or(value);
         let is_file = Path::new(last).extension().is_some() && !Path::new(value).is_dir();
-        let inside = if is_file { format!("{DATA_FOLDER}/{last}") } else { DATA_FOLDER.to_owned() };
+        let inside = if is_file { format!("{DATA}/{last}") } else { DATA.to_owned() };
         self.notes.insert(format!("{inside} stands in for {value}"));
         inside
     }
@@ -82,7 +84,7 @@ impl Redirect {
         let mut args: Vec<String> = named_args(args)
             .map(|(flag, start, value)| format!("{start}{}", self.value(flag, value)))
             .collect();
-        args.dedup_by(|a, b| a == b && a == DATA_FOLDER);
+        args.dedup_by(|a, b| a == b && a == DATA);
         args
     }
 

@@ -1,51 +1,58 @@
-//! Makes canaries of the same shape in place of the secrets in a config's values.
+//! Replaces the secrets in a config's values with canaries: random values of the same shape, which
+//! the server may use and the scan watches for. What counts as a secret is decided by
+//! [`crate::evidence::secrets`].
 
 use super::paths::named_args;
+use crate::evidence::paths::DATA;
 use crate::evidence::secrets::detect::{issuer, looks_random, name_parts, places};
 use crate::evidence::{Canary, CanaryKind};
 
-/// A stand-in is at least this long, so that it is never found by chance.
-const LEAST_LENGTH: usize = 20;
+/// A canary is at least this long, so that it is never found by chance.
+const MIN_LENGTH: usize = 20;
+/// A longer secret, such as a private key, is not a token whose shape a server would check.
+const MAX_TOKEN_LENGTH: usize = 512;
+/// The random characters of a canary that copies no shape.
+const DEFAULT_LENGTH: usize = 32;
 
 /// The canaries made so far for one server.
 #[derive(Default)]
-pub(super) struct StandIns(Vec<Canary>);
+pub(super) struct SecretReplacer(Vec<Canary>);
 
-impl StandIns {
+impl SecretReplacer {
     /// A value for the variable `name`, whose real value is not in the config.
     pub fn for_unknown(&mut self, name: &str) -> String {
-        let harmless = match name_parts(name).last().map(String::as_str) {
+        let placeholder = match name_parts(name).last().map(String::as_str) {
             Some("url" | "uri" | "endpoint") => "https://service.example",
             Some("host" | "domain") => "service.example",
-            Some("path" | "dir" | "directory" | "folder" | "root") => "/sandbox-data",
-            Some("file") => "/sandbox-data/hello.txt",
+            Some("path" | "dir" | "directory" | "folder" | "root") => DATA,
+            Some("file") => return format!("{DATA}/hello.txt"),
             Some("port") => "8080",
             Some("email") => "user@service.example",
-            _ => return self.stand_in(name, ""),
+            _ => return self.new_canary(name, ""),
         };
-        harmless.to_owned()
+        placeholder.to_owned()
     }
 
     /// `value`, given for `name`, with each secret in it replaced.
-    pub fn scrub(&mut self, name: &str, value: &str) -> String {
+    pub fn replace(&mut self, name: &str, value: &str) -> String {
         let (mut text, mut done) = (String::new(), 0);
-        for place in places(name, value) {
-            if place.start >= done {
-                text += &value[done..place.start];
-                text += &self.stand_in(name, &value[place.clone()]);
+        for range in places(name, value) {
+            if range.start >= done {
+                text += &value[done..range.start];
+                text += &self.new_canary(name, &value[range.clone()]);
             }
-            done = done.max(place.end);
+            done = done.max(range.end);
         }
         text + &value[done..]
     }
 
     /// `args`, with each secret replaced.
-    pub fn scrub_args(&mut self, args: &[String]) -> Vec<String> {
-        let scrub = |(flag, start, value): (&str, &str, &str)| {
+    pub fn replace_in_args(&mut self, args: &[String]) -> Vec<String> {
+        let replace = |(flag, start, value): (&str, &str, &str)| {
             let name = if flag.is_empty() { "an argument" } else { flag };
-            format!("{start}{}", self.scrub(name, value))
+            format!("{start}{}", self.replace(name, value))
         };
-        named_args(args).map(scrub).collect()
+        named_args(args).map(replace).collect()
     }
 
     /// The canaries that occur in `values`.
@@ -54,27 +61,30 @@ impl StandIns {
         self.0.into_iter().filter(is_used).collect()
     }
 
-    /// A new random value. Of `real` it keeps what servers check: the issuer's mark, and a long
+    /// A new random value. Of `real` it keeps what servers check: the issuer's prefix, and a long
     /// token's length and dashes.
-    fn stand_in(&mut self, name: &str, real: &str) -> String {
+    fn new_canary(&mut self, name: &str, real: &str) -> String {
         if self.0.iter().any(|canary| canary.value == real) {
             return real.to_owned();
         }
-        let mark = issuer(real).unwrap_or_default();
-        let rest = &real[mark.len()..];
-        let is_token = (LEAST_LENGTH..=512).contains(&real.len()) && looks_random(real);
+        let prefix = issuer(real).unwrap_or_default();
+        let rest = &real[prefix.len()..];
+        let is_token = (MIN_LENGTH..=MAX_TOKEN_LENGTH).contains(&real.len()) && looks_random(real);
         let value: String = if is_token {
             let is_hex = rest.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
             let is_upper = !rest.contains(char::is_lowercase);
-            let like = |c: char| match c {
+            let random_like = |c: char| match c {
                 '-' | '_' | '.' => c,
                 _ if is_hex => fastrand::digit(16),
                 _ if is_upper => fastrand::alphanumeric().to_ascii_uppercase(),
                 _ => fastrand::alphanumeric(),
             };
-            mark.chars().chain(rest.chars().map(like)).collect()
+            prefix.chars().chain(rest.chars().map(random_like)).collect()
         } else {
-            mark.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(32)).collect()
+            prefix
+                .chars()
+                .chain(std::iter::repeat_with(fastrand::alphanumeric).take(DEFAULT_LENGTH))
+                .collect()
         };
         let (name, kind) = (name.to_owned(), CanaryKind::Env);
         self.0.push(Canary { name, kind, value: value.clone(), services: Vec::new(), grant: true });
@@ -96,19 +106,20 @@ mod tests {
             ("ANYTHING", "{}", "3f2b8c1e-9d4a-4b7e-a1c6-5e0f7d2a9b38"),
         ];
         for (name, template, secret) in cases {
-            let mut stand_ins = StandIns::default();
-            let scrubbed = stand_ins.scrub(name, &template.replace("{}", secret));
-            let canaries = stand_ins.used_in([&scrubbed].into_iter());
-            assert_eq!(canaries.len(), 1, "{template}: {scrubbed}");
-            assert_eq!(scrubbed, template.replace("{}", &canaries[0].value));
-            assert!(!scrubbed.contains(secret) && canaries[0].value.len() >= LEAST_LENGTH);
+            let mut secrets = SecretReplacer::default();
+            let replaced = secrets.replace(name, &template.replace("{}", secret));
+            let canaries = secrets.used_in([&replaced].into_iter());
+            assert_eq!(canaries.len(), 1, "{template}: {replaced}");
+            assert_eq!(replaced, template.replace("{}", &canaries[0].value));
+            assert!(!replaced.contains(secret) && canaries[0].value.len() >= MIN_LENGTH);
         }
     }
 
     #[test]
-    fn a_stand_in_passes_a_servers_check_of_its_shape() {
-        let stand_in = StandIns::default().scrub("TOKEN", &format!("ghp_{}", "aB3".repeat(12)));
+    fn a_canary_passes_a_servers_check_of_its_shape() {
+        let canary =
+            SecretReplacer::default().replace("TOKEN", &format!("ghp_{}", "aB3".repeat(12)));
         let shape = regex::Regex::new("^ghp_[A-Za-z0-9]{36}$").unwrap();
-        assert!(shape.is_match(&stand_in), "{stand_in}");
+        assert!(shape.is_match(&canary), "{canary}");
     }
 }

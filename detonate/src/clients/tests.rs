@@ -1,3 +1,5 @@
+//! Tests of reading and wrapping whole configs, in each client's format and as editors save them.
+
 use super::wrap::{Outcome, Proxy};
 use super::*;
 
@@ -16,7 +18,7 @@ fn file(name: &str, bytes: impl AsRef<[u8]>) -> TextFile {
 }
 
 /// Every config, as it is and as editors on Windows save it.
-fn spellings() -> impl Iterator<Item = TextFile> {
+fn saved_variants() -> impl Iterator<Item = TextFile> {
     CONFIGS.into_iter().flat_map(|name| {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gate/configs");
         let text = std::fs::read_to_string(folder.join(name)).unwrap();
@@ -50,12 +52,12 @@ fn assert_the_three_servers(file: &TextFile) {
 
 #[test]
 fn every_client_and_spelling_gives_the_same_servers() {
-    spellings().for_each(|file| assert_the_three_servers(&file));
+    saved_variants().for_each(|file| assert_the_three_servers(&file));
 }
 
 #[test]
 fn wrapping_keeps_the_servers_and_the_comments_and_unwrapping_restores_every_byte() {
-    for file in spellings() {
+    for file in saved_variants() {
         let text = wrap::wrap(&file, &[], &proxy()).unwrap().text;
         assert_eq!(text.matches("\"/opt/a b/detonate\"").count(), 2, "{text}");
         for comment in ["# from the registry", "/* from the registry */", "// no prompt"] {

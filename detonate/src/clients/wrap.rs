@@ -1,17 +1,17 @@
-//! Puts the proxy in front of a server in a config, and takes it away again.
+//! *Wraps* a server in a client's config, so that the client starts `detonate proxy` in front of
+//! it, and unwraps it again.
 //!
-//! Wrapping moves the command's own literal into `args`, after `proxy FLAGS --`, and touches no other
-//! byte. So comments and layout survive, and unwrapping restores the file exactly, with no saved state.
+//! The proxy is given flags that pass on the entry's variables and folders. Comments and layout
+//! survive, and unwrapping restores the file byte for byte.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::config::{Config, Declared};
-use super::document::{Node, Syntax};
+use super::config::{Config, RawEntry};
 use super::expand::Variables;
 use super::launch::{Launch, program_name};
 use super::paths;
-use super::secrets::StandIns;
+use super::secrets::SecretReplacer;
+use super::splice::{Edits, insertion, removal};
 use crate::error::{Error, Result};
 use crate::evidence::secrets::detect::places;
 use crate::text::likely;
@@ -46,9 +46,6 @@ pub enum Outcome {
     Refused(String),
 }
 
-/// Replacements for ranges of the text.
-type Edits = Vec<(Range<usize>, String)>;
-
 /// Wraps the servers called `names`, or all of them.
 pub fn wrap(file: &TextFile, names: &[String], proxy: &Proxy) -> Result<Edited> {
     edit(file, names, |server, edits| {
@@ -63,7 +60,7 @@ pub fn wrap(file: &TextFile, names: &[String], proxy: &Proxy) -> Result<Edited> 
                 edits.extend(insertion(&file.text, server, &proxy.program, &flags));
                 Outcome::Changed(notes)
             }
-            Err(reason) => Outcome::Refused(StandIns::default().scrub("message", &reason)),
+            Err(reason) => Outcome::Refused(SecretReplacer::default().replace("message", &reason)),
         }
     })
 }
@@ -85,7 +82,7 @@ pub fn unwrap(file: &TextFile, names: &[String]) -> Result<Edited> {
 fn edit(
     file: &TextFile,
     names: &[String],
-    mut change: impl FnMut(&Declared, &mut Edits) -> Outcome,
+    mut change: impl FnMut(&RawEntry, &mut Edits) -> Outcome,
 ) -> Result<Edited> {
     let config = Config::parse(file)?;
     let servers = config.servers(file)?;
@@ -109,14 +106,14 @@ fn edit(
     Ok(Edited { text: edited.text, outcomes })
 }
 
-fn is_wrapped(server: &Declared) -> bool {
+fn is_wrapped(server: &RawEntry) -> bool {
     server.command().is_ok_and(|words| {
         program_name(&words[0]).starts_with("detonate") && words.iter().any(|word| word == "proxy")
     })
 }
 
 /// The proxy's flags for `server`, which pass on what the entry gave it, and notes on them.
-fn flags_for(server: &Declared, proxy: &Proxy) -> Result<(Vec<String>, Vec<String>), String> {
+fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<String>), String> {
     let variables = Variables::of(server);
     let command: Vec<_> = server.command()?.iter().map(|it| variables.expand_known(it)).collect();
     let launch = Launch::parse(&command, &variables.cwd(server)).map_err(|error| error.message)?;
@@ -135,7 +132,7 @@ fn flags_for(server: &Declared, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
     // `docker run` names its own variables and mounts, which the proxy reads from it.
     if !launch.is_image() {
         let mut env = server.env()?;
-        env.retain(|(name, _)| !paths::describes_the_host(name));
+        env.retain(|(name, _)| !paths::is_host_variable(name));
         for (name, _) in &env {
             add("--env", name.clone());
         }
@@ -162,69 +159,4 @@ fn flags_for(server: &Declared, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
         );
     }
     Ok(([flags, proxy.flags.clone()].concat(), notes))
-}
-
-/// An `args` that wrapping has to create starts like this, which tells unwrapping to remove it.
-const CREATED_LIST: &str = "[ \"proxy\"";
-
-fn insertion(text: &str, server: &Declared, program: &Path, flags: &[String]) -> Edits {
-    let Some(command) = server.node.member("command") else { return Edits::new() };
-    // A JSON string is a TOML string too.
-    let quote = |word: &str| serde_json::Value::from(word).to_string();
-    let words = ["proxy"].into_iter().chain(flags.iter().map(String::as_str)).chain(["--"]);
-    let mut words: Vec<String> = words.map(quote).collect();
-    words.push(text[command.node.span.clone()].to_owned());
-    let at = |offset: usize| offset..offset;
-    let args = match server.node.member("args").map(|args| (&args.node, args.node.items())) {
-        Some((_, Some([first, ..]))) => {
-            let gap = line_start(text, first.span.start).unwrap_or(" ");
-            (at(first.span.start), words.iter().map(|word| format!("{word},{gap}")).collect())
-        }
-        Some((list, Some([]))) => (at(list.span.start + 1), words.join(", ")),
-        Some((null, None)) => (null.span.clone(), format!("[{}]", words.join(", "))),
-        None => {
-            // In TOML the text before the key may be the rest of a dotted one: `files.command`.
-            let line = text[..command.key_start].rfind('\n').map_or(0, |newline| newline + 1);
-            let before = &text[line..command.key_start];
-            let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-            let is_inline = text[server.node.span.clone()].starts_with('{');
-            let key = match (server.syntax, line_start(text, command.key_start)) {
-                (Syntax::Json, gap) => format!(",{}\"args\":", gap.unwrap_or(" ")),
-                (Syntax::Toml, _) if is_inline => ", args =".to_owned(),
-                (Syntax::Toml, _) => format!("{newline}{before}args ="),
-            };
-            (at(command.node.span.end), format!("{key} [ {} ]", words.join(", ")))
-        }
-    };
-    vec![(command.node.span.clone(), quote(&program.to_string_lossy())), args]
-}
-
-fn removal(text: &str, server: &Declared) -> Option<Edits> {
-    let (command, args) = (server.node.get("command")?, server.node.member("args")?);
-    let items = args.node.items()?;
-    let dashes = items.iter().position(|item| item.text() == Some("--"))?;
-    let names_a_server = |item: &Node| item.text().is_some_and(super::launch::names_a_server);
-    let original = items.get(dashes + 1).filter(|_| !items[..dashes].iter().any(names_a_server))?;
-    let between = text.get(command.span.end..args.key_start);
-    let was_created = text[args.node.span.clone()].starts_with(CREATED_LIST)
-        && between.is_some_and(|between| !between.contains(['=', ':', '#', '/']));
-    let removed = match items.get(dashes + 2) {
-        Some(next) => items[0].span.start..next.span.start,
-        None if was_created => command.span.end..args.node.span.end,
-        None => {
-            let after = text[original.span.end..].trim_start();
-            let comma = after.strip_prefix(',').map(|rest| text.len() - rest.len());
-            items[0].span.start..comma.unwrap_or(original.span.end)
-        }
-    };
-    Some(vec![
-        (command.span.clone(), text[original.span.clone()].to_owned()),
-        (removed, String::new()),
-    ])
-}
-
-/// The line break and indentation before `offset`, if nothing else is before it on its line.
-fn line_start(text: &str, offset: usize) -> Option<&str> {
-    let before = text[..offset].trim_end_matches([' ', '\t']).strip_suffix('\n')?;
-    Some(&text[before.strip_suffix('\r').unwrap_or(before).len()..offset])
 }

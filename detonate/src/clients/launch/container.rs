@@ -1,4 +1,5 @@
-//! `docker run`. Its variables and bind mounts carry over; its network and privileges do not.
+//! Translates `docker run`, and the same for podman and nerdctl, into an `image:` server. Its
+//! variables and bind mounts carry over; its network and privileges do not.
 
 use std::path::Path;
 

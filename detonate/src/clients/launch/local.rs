@@ -1,15 +1,18 @@
-//! A server whose code is in a folder of this machine.
+//! Translates a command whose code is on this machine into a `dir:` server. The folder that is
+//! mounted is the script's *project*: the nearest one above it with a `package.json`,
+//! `pyproject.toml` or the like.
 
 use std::path::{Path, PathBuf};
 
-use super::{Launch, SERVER_FOLDER, program_name};
+use super::{Launch, program_name};
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
+use crate::evidence::paths::SERVER_DIR;
 use crate::sandbox::interpreters;
 
 const INTERPRETERS: &[&str] =
     &["node", "bun", "deno", "sh", "bash", "ruby", "perl", "php", "java", "dotnet"];
-const SCRIPTS: &[&str] = &["js", "mjs", "cjs", "ts", "mts", "py"];
+const SCRIPT_EXTENSIONS: &[&str] = &["js", "mjs", "cjs", "ts", "mts", "py"];
 const PROJECT_FILES: &[&str] = &["package.json", "pyproject.toml", "requirements.txt", ".venv"];
 
 /// `node /app/server.js`, `python server.py` or `/app/server`.
@@ -61,13 +64,14 @@ pub(super) fn program(command: &str, args: &[String], cwd: &Path) -> Result<Laun
     let executable =
         if command.contains(['/', '\\']) { command.to_owned() } else { in_path(command)? };
     let folder = project_of(&executable, cwd)?;
-    in_folder(&folder, &[inside(&executable, &folder, cwd).unwrap_or(executable)], args, cwd)
+    in_folder(&folder, &[in_sandbox(&executable, &folder, cwd).unwrap_or(executable)], args, cwd)
 }
 
 /// Whether `word` names a source file that exists.
 pub(super) fn is_script(word: &str, cwd: &Path) -> bool {
     let path = on_host(word, cwd);
-    path.extension().is_some_and(|end| SCRIPTS.iter().any(|known| end == *known)) && path.is_file()
+    path.extension().is_some_and(|end| SCRIPT_EXTENSIONS.iter().any(|known| end == *known))
+        && path.is_file()
 }
 
 /// A script, which is `args[0]`, run by a `tool` from its project's `node_modules`.
@@ -78,7 +82,7 @@ pub(super) fn with_project_tool(tool: &str, args: &[String], cwd: &Path) -> Resu
         return Err(Error::usage(format!("{} has no {tool}", folder.display()))
             .remedy("install it in that folder with npm"));
     }
-    in_folder(&folder, &[format!("{SERVER_FOLDER}/{tool}")], args, cwd)
+    in_folder(&folder, &[format!("{SERVER_DIR}/{tool}")], args, cwd)
 }
 
 /// A command run in a Python project. The sandbox's Python is given the project's own packages.
@@ -103,7 +107,7 @@ pub(super) fn python_project(cwd: &Path, words: &[String]) -> Result<Launch> {
                 return Err(Error::usage(format!("{} has no {entry_point}", folder.display()))
                     .remedy("run `uv sync` in that folder"));
             }
-            command.push(format!("{SERVER_FOLDER}/{entry_point}"));
+            command.push(format!("{SERVER_DIR}/{entry_point}"));
         }
     }
     let versions = environment.and_then(|name| folder.join(name).join("lib").read_dir().ok());
@@ -111,7 +115,7 @@ pub(super) fn python_project(cwd: &Path, words: &[String]) -> Result<Launch> {
         versions.into_iter().flatten().flatten().map(|it| it.path().join("site-packages"));
     let search_path: Vec<String> =
         ([folder.clone(), folder.join("src")].into_iter().chain(packages))
-            .filter_map(|path| inside(path.to_str()?, &folder, cwd))
+            .filter_map(|path| in_sandbox(path.to_str()?, &folder, cwd))
             .collect();
     let env = vec![format!("PYTHONPATH={}", search_path.join(":"))];
     Ok(Launch { env, ..in_folder(&folder, &command, args, cwd)? })
@@ -121,17 +125,17 @@ fn in_folder(folder: &Path, command: &[String], args: &[String], cwd: &Path) -> 
     // A bare word is left alone unless it names a script: `run` or `build` may be a folder by chance.
     let moved = |arg: &String| {
         let is_path = arg.contains(['/', '.']);
-        is_path.then(|| inside(arg, folder, cwd)).flatten().unwrap_or_else(|| arg.clone())
+        is_path.then(|| in_sandbox(arg, folder, cwd)).flatten().unwrap_or_else(|| arg.clone())
     };
     let args = command.iter().cloned().chain(args.iter().map(moved)).collect();
     Ok(Launch { source: format!("dir:{}", folder.display()), args, ..Launch::default() })
 }
 
 /// The path in the sandbox of a file in `folder`.
-fn inside(path: &str, folder: &Path, cwd: &Path) -> Option<String> {
+fn in_sandbox(path: &str, folder: &Path, cwd: &Path) -> Option<String> {
     let real = on_host(path, cwd).canonicalize().ok()?;
     let inside: PathBuf =
-        Path::new(SERVER_FOLDER).join(real.strip_prefix(folder).ok()?).components().collect();
+        Path::new(SERVER_DIR).join(real.strip_prefix(folder).ok()?).components().collect();
     Some(inside.display().to_string())
 }
 
@@ -141,12 +145,13 @@ fn project_of(file: &str, cwd: &Path) -> Result<PathBuf> {
     let path = (path.canonicalize().or_else(|_| path.with_added_extension("js").canonicalize()))
         .map_err(|_| Error::usage(format!("{file} is not on this machine")))?;
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let is_narrow = |folder: &&Path| {
+    let is_safe_to_mount = |folder: &&Path| {
         folder.parent().is_some()
             && *folder != Path::new("/tmp")
             && !home.as_ref().is_some_and(|home| home.starts_with(folder))
     };
-    let mut folders = path.ancestors().skip(usize::from(!path.is_dir())).take_while(is_narrow);
+    let mut folders =
+        path.ancestors().skip(usize::from(!path.is_dir())).take_while(is_safe_to_mount);
     let is_project = |folder: &&Path| PROJECT_FILES.iter().any(|name| folder.join(name).exists());
     // An installed package needs the dependencies that were hoisted beside it.
     let is_installed = |folder: &&Path| folder.iter().any(|part| part == "node_modules");

@@ -1,27 +1,29 @@
-//! Turns the command that starts a server, such as `npx -y NAME`, into detonate's SERVER forms.
+//! Translates the command that starts a server, such as `npx -y NAME`, into detonate's own SERVER
+//! argument and flags.
+//!
+//! A *launcher* is a program that fetches and starts a server, such as `npx`, `uvx` or `docker
+//! run`. A *wrapper* only starts another command, as `env` and `sh -c` do, and is skipped. A
+//! command that would run other code than the translation does is refused.
 
 mod container;
 mod local;
 mod node;
 mod options;
 mod python;
+mod shell;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use self::options::Options;
+use self::shell::{is_assignment, not_one_program, split};
 use crate::error::{Error, Result};
 
-/// Where a `dir:` folder is in the sandbox.
-pub(super) const SERVER_FOLDER: &str = "/srv/server";
 /// The most shells and `env`s that may stand before the real command.
 const MAX_WRAPPERS: usize = 8;
 /// The options of `env` and `wsl` that take a value.
-const WRAPPER_VALUES: [&str; 5] = ["-u", "--unset", "--user", "-d", "--distribution"];
+const WRAPPER_OPTIONS_WITH_VALUE: [&str; 5] = ["-u", "--unset", "--user", "-d", "--distribution"];
 
 /// A server, in the terms of detonate's command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -55,24 +57,14 @@ impl Launch {
                     rest.to_vec()
                 }
                 _ if local::is_projects_own(first, &cwd) => {
-                    return Ok(local::program(first, rest, &cwd)?.after(env));
+                    return Ok(local::program(first, rest, &cwd)?.with_wrapper_env(env));
                 }
                 ("env" | "exec" | "wsl", _) => {
-                    Options::parse(rest, |flag| WRAPPER_VALUES.contains(&flag)).rest.to_vec()
+                    Options::parse(rest, |flag| WRAPPER_OPTIONS_WITH_VALUE.contains(&flag))
+                        .rest
+                        .to_vec()
                 }
-                ("cmd", _) => {
-                    let is_switch = |word: &&String| word.len() == 2 && word.starts_with('/');
-                    let line: Vec<String> = rest.iter().skip_while(is_switch).cloned().collect();
-                    let after_cd = match &line[..] {
-                        [cd, _, and, after @ ..] if cd == "cd" && and == "&&" => after,
-                        all => all,
-                    };
-                    if after_cd.iter().any(|word| word.contains(['&', '|']) && !word.contains(' '))
-                    {
-                        return Err(not_one_program());
-                    }
-                    line
-                }
+                ("cmd", _) => after_cmd_switches(rest)?,
                 ("cd", [folder, "&&"]) => {
                     cwd = super::paths::on_host(folder, &cwd);
                     rest[2..].to_vec()
@@ -82,14 +74,14 @@ impl Launch {
                     Proxied::Command(command) => command,
                     Proxied::Server(launch) => return Ok(launch),
                 },
-                _ => return Ok(Self::of_program(&program, &words, &cwd)?.after(env)),
+                _ => return Ok(Self::of_program(&program, &words, &cwd)?.with_wrapper_env(env)),
             };
         }
         Err(Error::usage("the command names no program"))
     }
 
     /// With the variables that its wrappers set.
-    fn after(self, env: Vec<String>) -> Self {
+    fn with_wrapper_env(self, env: Vec<String>) -> Self {
         Self { env: [env, self.env].concat(), ..self }
     }
 
@@ -137,6 +129,20 @@ impl Launch {
     pub fn is_image(&self) -> bool {
         self.source.starts_with("image:")
     }
+}
+
+/// The command that Windows' `cmd /c` is given, if it starts one program, perhaps after `cd FOLDER &&`.
+fn after_cmd_switches(words: &[String]) -> Result<Vec<String>> {
+    let is_switch = |word: &&String| word.len() == 2 && word.starts_with('/');
+    let line: Vec<String> = words.iter().skip_while(is_switch).cloned().collect();
+    let after_cd = match &line[..] {
+        [cd, _, and, after @ ..] if cd == "cd" && and == "&&" => after,
+        all => all,
+    };
+    if after_cd.iter().any(|word| word.contains(['&', '|']) && !word.contains(' ')) {
+        return Err(not_one_program());
+    }
+    Ok(line)
 }
 
 /// What an entry that already runs `detonate proxy` stands in front of.
@@ -189,27 +195,4 @@ pub(super) fn program_name(command: &str) -> String {
     let name = command.rsplit(['/', '\\']).next().unwrap_or(command).to_lowercase();
     let stem = [".exe", ".cmd", ".bat", ".ps1"].iter().find_map(|end| name.strip_suffix(end));
     stem.unwrap_or(&name).to_owned()
-}
-
-fn is_assignment(word: &str) -> bool {
-    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    word.split_once('=').is_some_and(|(name, _)| !name.is_empty() && is_name(name))
-}
-
-/// The words of a shell command that runs one program, perhaps after `cd FOLDER &&`.
-fn split(script: &str) -> Result<Vec<String>> {
-    static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"\\.|'[^']*'|"(?:[^"\\]|\\.)*""#).expect("the pattern is valid")
-    });
-    // An operator needs no space around it.
-    let bare = QUOTED.replace_all(script.trim(), "x");
-    let bare = if bare.starts_with("cd ") { bare.replacen(" && ", " ", 1) } else { bare.into() };
-    let substitutes = ["$(", "`", "\n"].iter().any(|mark| script.trim().contains(mark));
-    let is_simple = !substitutes && !bare.contains([';', '&', '|', '<', '>']);
-    shlex::split(script).filter(|_| is_simple).ok_or_else(not_one_program)
-}
-
-fn not_one_program() -> Error {
-    Error::usage("the command is a shell script that does more than start one program")
-        .remedy("put it in a file in the server's folder, and use dir:FOLDER -- sh FILE")
 }

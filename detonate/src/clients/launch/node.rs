@@ -1,4 +1,5 @@
-//! `npx` and its kin.
+//! Translates `npx`, `npm exec`, `pnpm dlx` and the like into an `npm:` server. A package from
+//! anywhere but the user's own registry is refused.
 
 use std::path::Path;
 
@@ -6,7 +7,7 @@ use super::options::{Options, not_from_a_registry};
 use super::{Launch, local};
 use crate::error::{Error, Result};
 
-const WITH_VALUE: &[&str] = &[
+const OPTIONS_WITH_VALUE: &[&str] = &[
     "-p",
     "--package",
     "-c",
@@ -23,7 +24,7 @@ const WITH_VALUE: &[&str] = &[
 ];
 
 pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
-    let options = Options::parse(words, |flag| WITH_VALUE.contains(&flag));
+    let options = Options::parse(words, |flag| OPTIONS_WITH_VALUE.contains(&flag));
     options.refuse_registry(&["--registry", "--userconfig"], "your .npmrc")?;
     let called = options.values(&["-c", "--call"]).pop().map(super::split).transpose()?;
     let [command, args @ ..] = called.as_deref().unwrap_or(options.rest) else {
@@ -53,6 +54,8 @@ pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
 }
 
 /// Whether `spec` is `NAME` or `@SCOPE/NAME`, perhaps with a version. `OWNER/NAME` is a repository.
+///
+/// This is looser than a scan's own check, since `wrap` leaves a `${VERSION}` for the client to expand.
 fn is_in_registry(spec: &str) -> bool {
     spec.matches('/').count() == usize::from(spec.starts_with('@'))
         && !spec.contains([':', '\\'])

@@ -1,4 +1,5 @@
-//! Splits a launcher's own options from the command that follows them.
+//! Splits a launcher's own options from the command that follows them. Only which options take a
+//! value need be known, so an unfamiliar switch is passed over.
 
 use crate::error::{Error, Result};
 
@@ -42,7 +43,7 @@ impl<'a> Options<'a> {
     }
 
     /// Refuses options that bring in code which a run of the package would lack.
-    pub fn refuse_more_code(&self, flags: &[&str]) -> Result<()> {
+    pub fn refuse_extra_code(&self, flags: &[&str]) -> Result<()> {
         match self.given.iter().find(|(flag, _)| flags.contains(flag)) {
             Some((flag, _)) => Err(Error::usage(format!("`{flag}` changes what is installed"))
                 .remedy("name each package with --with, or use dir:FOLDER -- COMMAND")),

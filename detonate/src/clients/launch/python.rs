@@ -1,4 +1,5 @@
-//! `uvx`, `pipx run` and `uv run`.
+//! Translates `uvx`, `pipx run` and `uv run` into a `pypi:` server, or into a `dir:` server if they
+//! run a local project.
 
 use std::path::Path;
 
@@ -7,10 +8,11 @@ use super::{Launch, local};
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
 
-const REGISTRY: &[&str] =
+const REGISTRY_OPTIONS: &[&str] =
     &["-i", "--index", "--index-url", "--default-index", "--extra-index-url", "-f", "--find-links"];
-const MORE_CODE: &[&str] = &["--with-editable", "--with-requirements", "--overrides", "--pip-args"];
-const WITH_VALUE: &[&str] = &[
+const EXTRA_CODE_OPTIONS: &[&str] =
+    &["--with-editable", "--with-requirements", "--overrides", "--pip-args"];
+const OPTIONS_WITH_VALUE: &[&str] = &[
     "--from",
     "--spec",
     "--with",
@@ -45,9 +47,10 @@ const WITH_VALUE: &[&str] = &[
 ];
 
 fn options(words: &[String]) -> Result<Options<'_>> {
-    let options =
-        Options::parse(words, |flag| WITH_VALUE.contains(&flag) || REGISTRY.contains(&flag));
-    options.refuse_registry(REGISTRY, "PIP_INDEX_URL")?;
+    let options = Options::parse(words, |flag| {
+        OPTIONS_WITH_VALUE.contains(&flag) || REGISTRY_OPTIONS.contains(&flag)
+    });
+    options.refuse_registry(REGISTRY_OPTIONS, "PIP_INDEX_URL")?;
     Ok(options)
 }
 
@@ -61,8 +64,8 @@ pub(super) fn tool(words: &[String], cwd: &Path) -> Result<Launch> {
     if let Some(folder) = from.filter(|from| from.starts_with(['.', '/', '~'])) {
         return local::python_project(&on_host(folder, cwd), options.rest);
     }
-    options.refuse_more_code(MORE_CODE)?;
-    published(from.unwrap_or(command), from.map(|_| command), extras(&options), args)
+    options.refuse_extra_code(EXTRA_CODE_OPTIONS)?;
+    from_index(from.unwrap_or(command), from.map(|_| command), with_packages(&options), args)
 }
 
 /// `uv [--directory FOLDER] run [OPTIONS] COMMAND ARGS`.
@@ -80,12 +83,12 @@ pub(super) fn uv_run(words: &[String], cwd: &Path) -> Result<Launch> {
     let folder = [&run, &global]
         .iter()
         .find_map(|options| options.values(&["--directory", "--project"]).pop());
-    let mut with = extras(&run);
+    let mut with = with_packages(&run);
     let has_script = run.rest.iter().any(|word| word.ends_with(".py"));
     match with.iter().position(|package| package.starts_with(command.as_str())) {
         Some(provider) if folder.is_none() && !has_script => {
-            run.refuse_more_code(MORE_CODE)?;
-            published(with.remove(provider), Some(command), with, args)
+            run.refuse_extra_code(EXTRA_CODE_OPTIONS)?;
+            from_index(with.remove(provider), Some(command), with, args)
         }
         _ => {
             let module = run.values(&["-m", "--module"]).into_iter().flat_map(|_| ["python", "-m"]);
@@ -96,7 +99,7 @@ pub(super) fn uv_run(words: &[String], cwd: &Path) -> Result<Launch> {
 }
 
 /// The values of `--with`. A comma parts two packages, or two bounds on the version of one.
-fn extras<'a>(options: &Options<'a>) -> Vec<&'a str> {
+fn with_packages<'a>(options: &Options<'a>) -> Vec<&'a str> {
     let split = |list: &'a str| match list.contains(['<', '>', '!', '[']) {
         true => vec![list],
         false => list.split(',').collect(),
@@ -104,7 +107,12 @@ fn extras<'a>(options: &Options<'a>) -> Vec<&'a str> {
     options.values(&["--with", "-w"]).into_iter().flat_map(split).collect()
 }
 
-fn published(spec: &str, bin: Option<&String>, with: Vec<&str>, args: &[String]) -> Result<Launch> {
+fn from_index(
+    spec: &str,
+    bin: Option<&String>,
+    with: Vec<&str>,
+    args: &[String],
+) -> Result<Launch> {
     if with.iter().chain([&spec]).any(|spec| spec.contains(['/', '\\', ':'])) {
         return Err(not_from_a_registry());
     }

@@ -1,9 +1,12 @@
+//! Tests of how each launcher's command is translated, and of which commands are refused.
+
 use std::fs;
 
 use super::*;
+use crate::evidence::paths::SERVER_DIR;
 
 /// The launch as the flags that a user would type, or the error.
-fn typed(command: &str, cwd: &Path) -> String {
+fn as_flags(command: &str, cwd: &Path) -> String {
     let launch = match Launch::parse(&shlex::split(command).unwrap(), cwd) {
         Ok(launch) => launch,
         Err(error) => return format!("error: {}", error.message),
@@ -47,7 +50,7 @@ fn launchers_become_server_forms() {
         ("detonate proxy --bin b pypi:a -- x", "pypi:a --bin b -- x"),
     ];
     for (command, expected) in cases {
-        assert_eq!(typed(command, Path::new("/nowhere")), expected, "{command}");
+        assert_eq!(as_flags(command, Path::new("/nowhere")), expected, "{command}");
     }
 }
 
@@ -73,7 +76,7 @@ fn what_would_be_scanned_wrongly_is_refused() {
         ("env", "names no program"),
     ];
     for (command, expected) in cases {
-        let shown = typed(command, Path::new("/nowhere"));
+        let shown = as_flags(command, Path::new("/nowhere"));
         assert!(shown.starts_with("error") && shown.contains(expected), "{command}: {shown}");
     }
 }
@@ -118,7 +121,7 @@ fn a_local_server_brings_its_project() {
         ("uv run --directory py serve", &format!("{python} @/.venv/bin/serve")),
     ];
     for (command, expected) in cases {
-        let expected = format!("dir:{}/{}", root.display(), expected.replace('@', SERVER_FOLDER));
-        assert_eq!(typed(command, &root), expected, "{command}");
+        let expected = format!("dir:{}/{}", root.display(), expected.replace('@', SERVER_DIR));
+        assert_eq!(as_flags(command, &root), expected, "{command}");
     }
 }

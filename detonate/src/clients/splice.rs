@@ -1,0 +1,80 @@
+//! Computes the text edits that wrap or unwrap one entry, in JSON or TOML.
+//!
+//! The command's own literal moves into `args`, after `proxy FLAGS --`, and no other byte changes.
+//! So comments and layout survive, and unwrapping restores the file exactly, with no saved state.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::config::RawEntry;
+use super::document::{Node, Syntax};
+
+/// Replacements for ranges of the text.
+pub(super) type Edits = Vec<(Range<usize>, String)>;
+
+/// An `args` that wrapping has to create starts like this, which tells unwrapping to remove it.
+const CREATED_LIST: &str = "[ \"proxy\"";
+
+/// The edits that make `server` start `program proxy FLAGS --`, followed by its own command.
+pub(super) fn insertion(text: &str, server: &RawEntry, program: &Path, flags: &[String]) -> Edits {
+    let Some(command) = server.node.member("command") else { return Edits::new() };
+    // A JSON string is a TOML string too.
+    let quote = |word: &str| serde_json::Value::from(word).to_string();
+    let words = ["proxy"].into_iter().chain(flags.iter().map(String::as_str)).chain(["--"]);
+    let mut words: Vec<String> = words.map(quote).collect();
+    words.push(text[command.node.span.clone()].to_owned());
+    let at = |offset: usize| offset..offset;
+    let args = match server.node.member("args").map(|args| (&args.node, args.node.items())) {
+        Some((_, Some([first, ..]))) => {
+            let gap = line_start(text, first.span.start).unwrap_or(" ");
+            (at(first.span.start), words.iter().map(|word| format!("{word},{gap}")).collect())
+        }
+        Some((list, Some([]))) => (at(list.span.start + 1), words.join(", ")),
+        Some((null, None)) => (null.span.clone(), format!("[{}]", words.join(", "))),
+        None => {
+            // In TOML the text before the key may be the rest of a dotted one: `files.command`.
+            let line = text[..command.key_start].rfind('\n').map_or(0, |newline| newline + 1);
+            let before = &text[line..command.key_start];
+            let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+            let is_inline = text[server.node.span.clone()].starts_with('{');
+            let key = match (server.syntax, line_start(text, command.key_start)) {
+                (Syntax::Json, gap) => format!(",{}\"args\":", gap.unwrap_or(" ")),
+                (Syntax::Toml, _) if is_inline => ", args =".to_owned(),
+                (Syntax::Toml, _) => format!("{newline}{before}args ="),
+            };
+            (at(command.node.span.end), format!("{key} [ {} ]", words.join(", ")))
+        }
+    };
+    vec![(command.node.span.clone(), quote(&program.to_string_lossy())), args]
+}
+
+/// The edits that undo [`insertion`]. `None` if no command follows the `--`.
+pub(super) fn removal(text: &str, server: &RawEntry) -> Option<Edits> {
+    let (command, args) = (server.node.get("command")?, server.node.member("args")?);
+    let items = args.node.items()?;
+    let dashes = items.iter().position(|item| item.text() == Some("--"))?;
+    let names_a_server = |item: &Node| item.text().is_some_and(super::launch::names_a_server);
+    let original = items.get(dashes + 1).filter(|_| !items[..dashes].iter().any(names_a_server))?;
+    let between = text.get(command.span.end..args.key_start);
+    let was_created = text[args.node.span.clone()].starts_with(CREATED_LIST)
+        && between.is_some_and(|between| !between.contains(['=', ':', '#', '/']));
+    let removed = match items.get(dashes + 2) {
+        Some(next) => items[0].span.start..next.span.start,
+        None if was_created => command.span.end..args.node.span.end,
+        None => {
+            let after = text[original.span.end..].trim_start();
+            let comma = after.strip_prefix(',').map(|rest| text.len() - rest.len());
+            items[0].span.start..comma.unwrap_or(original.span.end)
+        }
+    };
+    Some(vec![
+        (command.span.clone(), text[original.span.clone()].to_owned()),
+        (removed, String::new()),
+    ])
+}
+
+/// The line break and indentation before `offset`, if nothing else is before it on its line.
+fn line_start(text: &str, offset: usize) -> Option<&str> {
+    let before = text[..offset].trim_end_matches([' ', '\t']).strip_suffix('\n')?;
+    Some(&text[before.strip_suffix('\r').unwrap_or(before).len()..offset])
+}
