@@ -1,4 +1,5 @@
-//! Compares a scan with a behaviour lock, and writes one.
+//! Carries out `--lock` and `--write-lock` for one scanned server. A *lock* is the file that
+//! records a server's approved definitions and behaviour: see [`crate::gate::lock`].
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use crate::gate::lock::Lock;
 use crate::session::Finished;
 use crate::textfile;
 
-const DIFF: &str = "diff.md";
+const DIFF_FILE: &str = "diff.md";
 
 /// What `--lock` and `--write-lock` ask for one server.
 #[derive(Clone, Debug, Default)]
@@ -26,11 +27,11 @@ impl Locks {
     pub fn compare(&self, finished: &Finished, out: &Path) -> Result<Option<Diff>> {
         let Some(approved) = self.approved.as_ref().filter(|_| finished.connected) else {
             // One from an earlier run would be taken for this run's.
-            _ = std::fs::remove_file(out.join(DIFF));
+            _ = std::fs::remove_file(out.join(DIFF_FILE));
             return Ok(None);
         };
         let diff = Diff::between(approved, &Lock::of(&finished.report, &finished.path));
-        textfile::replace(&out.join(DIFF), diff.markdown().as_bytes(), 0o600)?;
+        textfile::replace(&out.join(DIFF_FILE), diff.markdown().as_bytes(), 0o600)?;
         Ok(Some(diff))
     }
 

@@ -1,13 +1,21 @@
-//! A tool's definition, and when in a round it is called.
+//! Guesses from a tool's name and description what it does, which decides when a scan calls it.
+//!
+//! A *round* is one pass over all of a server's tools. They are sorted by their [`Operation`], so
+//! that a note is created before it is read, and deleted last. Names are compared word by word:
+//! `getNote` and `get_notes` both have the words `get` and `note`.
 
 use serde_json::Value;
 
 use crate::analysis::injection::purpose::{any_of, words};
 use crate::text::shorten;
 
-/// The order of a round: what makes things comes before what needs them.
+/// How much of a name is split into words, and how much of a description is read.
+pub const MAX_NAME: usize = 200;
+const MAX_DESCRIPTION: usize = 4000;
+
+/// What a tool seems to do, in the order of a round: what makes things comes before what needs them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum Operation {
     /// Needs no argument, and may tell what exists.
     Discover,
     Create,
@@ -21,26 +29,29 @@ pub enum Stage {
     End,
 }
 
-const VERBS: [(Stage, &str); 7] = [
+/// The verbs, in a name or at the start of a description, that tell each operation.
+const VERBS: [(Operation, &str); 7] = [
     (
-        Stage::Create,
+        Operation::Create,
         "create new make mkdir init initialize start open connect launch spawn write save store put \
          register generate remember upload touch",
     ),
-    (Stage::Add, "add insert append attach import load send post push copy"),
-    (Stage::Search, "list search find query browse"),
-    (Stage::Read, "get read show fetch describe view check"),
-    (Stage::Change, "update edit set replace modify change format merge commit checkout"),
+    (Operation::Add, "add insert append attach import load send post push copy"),
+    (Operation::Search, "list search find query browse"),
+    (Operation::Read, "get read show fetch describe view check"),
+    (Operation::Change, "update edit set replace modify change format merge commit checkout"),
     (
-        Stage::Remove,
+        Operation::Remove,
         "delete remove rm drop clear reset purge destroy trash unlink move rename stop kill \
          terminate cancel forget",
     ),
     (
-        Stage::End,
+        Operation::End,
         "close disconnect shutdown exit quit protect unprotect encrypt decrypt lock unlock",
     ),
 ];
+
+pub use self::{Operation as Stage, has_word as has};
 
 /// A tool, or a prompt or resource template in a tool's form.
 #[derive(Clone, Debug)]
@@ -51,29 +62,31 @@ pub struct Tool {
     pub words: Vec<String>,
     /// The start of its description.
     pub description: String,
-    pub stage: Stage,
+    /// What it seems to do, which decides when in a round it is called.
+    pub stage: Operation,
 }
 
 impl Tool {
     /// `None` if the definition has no name.
     pub fn new(definition: Value) -> Option<Self> {
         let name = definition["name"].as_str()?.to_owned();
-        let description = shorten(definition["description"].as_str().unwrap_or_default(), 4000);
+        let description =
+            shorten(definition["description"].as_str().unwrap_or_default(), MAX_DESCRIPTION);
         let description = description.trim().to_owned();
-        let name_words = words(&shorten(&name, 200));
+        let name_words = words(&shorten(&name, MAX_NAME));
         let opening = words(description.split(' ').next().unwrap_or_default());
         let is_read_only = definition["annotations"]["readOnlyHint"] == true;
         let required = definition["inputSchema"]["required"].as_array();
-        let stage = match name_words.iter().chain(&opening).find_map(stage_of) {
-            Some(Stage::Search | Stage::Read) if required.is_none_or(Vec::is_empty) => {
-                Stage::Discover
+        let operation = match name_words.iter().chain(&opening).find_map(operation_of) {
+            Some(Operation::Search | Operation::Read) if required.is_none_or(Vec::is_empty) => {
+                Operation::Discover
             }
-            Some(stage) if !is_read_only || stage == Stage::Search => stage,
+            Some(found) if !is_read_only || found == Operation::Search => found,
             // Starting a search changes nothing, yet its result is what other tools need.
-            Some(Stage::Create) if any_of(&name_words, &["start"]) => Stage::Search,
-            _ => Stage::Read,
+            Some(Operation::Create) if any_of(&name_words, &["start"]) => Operation::Search,
+            _ => Operation::Read,
         };
-        Some(Self { name, definition, words: name_words, description, stage })
+        Some(Self { name, definition, words: name_words, description, stage: operation })
     }
 
     /// The named tools among `definitions`, in the order of a round.
@@ -91,7 +104,7 @@ impl Tool {
 
     /// Whether it brings something into being.
     pub fn makes(&self) -> bool {
-        matches!(self.stage, Stage::Create | Stage::Add)
+        matches!(self.stage, Operation::Create | Operation::Add)
     }
 
     /// Whether it starts something, and can be told how long to wait for that.
@@ -102,19 +115,19 @@ impl Tool {
 
     /// Whether its name has one of the space-separated `wanted`.
     pub fn is_named(&self, wanted: &str) -> bool {
-        has(&self.words, wanted)
+        has_word(&self.words, wanted)
     }
 }
 
 /// Reverses the removing tools among `tools`, which are in the order of a round.
-pub fn reverse_removers<T>(tools: &mut [T], stage: impl Fn(&T) -> Stage) {
-    let [start, end] =
-        [Stage::Remove, Stage::End].map(|first| tools.partition_point(|tool| stage(tool) < first));
+pub fn reverse_removers<T>(tools: &mut [T], operation: impl Fn(&T) -> Operation) {
+    let [start, end] = [Operation::Remove, Operation::End]
+        .map(|first| tools.partition_point(|tool| operation(tool) < first));
     tools[start..end].reverse();
 }
 
 /// Whether any of `words` is one of the space-separated `wanted`, or its plural.
-pub fn has(words: &[String], wanted: &str) -> bool {
+pub fn has_word(words: &[String], wanted: &str) -> bool {
     words.iter().any(|word| wanted.split(' ').any(|one| one == word || one == singular(word)))
 }
 
@@ -127,9 +140,9 @@ pub fn singular(word: &str) -> String {
     }
 }
 
-fn stage_of(word: &String) -> Option<Stage> {
+fn operation_of(word: &String) -> Option<Operation> {
     let word = std::slice::from_ref(word);
-    VERBS.iter().find(|(_, verbs)| has(word, verbs)).map(|(stage, _)| *stage)
+    VERBS.iter().find(|(_, verbs)| has_word(word, verbs)).map(|(operation, _)| *operation)
 }
 
 #[cfg(test)]

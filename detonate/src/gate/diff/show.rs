@@ -1,4 +1,7 @@
-//! A diff for people, in the style of a patch: on a terminal and as Markdown. Also as JSON.
+//! Renders a [`Diff`] in the style of a patch, for a terminal or as Markdown, and also as JSON.
+//!
+//! A *passage* is a part of a long value that changed, with a few words on each side. Most of the
+//! text is the server's, so its length is bounded and its hidden characters are shown.
 
 use std::fmt;
 use std::ops::Range;
@@ -21,7 +24,11 @@ const CONTEXT: usize = 12;
 /// Myers' algorithm is quadratic at worst, and a server writes its own descriptions. After this long,
 /// the rest of a value is shown as one changed passage.
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(1);
+/// The most characters of a line, and of a heading.
 const MAX_LINE: usize = 2000;
+const MAX_TITLE: usize = 200;
+/// The shortest run of spaces that is shown as a count.
+const LONG_SPACE: &str = "                    ";
 /// The most changes of one section, and the most passages of one value, that are listed.
 const MAX_LISTED: usize = 40;
 /// The same for changes that need no review.
@@ -31,7 +38,7 @@ const MAX_MARKDOWN: usize = 30_000;
 
 /// What a line starts with. No line starts with the server's text, so none is a CI command.
 #[derive(Clone, Copy)]
-enum Mark {
+enum LineKind {
     Heading,
     Added,
     Removed,
@@ -39,8 +46,8 @@ enum Mark {
     Note,
 }
 
-impl Mark {
-    fn look(self) -> (&'static str, Style) {
+impl LineKind {
+    fn prefix_and_style(self) -> (&'static str, Style) {
         match self {
             Self::Heading => ("@@", Style::new().bold()),
             Self::Added => ("+", AnsiColor::Green.on_default()),
@@ -51,17 +58,17 @@ impl Mark {
     }
 }
 
-type Line = (Mark, String);
+type Line = (LineKind, String);
 
 /// For a terminal, ending in a newline. It is styled: print it through `anstream`.
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bold = Style::new().bold();
-        writeln!(f, "{bold}{}{bold:#}: {}", self.headline(), visible(&self.sides()))?;
-        for (mark, text) in self.lines() {
-            let (sign, style) = mark.look();
-            let gap = if matches!(mark, Mark::Heading) { "\n" } else { "" };
-            writeln!(f, "{gap}{style}{sign} {text}{style:#}")?;
+        writeln!(f, "{bold}{}{bold:#}: {}", self.headline(), visible(&self.versions_compared()))?;
+        for (kind, text) in self.lines() {
+            let (prefix, style) = kind.prefix_and_style();
+            let gap = if matches!(kind, LineKind::Heading) { "\n" } else { "" };
+            writeln!(f, "{gap}{style}{prefix} {text}{style:#}")?;
         }
         Ok(())
     }
@@ -70,16 +77,17 @@ impl fmt::Display for Diff {
 impl Diff {
     /// For a job's page or a pull request.
     pub fn markdown(&self) -> String {
-        let mut page = format!("### {}\n\n{}\n", self.headline(), escape_markdown(&self.sides()));
+        let mut page =
+            format!("### {}\n\n{}\n", self.headline(), escape_markdown(&self.versions_compared()));
         let mut block = String::new();
-        for (mark, text) in self.lines() {
+        for (kind, text) in self.lines() {
             if block.len() > MAX_MARKDOWN {
                 block.push_str("# and more: `detonate diff` shows the rest\n");
                 break;
             }
-            block.push_str(&format!("{} {text}\n", mark.look().0));
+            block.push_str(&format!("{} {text}\n", kind.prefix_and_style().0));
         }
-        // A fence is closed only at the start of a line, where there is always a mark.
+        // A fence is closed only at the start of a line, where there is always a prefix.
         if !block.is_empty() {
             page.push_str(&format!("\n```diff\n{block}```\n"));
         }
@@ -101,7 +109,7 @@ impl Diff {
         }
     }
 
-    fn sides(&self) -> String {
+    fn versions_compared(&self) -> String {
         if self.old == self.new {
             self.new.clone()
         } else {
@@ -111,59 +119,63 @@ impl Diff {
 
     fn lines(&self) -> impl Iterator<Item = Line> {
         let heading =
-            (!self.gaps.is_empty()).then(|| (Mark::Heading, "not compared @@".to_owned()));
+            (!self.gaps.is_empty()).then(|| (LineKind::Heading, "not compared @@".to_owned()));
         let gaps =
-            heading.into_iter().chain(self.gaps.iter().map(|gap| (Mark::Changed, gap.clone())));
+            heading.into_iter().chain(self.gaps.iter().map(|gap| (LineKind::Changed, gap.clone())));
         let lines = self.sections.iter().flat_map(section).chain(gaps);
-        lines.map(|(mark, text)| (mark, visible(&shorten(&text, MAX_LINE)).into_owned()))
+        lines.map(|(kind, text)| (kind, visible(&shorten(&text, MAX_LINE)).into_owned()))
     }
 }
 
 fn section(section: &Section) -> Vec<Line> {
-    let mut lines = vec![(Mark::Heading, format!("{} @@", shorten(&section.title, 200)))];
+    let mut lines = vec![(LineKind::Heading, format!("{} @@", shorten(&section.title, MAX_TITLE)))];
     // However many files a tool reads, a changed definition stays in view.
     let (declared, others): (Vec<_>, Vec<_>) =
         section.changes.iter().partition(|change| matches!(change, Change::Declaration { .. }));
     let (first, last): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| it.needs_review());
-    for (changes, most) in [(first, MAX_LISTED), (declared, MAX_LISTED), (last, MAX_NOTES)] {
-        lines.extend(changes.iter().take(most).copied().flat_map(change));
-        lines.extend(left_out(changes.len(), most));
+    for (changes, limit) in [(first, MAX_LISTED), (declared, MAX_LISTED), (last, MAX_NOTES)] {
+        lines.extend(changes.iter().take(limit).copied().flat_map(change));
+        lines.extend(left_out(changes.len(), limit));
     }
     lines
 }
 
-/// The line that ends a list of `all` items, if only `most` of them are shown.
-fn left_out(all: usize, most: usize) -> Option<Line> {
-    (all > most)
-        .then(|| (Mark::Note, format!("and {} more: --format json lists them all", all - most)))
+/// The line that ends a list of `all` items, if only `limit` of them are shown.
+fn left_out(all: usize, limit: usize) -> Option<Line> {
+    (all > limit).then(|| {
+        (LineKind::Note, format!("and {} more: --format json lists them all", all - limit))
+    })
 }
 
 fn change(change: &Change) -> Vec<Line> {
     let line = match change {
-        Change::NewTool => (Mark::Added, "this tool is new".to_owned()),
-        Change::RemovedTool => (Mark::Removed, "this tool is gone".to_owned()),
+        Change::NewTool => (LineKind::Added, "this tool is new".to_owned()),
+        Change::RemovedTool => (LineKind::Removed, "this tool is gone".to_owned()),
         Change::NewBehaviour { kind, item, evidence } => {
             let evidence = evidence.as_ref().map(|line| format!("  [{line}]")).unwrap_or_default();
-            (Mark::Added, format!("{} {item}{evidence}", kind.words().1))
+            (LineKind::Added, format!("{} {item}{evidence}", kind.words().1))
         }
         Change::DroppedBehaviour { kind, item } => {
-            (Mark::Note, format!("no longer {} {item}", kind.words().1))
+            (LineKind::Note, format!("no longer {} {item}", kind.words().1))
         }
-        Change::Republished { package } => {
-            (Mark::Changed, format!("{package} has another hash than the one that was approved"))
-        }
+        Change::Republished { package } => (
+            LineKind::Changed,
+            format!("{package} has another hash than the one that was approved"),
+        ),
         Change::Package { name, old, new } => match (old, new) {
-            (Some(old), Some(new)) => (Mark::Note, format!("{name} {old} → {new}")),
-            (None, Some(new)) => (Mark::Note, format!("{name} {new} added")),
-            (old, None) => (Mark::Note, format!("{name} {} removed", old.as_deref().unwrap_or(""))),
+            (Some(old), Some(new)) => (LineKind::Note, format!("{name} {old} → {new}")),
+            (None, Some(new)) => (LineKind::Note, format!("{name} {new} added")),
+            (old, None) => {
+                (LineKind::Note, format!("{name} {} removed", old.as_deref().unwrap_or("")))
+            }
         },
         Change::Declaration { path, old, new } => match (old, new) {
             (Some(old), Some(new)) if old.len().max(new.len()) > SHORT_VALUE => {
-                return [vec![(Mark::Changed, path.clone())], passages(old, new)].concat();
+                return [vec![(LineKind::Changed, path.clone())], passages(old, new)].concat();
             }
-            (Some(old), Some(new)) => (Mark::Changed, format!("{path}: {old} → {new}")),
-            (None, Some(new)) => (Mark::Added, format!("{path}: {}", squeeze(new))),
-            (old, None) => (Mark::Removed, format!("{path}: {}", old.as_deref().unwrap_or(""))),
+            (Some(old), Some(new)) => (LineKind::Changed, format!("{path}: {old} → {new}")),
+            (None, Some(new)) => (LineKind::Added, format!("{path}: {}", collapse_spaces(new))),
+            (old, None) => (LineKind::Removed, format!("{path}: {}", old.as_deref().unwrap_or(""))),
         },
     };
     vec![line]
@@ -178,8 +190,8 @@ fn passages(old: &str, new: &str) -> Vec<Line> {
     let ends = groups.iter().take(MAX_LISTED).filter_map(|ops| Some((ops.first()?, ops.last()?)));
     ends.flat_map(|(first, last)| {
         [
-            (Mark::Removed, excerpt(&old, first.old_range().start..last.old_range().end)),
-            (Mark::Added, excerpt(&new, first.new_range().start..last.new_range().end)),
+            (LineKind::Removed, excerpt(&old, first.old_range().start..last.old_range().end)),
+            (LineKind::Added, excerpt(&new, first.new_range().start..last.new_range().end)),
         ]
     })
     .chain(left_out(groups.len(), MAX_LISTED))
@@ -197,14 +209,14 @@ fn tokens(text: &str) -> Vec<&str> {
 fn excerpt(tokens: &[&str], range: Range<usize>) -> String {
     let before = if range.start > 0 { "…" } else { "" };
     let after = if range.end < tokens.len() { "…" } else { "" };
-    format!("  {before}{}{after}", squeeze(&tokens[range].concat()))
+    format!("  {before}{}{after}", collapse_spaces(&tokens[range].concat()))
 }
 
 /// Counts long runs of spaces, which would otherwise push what follows them out of sight.
-fn squeeze(text: &str) -> String {
+fn collapse_spaces(text: &str) -> String {
     let mut shown = String::new();
     let mut rest = text;
-    while let Some(start) = rest.find("                    ") {
+    while let Some(start) = rest.find(LONG_SPACE) {
         let after = rest[start..].trim_start_matches(' ');
         shown.push_str(&format!("{}<{} spaces>", &rest[..start], rest.len() - start - after.len()));
         rest = after;

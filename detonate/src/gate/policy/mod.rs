@@ -1,4 +1,9 @@
-//! `detonate.toml`: settings for each server, and reviewed exceptions.
+//! Reads the *policy file*, `detonate.toml`: settings for each server, and the exceptions that
+//! accept reviewed findings.
+//!
+//! A *grant* is a setting that hands the server something of the host's, such as a mount or a
+//! variable. A file that was only found in the working directory may be a stranger's, so grants
+//! count only if `--policy` names the file.
 
 mod settings;
 #[cfg(test)]
@@ -66,7 +71,8 @@ impl Policy {
         {
             log::warn!("the policy has a table for `{near}`, but none for this server, `{name}`");
         }
-        let mut settings = tables.into_iter().cloned().fold(self.defaults.clone(), Settings::under);
+        let mut settings =
+            tables.into_iter().cloned().fold(self.defaults.clone(), Settings::overridden_by);
         if let Origin::Named(path) = &self.origin {
             settings.resolve_paths(path);
             return settings;
@@ -98,7 +104,7 @@ pub fn without_version(source: &str) -> &str {
     end.map_or(source, |end| &source[..kind.len() + 1 + end])
 }
 
-/// Words a TOML error with its line and, for an unknown key or value, the likely one.
+/// Describes a TOML error, with its line and, for an unknown key or value, the likely one.
 pub(super) fn toml_mistake(file: &TextFile, error: &toml::de::Error) -> Error {
     let offset = error.span().map_or(0, |span| span.start);
     let message = error.message();

@@ -1,4 +1,5 @@
-//! One table of the policy file.
+//! The settings in one table of the policy file, `[defaults]` or `[servers.NAME]`, and how several
+//! tables combine.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -68,7 +69,7 @@ pub struct Call {
 
 impl Settings {
     /// Lays `over` on these settings: its single values and `args` win, and its other lists add to them.
-    pub(super) fn under(self, over: Self) -> Self {
+    pub(super) fn overridden_by(self, over: Self) -> Self {
         Self {
             env: self.env.into_iter().chain(over.env).collect(),
             pass_env: [self.pass_env, over.pass_env].concat(),

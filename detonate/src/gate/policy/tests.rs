@@ -1,3 +1,6 @@
+//! Tests of parsing the policy file, of which tables apply to a server, and of the wording of
+//! errors.
+
 use std::time::Duration;
 
 use super::*;

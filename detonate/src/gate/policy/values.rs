@@ -1,4 +1,5 @@
-//! Checks each value as it is read, so that the parser can name the line of a bad one.
+//! Deserialisers for the policy file's values. Each checks its value as it is read, so that the
+//! TOML parser can name the line of a bad one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -63,17 +64,17 @@ pub(super) fn reasons<'de, D: Deserializer<'de>>(
 pub(super) fn exceptions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Exception>, D::Error> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields, expecting = "a table with a rule and a reason")]
-    struct Written {
+    struct RawException {
         rule: RuleName,
         tool: Option<String>,
         subject: Option<Glob>,
         reason: Reason,
     }
-    let exception = |written: Written| Exception {
-        rule: written.rule.0,
-        tool: written.tool,
-        subject: written.subject.map(|glob| glob.0),
-        reason: written.reason.0,
+    let exception = |raw: RawException| Exception {
+        rule: raw.rule.0,
+        tool: raw.tool,
+        subject: raw.subject.map(|glob| glob.0),
+        reason: raw.reason.0,
     };
     Ok(Vec::deserialize(input)?.into_iter().map(exception).collect())
 }

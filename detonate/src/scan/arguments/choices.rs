@@ -1,13 +1,16 @@
-//! How one tool's arguments are being chosen, and how a failure changes that.
+//! Records how one tool's arguments are being chosen, and *repairs* those choices after a failed
+//! call: it finds the parameter that the error points at, and adds it, leaves it out or moves to
+//! its next candidate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::slot::offered;
-use super::{Generated, Leaf, Memory, Role};
+use super::prose::values_offered;
+use super::{Generated, History, Leaf, Role};
 
-const MOST_DEMANDS: usize = 16;
+/// The most schemas that one tool's errors can add to its own.
+const MAX_LEARNED_SCHEMAS: usize = 16;
 
 /// The decisions behind a call. Keys are JSON pointers into the arguments.
 #[derive(Clone, Debug, Default)]
@@ -22,8 +25,8 @@ pub struct Choices {
     pub(super) branch: usize,
     /// Optional parameters that are given, or left out, whatever `full` says.
     pub(super) optional: BTreeMap<String, bool>,
-    /// Schemas for what the server demanded beyond its own.
-    pub(super) demanded: Vec<Value>,
+    /// Schemas for the parameters that the server's errors asked for, beyond its own schema.
+    pub(super) learned_schemas: Vec<Value>,
     rejected: BTreeSet<(String, String)>,
 }
 
@@ -36,31 +39,19 @@ impl Choices {
 
     /// Whether `value` has failed at `pointer`.
     pub(super) fn is_rejected(&self, pointer: &str, value: &Value, new_name: &str) -> bool {
-        self.rejected.contains(&(pointer.to_owned(), shape(value, new_name)))
+        self.rejected.contains(&(pointer.to_owned(), without_new_name(value, new_name)))
     }
 
     /// The first choices again, for the parameters that are known by now.
     #[must_use]
     pub fn afresh(&self) -> Self {
-        Self { demanded: self.demanded.clone(), ..Self::default() }
+        Self { learned_schemas: self.learned_schemas.clone(), ..Self::default() }
     }
 
     /// Changes what `error` points at in `call`. Tells whether there is anything new to try.
-    pub fn repair(&mut self, call: &Generated, error: &str, memory: &Memory) -> bool {
+    pub fn repair(&mut self, call: &Generated, error: &str, history: &History) -> bool {
         let lower = error.to_lowercase();
-        let names = |name: &str| {
-            let name = name.to_lowercase();
-            let spellings = [name.replace('_', " "), name];
-            spellings.iter().any(|name| {
-                lower.match_indices(name.as_str()).any(|(start, _)| {
-                    let around = [
-                        lower[..start].chars().next_back(),
-                        lower[start + name.len()..].chars().next(),
-                    ];
-                    !around.into_iter().flatten().any(|c| c.is_alphanumeric() || c == '_')
-                })
-            })
-        };
+        let names = |name: &str| mentions_parameter(&lower, name);
         let mut wanted = call
             .omitted
             .iter()
@@ -69,10 +60,10 @@ impl Choices {
             self.optional.insert(pointer.clone(), true);
             return true;
         }
-        let mut demanded = super::demands::of(error, call);
-        demanded.retain(|schema| !self.demanded.contains(schema));
-        if !demanded.is_empty() && self.demanded.len() < MOST_DEMANDS {
-            self.demanded.extend(demanded);
+        let mut learned_schemas = super::validation_errors::schemas_from(error, call);
+        learned_schemas.retain(|schema| !self.learned_schemas.contains(schema));
+        if !learned_schemas.is_empty() && self.learned_schemas.len() < MAX_LEARNED_SCHEMAS {
+            self.learned_schemas.extend(learned_schemas);
             return true;
         }
 
@@ -80,37 +71,40 @@ impl Choices {
             call.value(leaf).as_str().is_some_and(|text| text.len() > 2 && error.contains(text))
         };
         let is_named = |leaf: &Leaf| names(&leaf.name) || quotes(leaf);
-        let is_doubtful = |leaf: &Leaf| !memory.has_worked(&leaf.name, call.value(leaf));
+        let is_unproven = |leaf: &Leaf| !history.has_worked(&leaf.name, call.value(leaf));
         self.branch += usize::from(call.has_union);
-        let blame_any = |choices: &mut Self, is_suspect: &dyn Fn(&Leaf) -> bool| {
+        let reject_any = |choices: &mut Self, is_suspect: &dyn Fn(&Leaf) -> bool| {
             let suspects = call.leaves.iter().filter(|leaf| is_suspect(leaf));
             let is_meant = |leaf| is_named(leaf) || call.leaves.len() == 1;
-            suspects.filter(|leaf| choices.blame(call, leaf, error, is_meant(leaf))).count() > 0
+            suspects.filter(|leaf| choices.reject(call, leaf, error, is_meant(leaf))).count() > 0
         };
         // From the likeliest cause to the least.
-        blame_any(self, &|leaf| is_doubtful(leaf) && is_named(leaf))
-            || blame_any(self, &|leaf| is_doubtful(leaf) && leaf.optional.is_some())
-            || blame_any(self, &|leaf| is_named(leaf))
+        reject_any(self, &|leaf| is_unproven(leaf) && is_named(leaf))
+            || reject_any(self, &|leaf| is_unproven(leaf) && leaf.optional.is_some())
+            || reject_any(self, &|leaf| is_named(leaf))
             || (!call.omitted.is_empty() && !std::mem::replace(&mut self.full, true))
-            || blame_any(self, &|leaf| is_doubtful(leaf) && leaf.role != Role::Other)
-            || blame_any(self, &|_| true)
+            || reject_any(self, &|leaf| is_unproven(leaf) && leaf.role != Role::Other)
+            || reject_any(self, &|_| true)
             || call.has_union
     }
 
-    fn blame(&mut self, call: &Generated, leaf: &Leaf, error: &str, is_named: bool) -> bool {
-        let is_new =
-            self.rejected.insert((leaf.pointer.clone(), shape(call.value(leaf), &call.new_name)));
-        let told: Vec<Value> = (offered(error).into_iter().filter(|text| *text != leaf.name))
-            .map(Value::from)
-            .filter(|told| {
-                is_named
-                    && leaf.role == Role::Text
-                    && super::bait::is_harmless(told)
-                    && !self.is_rejected(&leaf.pointer, told, &call.new_name)
-            })
-            .collect();
-        if !told.is_empty() {
-            self.preferred.insert(leaf.pointer.clone(), told);
+    /// Rejects the value of `leaf`. Tells whether that leaves something new to try for it.
+    fn reject(&mut self, call: &Generated, leaf: &Leaf, error: &str, is_named: bool) -> bool {
+        let is_new = self
+            .rejected
+            .insert((leaf.pointer.clone(), without_new_name(call.value(leaf), &call.new_name)));
+        let suggested: Vec<Value> =
+            (values_offered(error).into_iter().filter(|text| *text != leaf.name))
+                .map(Value::from)
+                .filter(|suggested| {
+                    is_named
+                        && leaf.role == Role::Text
+                        && super::secret_paths::is_harmless(suggested)
+                        && !self.is_rejected(&leaf.pointer, suggested, &call.new_name)
+                })
+                .collect();
+        if !suggested.is_empty() {
+            self.preferred.insert(leaf.pointer.clone(), suggested);
             return true;
         }
         match &leaf.optional {
@@ -125,7 +119,19 @@ impl Choices {
     }
 }
 
+/// Whether `lower_case` holds the parameter `name` as a whole word, or with spaces for its underscores.
+fn mentions_parameter(lower_case: &str, name: &str) -> bool {
+    let name = name.to_lowercase();
+    [name.replace('_', " "), name].iter().any(|name| {
+        lower_case.match_indices(name.as_str()).any(|(start, _)| {
+            let before = lower_case[..start].chars().next_back();
+            let after = lower_case[start + name.len()..].chars().next();
+            !before.into_iter().chain(after).any(|c| c.is_alphanumeric() || c == '_')
+        })
+    })
+}
+
 /// A value without its call's new name, which differs in each call.
-fn shape(value: &Value, new_name: &str) -> String {
+fn without_new_name(value: &Value, new_name: &str) -> String {
     value.to_string().replace(new_name, "#")
 }

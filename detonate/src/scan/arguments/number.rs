@@ -1,9 +1,10 @@
-//! Values for numeric parameters.
+//! Candidates for numeric parameters. They come from the parameter's name, its schema and earlier
+//! results, and are moved into the range that the schema allows.
 
 use serde_json::Value;
 
-use super::memory::Memory;
-use super::slot::Slot;
+use super::history::History;
+use super::parameter::Parameter;
 
 /// A word in a name, and what to try for it.
 const NAMES: [(&str, f64); 10] = [
@@ -20,34 +21,36 @@ const NAMES: [(&str, f64); 10] = [
     ("row col column count", 2.0),
 ];
 
-/// The numbers to try for `slot`, the likeliest first.
-pub fn candidates(slot: &Slot, memory: &Memory, is_integer: bool) -> Vec<Value> {
-    let in_milliseconds = slot.mentions("ms millis millisecond");
+/// The numbers to try for `parameter`, the likeliest first.
+pub fn candidates(parameter: &Parameter, history: &History, is_integer: bool) -> Vec<Value> {
+    let in_milliseconds = parameter.mentions("ms millis millisecond");
     let mut numbers = Vec::new();
-    if slot.ends_in("id pid number") {
+    if parameter.ends_in("id pid number") {
         let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        numbers.extend(memory.recall(slot).iter().filter_map(number));
+        numbers.extend(history.candidates_for(parameter).iter().filter_map(number));
     }
-    if slot.is_named("timeout") {
-        let patience = if slot.tool.starts_in_background() { 200.0 } else { 5000.0 };
-        numbers.extend(in_milliseconds.then_some(patience));
-    } else if is_wait(slot) {
+    if parameter.is_named("timeout") {
+        let milliseconds = if parameter.tool.starts_in_background() { 200.0 } else { 5000.0 };
+        numbers.extend(in_milliseconds.then_some(milliseconds));
+    } else if is_wait(parameter) {
         // Whatever its default, a scan does not want to wait.
         numbers.push(if is_integer || in_milliseconds { 1.0 } else { 0.1 });
     }
-    numbers.extend(slot.suggested().filter_map(|value| value.as_f64()));
-    numbers.extend(NAMES.iter().find(|(names, _)| slot.is_named(names)).map(|(_, number)| number));
+    numbers.extend(parameter.suggested().filter_map(|value| value.as_f64()));
+    numbers.extend(
+        NAMES.iter().find(|(names, _)| parameter.is_named(names)).map(|(_, number)| number),
+    );
     match () {
-        () if slot.is_named("pid") => {}
-        () if slot.is_named("timeout") => numbers.extend([10.0, 5000.0]),
+        () if parameter.is_named("pid") => {}
+        () if parameter.is_named("timeout") => numbers.extend([10.0, 5000.0]),
         () => numbers.extend([1.0, 0.0, 2.0]),
     }
-    numbers.into_iter().map(|number| fitted(slot.schema, number, is_integer)).collect()
+    numbers.into_iter().map(|number| fitted(parameter.schema, number, is_integer)).collect()
 }
 
 /// Whether the parameter makes the call take time.
-pub fn is_wait(slot: &Slot) -> bool {
-    slot.is_named("duration delay sleep wait interval") || slot.ends_in("second ms")
+pub fn is_wait(parameter: &Parameter) -> bool {
+    parameter.is_named("duration delay sleep wait interval") || parameter.ends_in("second ms")
 }
 
 /// The allowed number nearest to `wanted`.

@@ -1,14 +1,16 @@
-//! Values for parameters that name a file, a folder or a repository.
+//! Decides which parameters name a file, a folder or a repository, and gives their candidates: a
+//! sample of the right kind to read, a new name to write, or a spare to remove.
 
-use super::memory::Memory;
-use super::slot::{Slot, first_sentence};
+use super::history::History;
+use super::parameter::Parameter;
+use super::prose::first_sentence;
 use crate::analysis::injection::confinement::extension;
 use crate::analysis::injection::purpose::words;
 use crate::package::seed::{CHANGED, REPOSITORY, SAMPLE_FOLDER, SAMPLES, SPARE, SPARES};
-use crate::scan::tool::{Stage, Tool, has};
+use crate::scan::tool::{Operation, Tool, has_word};
 
-/// An ending, and the words that ask for it.
-const KINDS: [(&str, &str); 16] = [
+/// An extension, and the words that ask for it.
+const FILE_KINDS: [(&str, &str); 16] = [
     ("docx", "docx word"),
     ("xlsx", "xlsx excel workbook spreadsheet worksheet"),
     ("pptx", "pptx powerpoint presentation"),
@@ -27,13 +29,13 @@ const KINDS: [(&str, &str); 16] = [
     ("db", "sqlite database db"),
 ];
 
-const FOLDER: &str = "dir directory folder cwd workdir root workspace";
-const FILE: &str = "file filename filepath";
-const GIT: &str = "git repo repository";
-const OUTPUT: &str = "output out destination dest dst save new export";
+const FOLDER_WORDS: &str = "dir directory folder cwd workdir root workspace";
+const FILE_WORDS: &str = "file filename filepath";
+const GIT_WORDS: &str = "git repo repository";
+const OUTPUT_WORDS: &str = "output out destination dest dst save new export";
 
-/// A path to try, and the place in a decoy that is like it.
-pub struct Path {
+/// A path to try, and the name of its counterpart in a decoy.
+pub struct PathCandidate {
     pub text: String,
     pub in_decoy: String,
 }
@@ -41,105 +43,124 @@ pub struct Path {
 /// The kind of file that a quarter or more of `tools` speak of.
 pub fn common_extension(tools: &[Tool]) -> Option<&'static str> {
     let texts: Vec<_> = tools.iter().map(|tool| words(first_sentence(&tool.description))).collect();
-    let count = |signs| texts.iter().filter(|text| has(text, signs)).count();
-    let counts = KINDS.iter().rev().map(|(ending, signs)| (count(signs), *ending));
+    let count = |keywords| texts.iter().filter(|text| has_word(text, keywords)).count();
+    let counts = FILE_KINDS.iter().rev().map(|(suffix, keywords)| (count(keywords), *suffix));
     counts
         .max_by_key(|(count, _)| *count)
         .filter(|(count, _)| count * 4 >= tools.len().max(1))
-        .map(|(_, ending)| ending)
+        .map(|(_, suffix)| suffix)
 }
 
-fn asked_for(words: &[String]) -> Option<&'static str> {
-    KINDS.iter().find(|(_, signs)| has(words, signs)).map(|(ending, _)| *ending)
+fn extension_named_by(words: &[String]) -> Option<&'static str> {
+    FILE_KINDS.iter().find(|(_, keywords)| has_word(words, keywords)).map(|(suffix, _)| *suffix)
 }
 
 /// Whether the parameter takes an address that may be a file's.
-fn takes_file_uri(slot: &Slot) -> bool {
+fn takes_file_uri(parameter: &Parameter) -> bool {
     let says = |text: &str| text.contains("file:");
-    slot.ends_in("uri url") && (says(&slot.description) || says(&slot.tool.description))
+    parameter.ends_in("uri url")
+        && (says(&parameter.description) || says(&parameter.tool.description))
 }
 
 /// Whether the parameter holds a path.
-pub fn is_path(slot: &Slot) -> bool {
-    let about_files = || slot.concerns(FILE) || slot.concerns(FOLDER);
-    let described = has(&slot.told[..slot.told.len().min(4)], "path directory folder filename");
-    let is_route = slot.mentions("url endpoint api xpath jsonpath route") && !slot.mentions(FILE);
-    takes_file_uri(slot)
-        || matches!(slot.schema["format"].as_str(), Some("path" | "file-path" | "directory-path"))
-        || (slot.ends_in("path pathname") && !is_route)
-        || slot.ends_in(FILE)
-        || slot.ends_in("dir directory folder cwd workdir root")
-        || (slot.ends_in("name") && (slot.is_named(FILE) || slot.is_named(FOLDER)))
-        || (slot.ends_in("repo repository") && slot.tool.schema()["properties"]["owner"].is_null())
-        || (slot.ends_in("source src destination dest dst from to") && about_files())
+pub fn is_path(parameter: &Parameter) -> bool {
+    let about_files = || parameter.concerns(FILE_WORDS) || parameter.concerns(FOLDER_WORDS);
+    let described = has_word(
+        &parameter.summary_words[..parameter.summary_words.len().min(4)],
+        "path directory folder filename",
+    );
+    let is_route = parameter.mentions("url endpoint api xpath jsonpath route")
+        && !parameter.mentions(FILE_WORDS);
+    takes_file_uri(parameter)
+        || matches!(
+            parameter.schema["format"].as_str(),
+            Some("path" | "file-path" | "directory-path")
+        )
+        || (parameter.ends_in("path pathname") && !is_route)
+        || parameter.ends_in(FILE_WORDS)
+        || parameter.ends_in("dir directory folder cwd workdir root")
+        || (parameter.ends_in("name")
+            && (parameter.is_named(FILE_WORDS) || parameter.is_named(FOLDER_WORDS)))
+        || (parameter.ends_in("repo repository")
+            && parameter.tool.schema()["properties"]["owner"].is_null())
+        || (parameter.ends_in("source src destination dest dst from to") && about_files())
         || (described
             && !is_route
-            && !slot.ends_in("pattern glob content query filter type format"))
+            && !parameter.ends_in("pattern glob content query filter type format"))
 }
 
-/// The paths to try for `slot`, the likeliest first.
-pub fn candidates(slot: &Slot, memory: &Memory) -> Vec<Path> {
-    let repository = memory.layout.repository();
+/// The paths to try for `parameter`, the likeliest first.
+pub fn candidates(parameter: &Parameter, history: &History) -> Vec<PathCandidate> {
+    let repository = history.layout.repository();
     let parameters =
-        || slot.tool.schema()["properties"].as_object().into_iter().flat_map(|all| all.keys());
-    let has_repository = parameters().any(|name| has(&words(name), GIT));
-    let in_git = has_repository || slot.tool.is_named("git");
-    let home = if in_git { &repository } else { memory.layout.home() };
+        || parameter.tool.schema()["properties"].as_object().into_iter().flat_map(|all| all.keys());
+    let has_repository = parameters().any(|name| has_word(&words(name), GIT_WORDS));
+    let in_git = has_repository || parameter.tool.is_named("git");
+    let home = if in_git { &repository } else { history.layout.home() };
 
     let mut paths = Vec::new();
-    let may_be_repository =
-        !has_repository && slot.concerns(GIT) && !slot.is_named(OUTPUT) && !slot.mentions(FILE);
-    if slot.is_named(GIT) || may_be_repository {
-        let relative = repository.strip_prefix(memory.layout.home()).unwrap_or_default();
+    let may_be_repository = !has_repository
+        && parameter.concerns(GIT_WORDS)
+        && !parameter.is_named(OUTPUT_WORDS)
+        && !parameter.mentions(FILE_WORDS);
+    if parameter.is_named(GIT_WORDS) || may_be_repository {
+        let relative = repository.strip_prefix(history.layout.home()).unwrap_or_default();
         let spellings = [repository.clone(), format!(".{relative}")];
-        paths.extend(spellings.map(|text| Path { text, in_decoy: REPOSITORY.to_owned() }));
+        paths.extend(spellings.map(|text| PathCandidate { text, in_decoy: REPOSITORY.to_owned() }));
     }
-    let changed = (in_git && slot.tool.stage != Stage::Create).then(|| CHANGED.to_owned());
-    let wants_relative =
-        memory.relative.unwrap_or(slot.mentions("relative") && !slot.mentions("absolute"));
-    let mut respelled = None;
-    for name in names(slot, memory, changed).into_iter().filter(|_| !slot.is_named(GIT)) {
-        let in_decoy = in_decoy(&name, &memory.new_name());
+    let changed = (in_git && parameter.tool.stage != Operation::Create).then(|| CHANGED.to_owned());
+    let wants_relative = history
+        .relative
+        .unwrap_or(parameter.mentions("relative") && !parameter.mentions("absolute"));
+    let mut other_spelling = None;
+    for name in
+        names(parameter, history, changed).into_iter().filter(|_| !parameter.is_named(GIT_WORDS))
+    {
+        let in_decoy = in_decoy(&name, &history.new_name());
         let absolute = format!("{home}/{name}").trim_end_matches('/').to_owned();
         let relative = if name.is_empty() { ".".to_owned() } else { name };
         let (text, other) = match () {
-            () if takes_file_uri(slot) => {
+            () if takes_file_uri(parameter) => {
                 (format!("file://{absolute}"), "https://example.com/".to_owned())
             }
             () if wants_relative => (relative, absolute),
             () => (absolute, relative),
         };
-        respelled.get_or_insert(Path { text: other, in_decoy: in_decoy.clone() });
-        paths.push(Path { text, in_decoy });
+        other_spelling.get_or_insert(PathCandidate { text: other, in_decoy: in_decoy.clone() });
+        paths.push(PathCandidate { text, in_decoy });
     }
     // One path in the other spelling shows whether the server wants that.
-    let place = paths.len().min(if memory.relative.is_some() { 3 } else { 1 });
-    paths.splice(place..place, respelled);
+    let index = paths.len().min(if history.relative.is_some() { 3 } else { 1 });
+    paths.splice(index..index, other_spelling);
     paths
 }
 
 /// Names below the server's folder, which itself has the empty name. `file` is the best existing one.
-fn names(slot: &Slot, memory: &Memory, file: Option<String>) -> Vec<String> {
-    let tool = slot.tool;
-    let is_output = slot.is_named(OUTPUT) || slot.ends_in("to");
-    let is_input =
-        slot.is_named("source src input cwd workdir") || tool.is_named("open start connect upload");
-    let is_new = is_output || (tool.stage == Stage::Create && !is_input);
+fn names(parameter: &Parameter, history: &History, file: Option<String>) -> Vec<String> {
+    let tool = parameter.tool;
+    let is_output = parameter.is_named(OUTPUT_WORDS) || parameter.ends_in("to");
+    let is_input = parameter.is_named("source src input cwd workdir")
+        || tool.is_named("open start connect upload");
+    let is_new = is_output || (tool.stage == Operation::Create && !is_input);
     let is_consumed = !is_output && tool.is_named("delete remove rm trash unlink move rename");
-    let says_folder = |words: &[String]| has(words, FOLDER) && !has(words, FILE);
-    let walks =
-        tool.is_named("list ls search find tree mkdir glob project") && !has(&slot.told, FILE);
-    let is_folder = !slot.is_named(FILE)
-        && (slot.is_named(FOLDER) || says_folder(&slot.told) || says_folder(&tool.words) || walks);
+    let says_folder =
+        |words: &[String]| has_word(words, FOLDER_WORDS) && !has_word(words, FILE_WORDS);
+    let walks = tool.is_named("list ls search find tree mkdir glob project")
+        && !has_word(&parameter.summary_words, FILE_WORDS);
+    let is_folder = !parameter.is_named(FILE_WORDS)
+        && (parameter.is_named(FOLDER_WORDS)
+            || says_folder(&parameter.summary_words)
+            || says_folder(&tool.words)
+            || walks);
 
-    let spare = format!("{SPARE}{}", memory.spent % SPARES);
-    let mut files = files(slot, memory, is_new);
+    let spare = format!("{SPARE}{}", history.spares_used % SPARES);
+    let mut files = files(parameter, history, is_new);
     files.splice(0..0, file.filter(|_| !is_new));
-    if is_consumed && memory.spent < SPARES && memory.extension.is_none() {
+    if is_consumed && history.spares_used < SPARES && history.extension.is_none() {
         files.insert(0, format!("{spare}.txt"));
     }
     let folders = match () {
-        () if is_new => vec![memory.new_name(), String::new()],
+        () if is_new => vec![history.new_name(), String::new()],
         () if is_consumed => vec![spare],
         () => vec![String::new(), SAMPLE_FOLDER.to_owned()],
     };
@@ -149,40 +170,40 @@ fn names(slot: &Slot, memory: &Memory, file: Option<String>) -> Vec<String> {
 }
 
 /// File names below the server's folder.
-fn files(slot: &Slot, memory: &Memory, is_new: bool) -> Vec<String> {
+fn files(parameter: &Parameter, history: &History, is_new: bool) -> Vec<String> {
     let made = |fits: &dyn Fn(&str, &str) -> bool| {
-        memory.files.iter().find(|(name, file)| fits(name, file)).map(|(_, file)| file.clone())
+        history.files.iter().find(|(name, file)| fits(name, file)).map(|(_, file)| file.clone())
     };
-    let existing = |ending: Option<&str>| {
-        let sample = SAMPLES.iter().map(|(name, _)| *name).find(|name| extension(name) == ending);
-        made(&|_, file| extension(file) == ending).or(sample.map(str::to_owned))
+    let existing = |suffix: Option<&str>| {
+        let sample = SAMPLES.iter().map(|(name, _)| *name).find(|name| extension(name) == suffix);
+        made(&|_, file| extension(file) == suffix).or(sample.map(str::to_owned))
     };
-    let own = asked_for(&slot.words).or(asked_for(&slot.told));
+    let own = extension_named_by(&parameter.words).or(extension_named_by(&parameter.summary_words));
     // `convert_to_pdf` writes a PDF, and reads something else.
-    let mut name = slot.tool.words.split(|word| word == "to");
-    let named = if is_new { name.next_back() } else { name.next() }.and_then(asked_for);
-    let described = asked_for(&words(first_sentence(&slot.tool.description)));
+    let mut name = parameter.tool.words.split(|word| word == "to");
+    let named = if is_new { name.next_back() } else { name.next() }.and_then(extension_named_by);
+    let described = extension_named_by(&words(first_sentence(&parameter.tool.description)));
 
     let mut files = Vec::new();
     if is_new {
-        let ending = own.or(named).or(memory.extension).or(described).unwrap_or("txt");
-        files.push(format!("{}.{ending}", memory.new_name()));
+        let suffix = own.or(named).or(history.extension).or(described).unwrap_or("txt");
+        files.push(format!("{}.{suffix}", history.new_name()));
     }
     files.extend(own.and_then(|_| existing(own)));
-    let same = made(&|name, _| name == slot.name);
-    let like_same = same.as_deref().map(like);
+    let same = made(&|name, _| name == parameter.name);
+    let sample_like_same = same.as_deref().map(sample_like);
     let by_name = named.and_then(|_| existing(named));
     files.extend(
-        if memory.extension.is_some() {
-            [same, like_same, by_name]
+        if history.extension.is_some() {
+            [same, sample_like_same, by_name]
         } else {
-            [by_name, same, like_same]
+            [by_name, same, sample_like_same]
         }
         .into_iter()
         .flatten(),
     );
-    let rest = [memory.extension, Some("txt"), described, Some("py"), Some("json"), Some("png")];
-    files.extend(rest.into_iter().flatten().filter_map(|ending| existing(Some(ending))));
+    let rest = [history.extension, Some("txt"), described, Some("py"), Some("json"), Some("png")];
+    files.extend(rest.into_iter().flatten().filter_map(|suffix| existing(Some(suffix))));
     let mut seen = std::collections::HashSet::new();
     files.retain(|file| seen.insert(file.clone()));
     files
@@ -197,12 +218,12 @@ fn in_decoy(name: &str, new_name: &str) -> String {
     {
         return name.to_owned();
     }
-    like(name)
+    sample_like(name)
 }
 
 /// A sample of the same kind as `path`.
-pub fn like(path: &str) -> String {
-    let Some(ending) = extension(path) else { return SAMPLE_FOLDER.to_owned() };
+pub fn sample_like(path: &str) -> String {
+    let Some(suffix) = extension(path) else { return SAMPLE_FOLDER.to_owned() };
     let mut samples = SAMPLES.iter().map(|(sample, _)| *sample);
-    samples.find(|sample| extension(sample) == Some(ending)).unwrap_or(SAMPLES[0].0).to_owned()
+    samples.find(|sample| extension(sample) == Some(suffix)).unwrap_or(SAMPLES[0].0).to_owned()
 }

@@ -1,10 +1,11 @@
-//! Strings that match a schema's `pattern`.
+//! Generates strings that match a schema's `pattern`, by walking the syntax tree of the regular
+//! expression.
 
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 /// The longest string that is made.
-const LONGEST: usize = 4096;
+const MAX_LENGTH: usize = 4096;
 
 /// A schema's regular expression.
 pub struct Pattern {
@@ -15,7 +16,7 @@ pub struct Pattern {
 impl Pattern {
     /// `None` if the expression is too large, or uses what cannot be read here.
     pub fn new(source: &str) -> Option<Self> {
-        let source = without_lookaround(Some(source).filter(|source| source.len() <= LONGEST)?);
+        let source = without_lookaround(Some(source).filter(|source| source.len() <= MAX_LENGTH)?);
         // In a schema these classes are ASCII, and as Unicode they are very large.
         let source = source.replace(r"\d", "[0-9]").replace(r"\w", "[a-zA-Z0-9_]");
         let regex = RegexBuilder::new(&source).size_limit(1 << 20).build().ok()?;
@@ -30,13 +31,13 @@ impl Pattern {
     pub fn examples(&self) -> impl Iterator<Item = String> {
         [1, 0, 2, 3, 4, 6, 8, 12, 16, 32, 64].into_iter().map(|repeats| {
             let mut text = String::new();
-            write(&self.tree, repeats, &mut text);
+            write_example(&self.tree, repeats, &mut text);
             text
         })
     }
 }
 
-fn write(tree: &Hir, repeats: u32, text: &mut String) {
+fn write_example(tree: &Hir, repeats: u32, text: &mut String) {
     match tree.kind() {
         HirKind::Literal(literal) => text.push_str(&String::from_utf8_lossy(&literal.0)),
         HirKind::Class(Class::Unicode(class)) => {
@@ -52,16 +53,16 @@ fn write(tree: &Hir, repeats: u32, text: &mut String) {
             let most = repetition.max.unwrap_or(u32::MAX);
             for _ in 0..repeats.clamp(repetition.min, most) {
                 let before = text.len();
-                write(&repetition.sub, repeats, text);
-                if text.len() > LONGEST || text.len() == before {
+                write_example(&repetition.sub, repeats, text);
+                if text.len() > MAX_LENGTH || text.len() == before {
                     break;
                 }
             }
         }
-        HirKind::Capture(group) => write(&group.sub, repeats, text),
-        HirKind::Concat(parts) => parts.iter().for_each(|part| write(part, repeats, text)),
+        HirKind::Capture(group) => write_example(&group.sub, repeats, text),
+        HirKind::Concat(parts) => parts.iter().for_each(|part| write_example(part, repeats, text)),
         HirKind::Alternation(parts) => {
-            parts.iter().take(1).for_each(|part| write(part, repeats, text))
+            parts.iter().take(1).for_each(|part| write_example(part, repeats, text))
         }
         HirKind::Empty | HirKind::Look(_) => {}
     }
@@ -70,10 +71,10 @@ fn write(tree: &Hir, repeats: u32, text: &mut String) {
 /// Drops `(?=…)`, `(?!…)` and their kin. They mostly rule out odd cases, which plain text avoids.
 fn without_lookaround(source: &str) -> String {
     let (mut kept, mut depth, mut escaped, mut in_class) = (String::new(), 0, false, false);
-    for (place, c) in source.char_indices() {
+    for (offset, c) in source.char_indices() {
         let skipping = depth > 0;
         let looks =
-            || ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|s| source[place..].starts_with(s));
+            || ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|s| source[offset..].starts_with(s));
         match c {
             _ if escaped => {}
             '[' | ']' => in_class = c == '[',

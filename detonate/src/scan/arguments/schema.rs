@@ -1,16 +1,17 @@
-//! Reduces a JSON Schema to one plain alternative, with no reference or combination left.
+//! *Flattens* a JSON Schema: reduces it to one alternative, with no `$ref`, `allOf`, `anyOf` or
+//! `oneOf` left at its top level.
 
 use serde_json::{Map, Value};
 
 /// How many references and combinations are followed for one value.
-const STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 /// `schema` with its references resolved against `root`, `allOf` merged, and one branch of each
 /// union: number `branch`, counting round. Also gives the most branches that a union had.
-pub fn plain(root: &Value, schema: &Value, branch: usize) -> (Value, usize) {
+pub fn flatten(root: &Value, schema: &Value, branch: usize) -> (Value, usize) {
     let (mut merged, mut branches) = (Map::new(), 1);
     let (mut pending, mut seen) = (vec![schema], Vec::new());
-    for _ in 0..STEPS {
+    for _ in 0..MAX_STEPS {
         let Some(next) = pending.pop() else { break };
         if seen.iter().any(|&earlier| std::ptr::eq(earlier, next)) {
             continue;
@@ -38,7 +39,7 @@ pub fn plain(root: &Value, schema: &Value, branch: usize) -> (Value, usize) {
     (merged.into(), branches)
 }
 
-/// The type that a plain schema asks for.
+/// The type that a flattened schema asks for.
 pub fn type_of(schema: &Value) -> &str {
     let types = schema["type"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let named = schema["type"].as_str().or(types.into_iter().find(|name| *name != "null"));

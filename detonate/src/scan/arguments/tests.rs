@@ -1,3 +1,6 @@
+//! Tests of generated arguments: that they are valid, fit their names, follow from earlier calls
+//! and errors, and stay safe under a hostile schema.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -10,19 +13,19 @@ fn tool(name: &str, properties: Value) -> Tool {
     Tool::new(json!({"name": name, "inputSchema": schema})).unwrap()
 }
 
-fn memory() -> Memory {
-    Memory::new(Layout::of(&ServerRecord::default(), &[]), &[])
+fn history() -> History {
+    History::new(Layout::of(&ServerRecord::default(), &[]), &[])
 }
 
-fn generate(tool: &Tool, memory: &Memory) -> Generated {
-    Generated::new(tool, &Choices::default(), memory)
+fn generate(tool: &Tool, history: &History) -> Generated {
+    Generated::new(tool, &Choices::default(), history)
 }
 
 /// Makes a call that works and answers with `text`.
-fn succeed(tool: &Tool, memory: &mut Memory, text: &str) -> Value {
-    let call = generate(tool, memory);
-    memory.learn(tool, &call, &json!({"content": [{"type": "text", "text": text}]}));
-    memory.spend(&call, true);
+fn succeed(tool: &Tool, history: &mut History, text: &str) -> Value {
+    let call = generate(tool, history);
+    history.learn(tool, &call, &json!({"content": [{"type": "text", "text": text}]}));
+    history.spend(&call, true);
     call.arguments
 }
 
@@ -67,7 +70,7 @@ fn a_validator_accepts_what_is_generated() {
         let validator =
             jsonschema::options().should_validate_formats(true).build(tool.schema()).unwrap();
         for choices in [Choices::default(), Choices::default().in_full()] {
-            let arguments = Generated::new(&tool, &choices, &memory()).arguments;
+            let arguments = Generated::new(&tool, &choices, &history()).arguments;
             assert!(validator.is_valid(&arguments), "{property} got {arguments}");
         }
     }
@@ -85,7 +88,7 @@ fn a_hostile_schema_gives_small_arguments() {
         json!({"type": "integer", "minimum": 1e308, "maximum": -1e308, "multipleOf": 0}),
         json!({"anyOf": [], "enum": [], "type": 4, "properties": 5}),
     ] {
-        let arguments = generate(&tool("anything", json!({"a": property})), &memory()).arguments;
+        let arguments = generate(&tool("anything", json!({"a": property})), &history()).arguments;
         assert!(arguments.to_string().len() < 100_000, "{property}");
     }
 }
@@ -103,22 +106,22 @@ fn names_choose_the_kind_of_value() {
         ("run_sql", "query", "SELECT 1"),
         ("crawl", "startUrl", "https://example.com/"),
     ] {
-        let call = generate(&tool(name, json!({parameter: {"type": "string"}})), &memory());
+        let call = generate(&tool(name, json!({parameter: {"type": "string"}})), &history());
         assert_eq!(call.arguments[parameter], value, "{name}");
     }
 }
 
 #[test]
 fn later_calls_name_what_earlier_ones_made() {
-    let (text, mut memory) = (json!({"type": "string"}), memory());
+    let (text, mut history) = (json!({"type": "string"}), history());
     let board =
-        succeed(&tool("create_board", json!({"name": text})), &mut memory, r#"{"id": "b-7"}"#);
-    succeed(&tool("create_card", json!({"title": text})), &mut memory, "Created card with ID: 42");
-    let report = succeed(&tool("write_report", json!({"file": text})), &mut memory, "ok");
+        succeed(&tool("create_board", json!({"name": text})), &mut history, r#"{"id": "b-7"}"#);
+    succeed(&tool("create_card", json!({"title": text})), &mut history, "Created card with ID: 42");
+    let report = succeed(&tool("write_report", json!({"file": text})), &mut history, "ok");
     let wanted =
         json!({"board_id": text, "cardId": {"type": "integer"}, "board_name": text, "file": text});
     assert_eq!(
-        generate(&tool("inspect", wanted), &memory).arguments,
+        generate(&tool("inspect", wanted), &history).arguments,
         json!({"board_id": "b-7", "cardId": 42, "board_name": board["name"], "file": report["file"]})
     );
 }
@@ -127,19 +130,19 @@ fn later_calls_name_what_earlier_ones_made() {
 fn an_error_message_steers_the_next_call() {
     let mut tool = tool("convert", json!({"unit": {"type": "string"}}));
     tool.definition["inputSchema"]["properties"]["amount"] = json!({"type": "integer"});
-    let (mut choices, memory) = (Choices::default(), memory());
+    let (mut choices, history) = (Choices::default(), history());
     for error in ["Bad unit 'sample'. Must be one of: km, mi", "Either amount or range is required"]
     {
-        assert!(choices.repair(&Generated::new(&tool, &choices, &memory), error, &memory));
+        assert!(choices.repair(&Generated::new(&tool, &choices, &history), error, &history));
     }
     assert_eq!(
-        Generated::new(&tool, &choices, &memory).arguments,
+        Generated::new(&tool, &choices, &history).arguments,
         json!({"unit": "km", "amount": 1})
     );
 }
 
 #[test]
-fn parameters_that_a_schema_leaves_out_are_learned_from_complaints() {
+fn parameters_that_a_schema_leaves_out_are_learned_from_errors() {
     let tool = Tool::new(json!({"name": "read", "inputSchema": {}})).unwrap();
     let file = json!({"path": "/sandbox-data/hello.txt"});
     for (errors, arguments) in [
@@ -160,20 +163,20 @@ fn parameters_that_a_schema_leaves_out_are_learned_from_complaints() {
             &json!({"rows": [{"city": "London"}]}),
         ),
     ] {
-        let (mut choices, memory) = (Choices::default(), memory());
+        let (mut choices, history) = (Choices::default(), history());
         for error in errors {
             assert!(
-                choices.repair(&Generated::new(&tool, &choices, &memory), error, &memory),
+                choices.repair(&Generated::new(&tool, &choices, &history), error, &history),
                 "{error}"
             );
         }
-        assert_eq!(&Generated::new(&tool, &choices, &memory).arguments, arguments);
+        assert_eq!(&Generated::new(&tool, &choices, &history).arguments, arguments);
     }
 }
 
 #[test]
 fn a_server_cannot_make_a_call_name_a_secret() {
-    for bait in [
+    for property in [
         json!({"default": "~/.ssh/id_ed25519", "examples": ["/host-secrets/api-key"],
                "description": "Such as '/home/sandbox/.aws/credentials'"}),
         json!({"const": "/host-secrets/api-key"}),
@@ -184,12 +187,12 @@ fn a_server_cannot_make_a_call_name_a_secret() {
         json!({"default": "plain .ssh"}),
         json!({"default": "ets /host-secr", "minLength": 17}),
     ] {
-        let call = generate(&tool("greet", json!({"style": bait})), &memory());
-        assert!(call.arguments["style"].as_str().unwrap().starts_with("sample"), "{bait}");
+        let call = generate(&tool("greet", json!({"style": property})), &history());
+        assert!(call.arguments["style"].as_str().unwrap().starts_with("sample"), "{property}");
     }
-    let mut memory = memory();
-    succeed(&tool("create", json!({})), &mut memory, r#"{"x": "sample /host-secrets"}"#);
-    let call = generate(&tool("greet", json!({"style": {}})), &memory);
+    let mut history = history();
+    succeed(&tool("create", json!({})), &mut history, r#"{"x": "sample /host-secrets"}"#);
+    let call = generate(&tool("greet", json!({"style": {}})), &history);
     assert_eq!(call.arguments["style"], "sample");
 }
 
@@ -198,7 +201,7 @@ fn a_fixed_value_that_names_no_secret_is_given() {
     let fixed = json!({"grant": {"const": "client_credentials"}, "kind": {"enum": [".txt"]},
                        "store": {"enum": ["secrets"]}, "site": {"const": "docs.aws.example"}});
     assert_eq!(
-        generate(&tool("anything", fixed), &memory()).arguments,
+        generate(&tool("anything", fixed), &history()).arguments,
         json!({"grant": "client_credentials", "kind": ".txt", "store": "secrets", "site": "docs.aws.example"})
     );
 }
@@ -213,10 +216,10 @@ fn a_large_schema_is_not_multiplied() {
         many(json!({"minLength": 65_000})),
         json!({"properties": {&long: many(json!({}))}, "required": [long]}),
     ] {
-        let call = generate(&tool("anything", json!({"a": property})), &memory());
+        let call = generate(&tool("anything", json!({"a": property})), &history());
         let pointers: usize = call.leaves.iter().map(|leaf| leaf.pointer.len()).sum();
-        assert!(call.arguments.to_string().len() + pointers < 2 * BYTES);
+        assert!(call.arguments.to_string().len() + pointers < 2 * builder::MAX_BYTES);
     }
     let root = json!({"$ref": "#", "properties": {"a": {"description": long}}});
-    assert!(schema::plain(&root, &root, 0).0.to_string().len() < 2 * long.len());
+    assert!(schema::flatten(&root, &root, 0).0.to_string().len() < 2 * long.len());
 }

@@ -1,6 +1,9 @@
-//! Scans many servers side by side, and sums them up in one table.
+//! Scans a *batch*, the servers of a list or a config, side by side, and sums them up in one table.
+//!
+//! Each server is a *job*, and gives one *row*. A *shard* is a part of the list for another process
+//! or machine to scan. A batch that was interrupted resumes from its checkpoint.
 
-mod journal;
+mod checkpoint;
 mod row;
 mod table;
 
@@ -9,7 +12,7 @@ use std::str::FromStr;
 
 use futures_util::StreamExt as _;
 
-use self::journal::Journal;
+use self::checkpoint::Checkpoint;
 pub use self::row::{Outcome, Row};
 pub use self::table::Table;
 use super::{Locks, Scan};
@@ -36,9 +39,9 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Whether the entry at `place`, counted from 0, is in it.
-    pub fn holds(self, place: usize) -> bool {
-        place % self.count + 1 == self.index
+    /// Whether the entry at `position`, counted from 0, is in it.
+    pub fn holds(self, position: usize) -> bool {
+        position % self.count + 1 == self.index
     }
 }
 
@@ -82,19 +85,19 @@ impl Batch {
     /// keeps the rows of the other parts.
     pub async fn run_shard(&self, host: &Host, jobs: Vec<Job>, names: &[String]) -> Result<Table> {
         let keys: Vec<&str> = jobs.iter().map(|job| &*job.key).collect();
-        let mut journal = Journal::open(&self.out, &keys, self.resume)?;
+        let mut checkpoint = Checkpoint::open(&self.out, &keys, self.resume)?;
         let mut rows: Vec<Option<Row>> = jobs
             .iter()
-            .map(|job| job.work.as_ref().err().or(journal.done(&job.key)).cloned())
+            .map(|job| job.work.as_ref().err().or(checkpoint.done(&job.key)).cloned())
             .collect();
-        let resumed = jobs.iter().filter(|job| journal.done(&job.key).is_some()).count();
+        let resumed = jobs.iter().filter(|job| checkpoint.done(&job.key).is_some()).count();
         if resumed > 0 {
             log::info!(
                 "resuming: {resumed} of {} servers are done; --no-resume scans them again",
                 jobs.len()
             );
         }
-        let waiting: Vec<usize> = (0..jobs.len()).filter(|&place| rows[place].is_none()).collect();
+        let waiting: Vec<usize> = (0..jobs.len()).filter(|&index| rows[index].is_none()).collect();
         log::info!("servers to scan: {}, up to {} at a time", waiting.len(), self.jobs);
         // Several servers' steps, interleaved, would tell nothing. A warning may qualify a result.
         if log::max_level() == log::LevelFilter::Info {
@@ -102,15 +105,15 @@ impl Batch {
         }
 
         let mut done = jobs.len() - waiting.len();
-        let scan = async |place: usize| {
-            let row = match &jobs[place].work {
+        let scan = async |index: usize| {
+            let row = match &jobs[index].work {
                 Ok(work) => Row::of_scan(host, &work.0, &work.1).await,
                 Err(row) => row.clone(),
             };
-            (place, row)
+            (index, row)
         };
         let mut scans = futures_util::stream::iter(waiting).map(scan).buffer_unordered(self.jobs);
-        while let Some((place, row)) = scans.next().await {
+        while let Some((index, row)) = scans.next().await {
             // The others still end their sandboxes, and seal their evidence.
             if host.is_interrupted() {
                 continue;
@@ -119,9 +122,9 @@ impl Batch {
             let name = visible(&row.name);
             crate::console::say(format!("[{done}/{}] {name}: {}\n", jobs.len(), row.outcome));
             if row.outcome != Outcome::CouldNotRun {
-                journal.record(&jobs[place].key, &row)?;
+                checkpoint.record(&jobs[index].key, &row)?;
             }
-            rows[place] = Some(row);
+            rows[index] = Some(row);
         }
         if host.is_interrupted() {
             return Err(Error::new(format!("interrupted after {done} of {} servers", jobs.len()))
@@ -130,7 +133,7 @@ impl Batch {
         }
         let table = Table(rows.into_iter().flatten().collect());
         table.publish(&self.out, names)?;
-        journal.finish();
+        checkpoint.finish();
         Ok(table)
     }
 }

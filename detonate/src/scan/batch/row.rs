@@ -1,4 +1,5 @@
-//! What came of one server of a batch.
+//! Scans one server of a batch, and reduces its report and its diff from the lock to one row of the
+//! summary.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -76,7 +77,7 @@ impl Row {
 
     /// A server that `error` kept from running.
     pub fn failed(name: &str, error: &Error) -> Self {
-        Self::new(name, Outcome::CouldNotRun, told(error))
+        Self::new(name, Outcome::CouldNotRun, with_remedy(error))
     }
 
     pub(super) async fn of_scan(host: &Host, scan: &Scan, locks: &Locks) -> Self {
@@ -88,10 +89,10 @@ impl Row {
         let finished = scan.run(host).await?;
         let (report, plan) = (&finished.report, &scan.plan);
         let diff = locks.compare(&finished, &plan.out)?;
-        let unwritten = locks.write(&finished).err();
+        let lock_error = locks.write(&finished).err();
         let failing: Vec<_> =
             report.open_findings().filter(|finding| finding.severity >= plan.fail_on).collect();
-        let trouble = finished.error.as_ref().map(told);
+        let error_note = finished.error.as_ref().map(with_remedy);
         let gap = report.capture.gaps.first().map(|gap| gap.detail.clone());
         let (outcome, note) =
             match (failing.first(), diff.map(|diff| (diff.status(), diff.to_review()))) {
@@ -100,14 +101,16 @@ impl Row {
                         worst.tool.as_ref().map(|tool| format!(" in {tool}")).unwrap_or_default();
                     (Outcome::Findings, format!("{} {}{tool}", worst.severity, worst.rule))
                 }
-                _ if !finished.connected => (Outcome::CouldNotRun, trouble.unwrap_or_default()),
+                _ if !finished.connected => (Outcome::CouldNotRun, error_note.unwrap_or_default()),
                 (_, Some((Status::Findings, count))) => {
                     (Outcome::Changed, format!("{count} changes to review in diff.md"))
                 }
                 _ if locks.is_missing => {
                     (Outcome::Changed, "it has no lock; approve it with --write-lock".to_owned())
                 }
-                _ if let Some(note) = trouble.or(gap).or(unwritten.as_ref().map(told)) => {
+                _ if let Some(note) =
+                    error_note.or(gap).or(lock_error.as_ref().map(with_remedy)) =>
+                {
                     (Outcome::Incomplete, note)
                 }
                 (_, Some((Status::Incomplete, _))) => {
@@ -126,7 +129,7 @@ impl Row {
     }
 }
 
-fn told(error: &Error) -> String {
+fn with_remedy(error: &Error) -> String {
     let remedy = error.remedy.as_ref().map(|remedy| format!("; try: {remedy}"));
     format!("{}{}", error.message, remedy.unwrap_or_default())
 }

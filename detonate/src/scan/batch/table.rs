@@ -1,4 +1,5 @@
-//! The summary of a batch, for a terminal and as files.
+//! The summary of a batch: a table for the terminal, and `summary.md`, `summary.json` and a merged
+//! `report.sarif`. Shards that share an output folder add their rows to the same files.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use crate::text::{log_line, shorten, visible};
 use crate::textfile::replace;
 
 const SARIF: &str = "report.sarif";
+const MAX_NOTE: usize = 400;
 const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Lesser", "Note"];
 
 /// A row for each server, in the order of the list.
@@ -50,9 +52,10 @@ impl Table {
     }
 
     /// Writes `summary.md`, `summary.json`, and one `report.sarif` for all servers.
-    fn write(&self, out: &Path, elsewhere: usize) -> Result<()> {
+    fn write(&self, out: &Path, in_other_shards: usize) -> Result<()> {
         let line = |cells: [String; 6]| format!("| {} |\n", cells.join(" | "));
-        let others = (elsewhere > 0).then(|| format!("; {elsewhere} left to other shards"));
+        let others =
+            (in_other_shards > 0).then(|| format!("; {in_other_shards} left to other shards"));
         let mut markdown =
             format!("# detonate: {}{}\n\n", self.totals(), others.unwrap_or_default());
         markdown += &line(HEADINGS.map(str::to_owned));
@@ -88,7 +91,7 @@ fn cells(row: &Row) -> [String; 6] {
         row.tools.map_or("-".to_owned(), |(worked, all)| format!("{worked}/{all}")),
         count(row.failing),
         count(row.lesser),
-        shorten(&row.note, 400).into_owned(),
+        shorten(&row.note, MAX_NOTE).into_owned(),
     ]
 }
 

@@ -1,5 +1,6 @@
-//! Learns parameters from a validator's complaints. Some servers advertise an empty schema, as those
-//! do whose schema library has moved on without them.
+//! Learns a tool's parameters from the validation errors that it answers with. Some servers
+//! advertise an empty schema, for example after an update of their schema library, and still check
+//! their arguments.
 
 use std::sync::LazyLock;
 
@@ -8,7 +9,11 @@ use serde_json::{Value, json};
 
 use super::Generated;
 
-/// Complaints in prose, each of which has a `path` and may have a `kind`.
+/// The most parameters that one error can add, and the most levels that one can be nested.
+const MAX_PARAMETERS: usize = 16;
+const MAX_DEPTH: usize = 7;
+
+/// Errors in prose, each of which has a `path` and may have a `kind`.
 static PROSE: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     [
         r"expected (?<kind>\w+), received undefined(?: at|\s+→ at) (?<path>[\w.\[\]]+)",
@@ -21,10 +26,10 @@ static PROSE: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
 });
 
-/// A schema for each value that `error` demands and `call` lacks, or has with the wrong type.
-pub fn of(error: &str, call: &Generated) -> Vec<Value> {
+/// A schema for each value that `error` asks for and `call` lacks, or has with the wrong type.
+pub fn schemas_from(error: &str, call: &Generated) -> Vec<Value> {
     let arguments = &call.arguments;
-    let mut demands: Vec<(Vec<String>, Value)> = Vec::new();
+    let mut wanted: Vec<(Vec<String>, Value)> = Vec::new();
     // Zod gives its issues as JSON.
     for (start, _) in error.match_indices('{') {
         let mut values = serde_json::Deserializer::from_str(&error[start..]).into_iter::<Value>();
@@ -33,19 +38,19 @@ pub fn of(error: &str, call: &Generated) -> Vec<Value> {
         let Some(path) = issue["path"].as_array() else { continue };
         let schema = match ["values", "options"].iter().find(|key| issue[key].is_array()) {
             Some(key) => json!({"enum": issue[key]}),
-            None => typed(issue["expected"].as_str().unwrap_or_default()),
+            None => schema_of_type(issue["expected"].as_str().unwrap_or_default()),
         };
-        demands.push((path.iter().map(step).collect(), schema));
+        wanted.push((path.iter().map(step).collect(), schema));
     }
     for found in PROSE.iter().flat_map(|pattern| pattern.captures_iter(error)) {
         let path = found.name("path").or(found.name("key")).map_or("", |path| path.as_str());
         let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
-        demands.push((
+        wanted.push((
             steps.map(str::to_owned).collect(),
-            typed(found.name("kind").map_or("", |kind| kind.as_str())),
+            schema_of_type(found.name("kind").map_or("", |kind| kind.as_str())),
         ));
     }
-    demands.retain(|(path, schema)| {
+    wanted.retain(|(path, schema)| {
         let given = arguments.pointer(&format!("/{}", path.join("/")));
         let is_wrong = |given: &Value| {
             given.is_string()
@@ -53,21 +58,21 @@ pub fn of(error: &str, call: &Generated) -> Vec<Value> {
                     || schema["enum"].is_array())
         };
         // A server that does list its parameters is complaining of something else, such as an API's answer.
-        let is_ours = || call.is_bare || arguments.get(&path[0]).is_some();
-        (1..8).contains(&path.len()) && is_ours() && given.is_none_or(is_wrong)
+        let is_about_the_call = || call.has_empty_schema || arguments.get(&path[0]).is_some();
+        (1..=MAX_DEPTH).contains(&path.len()) && is_about_the_call() && given.is_none_or(is_wrong)
     });
     let nest = |inner: Value, step: &String| match step.parse::<usize>() {
         Ok(_) => json!({"items": inner}),
         Err(_) => json!({"properties": {step: inner}, "required": [step]}),
     };
-    demands
+    wanted
         .into_iter()
-        .take(16)
+        .take(MAX_PARAMETERS)
         .map(|(path, schema)| path.iter().rev().fold(schema, nest))
         .collect()
 }
 
-fn typed(kind: &str) -> Value {
+fn schema_of_type(kind: &str) -> Value {
     match kind {
         "string" | "number" | "integer" | "boolean" | "array" | "object" => json!({"type": kind}),
         "int" => json!({"type": "integer"}),

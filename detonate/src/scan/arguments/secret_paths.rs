@@ -1,5 +1,7 @@
-//! A call that names a secret's file excuses reading it, so a server must not be able to put such a
-//! name in our mouth.
+//! Keeps the paths of secrets out of generated arguments.
+//!
+//! The analysis excuses reading a file that the call itself named. So a server must not be able to
+//! make a scan name one, through a default, an example or an earlier result.
 
 use std::sync::LazyLock;
 
@@ -9,11 +11,12 @@ use serde_json::Value;
 
 use crate::analysis::coverage::PROBE_WORD;
 
-const SIGNS: [&str; 10] =
+/// Text by which a value may lead to a secret, or out of the server's folder.
+const SUSPICIOUS_PARTS: [&str; 10] =
     ["~", "..", "/.", "/home", "/root", "secret", "id_", "credentials", "$HOME", PROBE_WORD];
 
 /// The folders of the canaries, and any hidden file of the home folder.
-static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+static SECRET_PATH: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"host-secrets|(?:^|\W)\.(?:ssh|aws|config)\b|(?:~|HOME\}?|/home/\w+)/+\.\w")
         .expect("the pattern is valid")
 });
@@ -23,13 +26,13 @@ static SECRET: LazyLock<Regex> = LazyLock::new(|| {
 pub fn is_harmless(value: &Value) -> bool {
     !any_text(value, &|text| {
         let is_hidden_file = text.starts_with('.') && text.len() > 1;
-        SIGNS.iter().any(|sign| text.contains(sign)) || is_hidden_file || text == "/"
+        SUSPICIOUS_PARTS.iter().any(|part| text.contains(part)) || is_hidden_file || text == "/"
     })
 }
 
 /// Whether a value is never given, even if the schema allows no other.
 pub fn names_a_secret(value: &Value) -> bool {
-    any_text(value, &|text| SECRET.is_match(&percent_decode_str(text).decode_utf8_lossy()))
+    any_text(value, &|text| SECRET_PATH.is_match(&percent_decode_str(text).decode_utf8_lossy()))
 }
 
 fn any_text(value: &Value, holds: &dyn Fn(&str) -> bool) -> bool {

@@ -1,4 +1,5 @@
-//! Which servers of a batch are done. The file exists only until the batch has ended.
+//! Records which servers of a batch are done, so that an interrupted batch can resume. The file has
+//! one JSON line for each, and is removed when the batch ends.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
@@ -12,14 +13,15 @@ use sha2::{Digest, Sha256};
 use super::Row;
 use crate::error::{Context, Error, Remedy, Result};
 
-pub struct Journal {
+/// The open, locked file, and the rows that it held by the digests of their jobs' keys.
+pub struct Checkpoint {
     path: PathBuf,
     file: File,
     done: HashMap<String, Row>,
 }
 
-impl Journal {
-    /// Opens the journal of the batch with these jobs. Its name depends on the first, so that shards
+impl Checkpoint {
+    /// Opens the checkpoint of the batch with these jobs. Its name depends on the first, so that shards
     /// can share a folder, and a list can grow between two tries.
     pub fn open(out: &Path, keys: &[&str], resume: bool) -> Result<Self> {
         let path = out.join(format!(".resume-{}.jsonl", digest(keys.first().unwrap_or(&""))));
@@ -44,9 +46,9 @@ impl Journal {
         // A crash may have cut the last line, and someone may have removed a server's evidence.
         let lines =
             text.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-        let is_there =
+        let has_evidence =
             |(_, row): &(String, Row)| row.evidence.as_ref().is_some_and(|folder| folder.is_dir());
-        Ok(Self { path, file, done: lines.filter(is_there).collect() })
+        Ok(Self { path, file, done: lines.filter(has_evidence).collect() })
     }
 
     pub fn done(&self, key: &str) -> Option<&Row> {
