@@ -1,4 +1,5 @@
-//! `events.json`: one entry for each request of the client's.
+//! Writes `events.json`: each request of the client's with its response and their times. Beside a
+//! log of strace's, it is enough to attribute syscalls to requests.
 
 use std::io::{self, Write};
 
@@ -6,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json::Rows;
+use super::json::LazyList;
 use crate::analysis::{Exchange, Json, Report};
 use crate::clock::Timestamp;
 
@@ -37,5 +38,5 @@ impl<'a> From<&'a Exchange> for Entry<'a> {
 }
 
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    super::json::pretty(&Rows(|| report.exchanges.iter().flatten().map(Entry::from)), out)
+    super::json::pretty(&LazyList(|| report.exchanges.iter().flatten().map(Entry::from)), out)
 }

@@ -1,4 +1,5 @@
-//! `report.json`, and its schema.
+//! Writes `report.json` and its JSON Schema. It also has the helpers with which the other formats
+//! stream JSON.
 
 use std::io::{self, BufWriter, Write};
 
@@ -27,9 +28,9 @@ pub(super) fn pretty(value: &impl Serialize, out: &mut dyn Write) -> io::Result<
 }
 
 /// A list whose items are made as they are written, so that a long one takes no memory.
-pub(super) struct Rows<F>(pub F);
+pub(super) struct LazyList<F>(pub F);
 
-impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Rows<F> {
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for LazyList<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
     }

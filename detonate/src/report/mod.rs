@@ -1,13 +1,17 @@
-//! Writes a [`Report`] for programs and for people. To add a format, add a file and a row in `FORMATS`.
+//! Writes a [`Report`] in each format, for programs and for people. These are a run's *derived
+//! files*: they can be made again from its evidence.
+//!
+//! Much of a report's text comes from the server, so each format escapes it for wherever it will be
+//! shown. To add a format, add a file and a row in `FORMATS`.
 
+mod escape;
 mod events;
 pub mod html;
-mod inert;
 pub mod json;
 pub mod markdown;
+mod phrases;
 pub mod sarif;
 mod terminal;
-mod words;
 
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;

@@ -1,19 +1,20 @@
-//! The summary for a terminal, and the live view's lines.
+//! Writes for a terminal: the summary at the end of a run, and the lines that the proxy's live view
+//! prints after each call.
 
 use std::fmt::Write as _;
 
 use anstyle::{AnsiColor, Style};
 
-use super::words;
+use super::phrases;
 use crate::analysis::{self, Finding, Report, Severity, Update, Verdict};
 use crate::text::{log_line, shorten, visible};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 /// How many findings, gaps and tools fit on the screen.
-const FINDINGS: usize = 10;
-const GAPS: usize = 5;
-const TOOLS: usize = 10;
+const MAX_FINDINGS: usize = 10;
+const MAX_GAPS: usize = 5;
+const MAX_TOOLS: usize = 10;
 
 fn colour(colour: AnsiColor) -> Style {
     colour.on_default().bold()
@@ -27,20 +28,20 @@ pub fn summary(report: &Report) -> String {
         Verdict::Clean => AnsiColor::Green,
     });
     let mut out =
-        format!("{style}Verdict: {}{style:#} ({})\n", report.verdict, words::headline(report));
-    _ = writeln!(out, "{DIM}Server: {}{DIM:#}", visible(&words::setting(report)));
+        format!("{style}Verdict: {}{style:#} ({})\n", report.verdict, phrases::headline(report));
+    _ = writeln!(out, "{DIM}Server: {}{DIM:#}", visible(&phrases::run_description(report)));
 
-    let findings = words::distinct(&report.findings);
-    section(&mut out, "Findings", &findings, FINDINGS, |out, &(finding, others)| {
-        finding_lines(out, finding, &words::culprits((finding, others)));
+    let findings = phrases::distinct(&report.findings);
+    section(&mut out, "Findings", &findings, MAX_FINDINGS, |out, &(finding, others)| {
+        finding_lines(out, finding, &phrases::attributed_to_all((finding, others)));
     });
-    section(&mut out, "Gaps", &report.capture.gaps, GAPS, |out, gap| {
+    section(&mut out, "Gaps", &report.capture.gaps, MAX_GAPS, |out, gap| {
         _ = writeln!(out, "  {}: {}", log_line(&gap.kind), visible(&shorten(&gap.detail, 300)));
     });
-    section(&mut out, "Tools", &words::notable_tools(report), TOOLS, |out, tool| {
+    section(&mut out, "Tools", &phrases::notable_tools(report), MAX_TOOLS, |out, tool| {
         let (name, calls) = (
             shorten(&tool.name, 80),
-            words::count(tool.calls, "call") + &words::shortfall(report, tool),
+            phrases::count(tool.calls, "call") + &phrases::coverage_suffix(report, tool),
         );
         _ = writeln!(
             out,
@@ -48,7 +49,7 @@ pub fn summary(report: &Report) -> String {
             log_line(&name),
             tool.declared.words()
         );
-        for (verb, objects) in words::deeds(tool, 3) {
+        for (verb, objects) in phrases::activities(tool, 3) {
             _ = writeln!(out, "    {verb} {}", visible(&objects));
         }
     });
@@ -62,19 +63,19 @@ fn section<T>(
     out: &mut String,
     title: &str,
     items: &[T],
-    most: usize,
+    limit: usize,
     line: impl Fn(&mut String, &T),
 ) {
     if !items.is_empty() {
         _ = writeln!(out, "\n{BOLD}{title}{BOLD:#}");
     }
-    items.iter().take(most).for_each(|item| line(out, item));
-    if items.len() > most {
-        _ = writeln!(out, "  and {} more, in report.md", items.len() - most);
+    items.iter().take(limit).for_each(|item| line(out, item));
+    if items.len() > limit {
+        _ = writeln!(out, "  and {} more, in report.md", items.len() - limit);
     }
 }
 
-fn finding_lines(out: &mut String, finding: &Finding, culprit: &str) {
+fn finding_lines(out: &mut String, finding: &Finding, attributed_to: &str) {
     let style = match finding.severity {
         _ if finding.accepted.is_some() => DIM,
         Severity::Critical | Severity::High => colour(AnsiColor::Red),
@@ -86,37 +87,37 @@ fn finding_lines(out: &mut String, finding: &Finding, culprit: &str) {
     _ = writeln!(
         out,
         "  {style}{severity:8}{style:#} {rule}: {} {DIM}{}{DIM:#}",
-        visible(culprit),
+        visible(attributed_to),
         visible(&at)
     );
-    _ = writeln!(out, "           {}", log_line(&words::summary(finding)));
+    _ = writeln!(out, "           {}", log_line(&phrases::summary(finding)));
 }
 
 /// A few lines on a call that has ended, ending in a newline. They are styled like [`summary`].
 pub fn call_line(update: &Update) -> String {
     let mut out = String::new();
     if let Some(call) = &update.call {
-        let deeds = words::deeds(&analysis::profile_of(call), 2);
-        let deeds: Vec<_> =
-            deeds.into_iter().map(|(verb, objects)| format!("{verb} {objects}")).collect();
+        let activities = phrases::activities(&analysis::profile_of(call), 2);
+        let activities: Vec<_> =
+            activities.into_iter().map(|(verb, objects)| format!("{verb} {objects}")).collect();
         let took = call.finished.map_or(call.status.to_string(), |finished| {
             format!("{:.1} ms", finished.0.saturating_sub(call.started.0) as f64 / 1e6)
         });
-        let (id, tool) = (words::ids(std::slice::from_ref(&call.id)), shorten(&call.tool, 80));
-        let deeds = deeds.join("; ");
+        let (id, tool) = (phrases::ids(std::slice::from_ref(&call.id)), shorten(&call.tool, 80));
+        let activities = activities.join("; ");
         _ = writeln!(
             out,
             "call {} {BOLD}{}{BOLD:#} {DIM}({took}){DIM:#}: {}",
             visible(&id),
             visible(&tool),
-            visible(&deeds)
+            visible(&activities)
         );
     }
-    for finding in update.findings.iter().take(FINDINGS) {
-        finding_lines(&mut out, finding, &words::culprit(finding));
+    for finding in update.findings.iter().take(MAX_FINDINGS) {
+        finding_lines(&mut out, finding, &phrases::attributed_to(finding));
     }
-    if update.findings.len() > FINDINGS {
-        _ = writeln!(out, "  and {} more", update.findings.len() - FINDINGS);
+    if update.findings.len() > MAX_FINDINGS {
+        _ = writeln!(out, "  and {} more", update.findings.len() - MAX_FINDINGS);
     }
     out
 }

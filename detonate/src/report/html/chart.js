@@ -1,23 +1,23 @@
 // The whole run at a glance: one lane for the calls, and one for each kind of event.
 
-import { KINDS, groups, origin, toneOf } from "./data.js";
+import { KINDS, groups, origin, severityClass } from "./data.js";
 import { byId, duration, el } from "./dom.js";
 
 /**
- * @typedef {import("./data.js").Action} Action
+ * @typedef {import("./data.js").TraceEvent} TraceEvent
  * @typedef {import("./data.js").Group} Group
  */
 
 /** A lane has at most one mark in each column, however many events there are. */
 const COLUMNS = 300;
 
-const moments = Float64Array.from(
+const timestamps = Float64Array.from(
   groups.flatMap((group) => [group.start, group.call?.end ?? group.start].concat(group.events.map((event) => event.time))),
 ).sort();
 /** Each step is as long as the root of its time, so a wait of seconds leaves room for a call of microseconds. */
-const distances = new Float64Array(moments.length);
-for (let index = 1; index < moments.length; index++) {
-  distances[index] = distances[index - 1] + Math.cbrt(moments[index] - moments[index - 1]);
+const distances = new Float64Array(timestamps.length);
+for (let index = 1; index < timestamps.length; index++) {
+  distances[index] = distances[index - 1] + Math.cbrt(timestamps[index] - timestamps[index - 1]);
 }
 const extent = distances.at(-1) || 1;
 const cursor = el("i.cursor");
@@ -39,9 +39,9 @@ function firstAtLeast(sorted, value) {
 }
 
 /** @type {(time: number) => number} */
-const shareAt = (time) => distances[firstAtLeast(moments, time)] / extent;
+const shareAt = (time) => distances[firstAtLeast(timestamps, time)] / extent;
 /** @type {(share: number) => number} */
-const timeAt = (share) => moments[firstAtLeast(distances, share * extent)];
+const timeAt = (share) => timestamps[firstAtLeast(distances, share * extent)];
 
 /**
  * @param {HTMLElement} mark
@@ -56,13 +56,13 @@ function placed(mark, share) {
 /**
  * Draws the calls and events that are listed. A click on a lane picks the nearest of its rows.
  * @param {Group[]} calls
- * @param {Action[]} events
- * @param {(row: Action | Group) => void} pick
+ * @param {TraceEvent[]} events
+ * @param {(row: TraceEvent | Group) => void} pick
  * @returns {void}
  */
 export function drawChart(calls, events, pick) {
   const chart = byId("chart");
-  chart.hidden = moments.length === 0;
+  chart.hidden = timestamps.length === 0;
   const kinds = KINDS.filter((kind) => kind !== "system" || events.some((event) => event.kind === kind));
   const lanes = [lane("calls", calls, pick), ...kinds.map((kind) => lane(kind, events.filter((event) => event.kind === kind), pick))];
   const times = new Set([0, 0.2, 0.4, 0.6, 0.8].map(timeAt));
@@ -72,22 +72,22 @@ export function drawChart(calls, events, pick) {
 
 /**
  * @param {string} name
- * @param {(Action | Group)[]} rows
- * @param {(row: Action | Group) => void} pick
+ * @param {(TraceEvent | Group)[]} rows
+ * @param {(row: TraceEvent | Group) => void} pick
  * @returns {HTMLElement[]}
  */
 function lane(name, rows, pick) {
-  /** @type {Map<number, Action | Group>} */
+  /** @type {Map<number, TraceEvent | Group>} */
   const columns = new Map();
   for (const row of rows) {
     const column = Math.round(shareAt(timeOf(row)) * COLUMNS);
     if (!columns.has(column) || (row.finding && !columns.get(column)?.finding)) columns.set(column, row);
   }
   const marks = [...columns.values()].map((row) => {
-    const [start, tone] = [shareAt(timeOf(row)), row.finding ? `.cited.${toneOf(row.finding)}` : ""];
-    if (!("events" in row)) return placed(el(`i${tone}`), start);
+    const [start, severity] = [shareAt(timeOf(row)), row.finding ? `.cited.${severityClass(row.finding)}` : ""];
+    if (!("events" in row)) return placed(el(`i${severity}`), start);
     const width = shareAt(row.call?.end ?? Infinity) - start;
-    const bar = placed(el(`b${tone}`, width > 0.04 && row.title), start);
+    const bar = placed(el(`b${severity}`, width > 0.04 && row.title), start);
     bar.style.width = `${width * 100}%`;
     return bar;
   });
@@ -104,7 +104,7 @@ function lane(name, rows, pick) {
 }
 
 /**
- * @param {Action | Group} row
+ * @param {TraceEvent | Group} row
  * @returns {number}
  */
 export function timeOf(row) {
@@ -112,7 +112,7 @@ export function timeOf(row) {
 }
 
 /**
- * @param {Action | Group | undefined} row
+ * @param {TraceEvent | Group | undefined} row
  * @returns {void}
  */
 export function moveCursor(row) {

@@ -1,4 +1,5 @@
 // The embedded report, in the shapes that data.rs writes, and its events grouped for the timeline.
+// A group is a call with its events, or a stretch of events between calls.
 
 import { byId } from "./dom.js";
 
@@ -47,10 +48,10 @@ import { byId } from "./dom.js";
  * @property {Record<string, number>} omitted
  *
  * @typedef {{ time: number, phase: string, pid: number, syscall: string, action: string, kind: string,
- *   subject: string, outcome: string, errno: ?string, count: number, place: string, extra: Extra,
- *   finding?: Finding, group: Group, words?: string }} Action
- * @typedef {{ title: string, call?: Call, start: number, events: Action[], finding?: Finding,
- *   isOpen: boolean, words?: string }} Group
+ *   subject: string, outcome: string, errno: ?string, count: number, reference: string, extra: Extra,
+ *   finding?: Finding, group: Group, searchText?: string }} TraceEvent
+ * @typedef {{ title: string, call?: Call, start: number, events: TraceEvent[], finding?: Finding,
+ *   isOpen: boolean, searchText?: string }} Group
  */
 
 /** @type {Report} */
@@ -69,10 +70,10 @@ const KIND_OF = new Map([
 
 /** Each call's group, by the call's index. @type {Map<?number, Group>} */
 export const callGroups = new Map();
-/** Each event, by its `FILE:LINE`. @type {Map<string, Action>} */
+/** Each event, by its `FILE:LINE`. @type {Map<string, TraceEvent>} */
 export const eventAt = new Map();
 /** The calls and the stretches between them, in order of time. */
-export const groups = gather();
+export const groups = groupEvents();
 /** The time that the timeline counts from. */
 export const origin = groups[0]?.start ?? 0;
 
@@ -80,7 +81,7 @@ export const origin = groups[0]?.start ?? 0;
  * @param {Evidence} evidence
  * @returns {string}
  */
-export function placeOf(evidence) {
+export function referenceOf(evidence) {
   return `${evidence.file}:${evidence.line}`;
 }
 
@@ -89,12 +90,12 @@ export function placeOf(evidence) {
  * @param {Finding} finding
  * @returns {string}
  */
-export function toneOf(finding) {
+export function severityClass(finding) {
   return finding.accepted === null ? finding.severity : "accepted";
 }
 
 /** @returns {Group[]} */
-function gather() {
+function groupEvents() {
   for (const call of report.calls) {
     callGroups.set(call.index, { title: call.tool, call, start: call.start, events: [], isOpen: false });
   }
@@ -112,15 +113,15 @@ function gather() {
       group = stretches.get(key) ?? { title: PHASES[phase], start: time, events: [], isOpen: false };
       stretches.set(key, group);
     }
-    const [kind, place] = [KIND_OF.get(action) ?? "file", `${file}:${line}`];
-    const event = { time, phase, pid, syscall, action, kind, subject, outcome, errno, count, place, extra, group };
+    const [kind, reference] = [KIND_OF.get(action) ?? "file", `${file}:${line}`];
+    const event = { time, phase, pid, syscall, action, kind, subject, outcome, errno, count, reference, extra, group };
     group.events.push(event);
     group.start = Math.min(group.start, time);
-    eventAt.set(place, event);
+    eventAt.set(reference, event);
   }
   // The most severe finding comes first, and keeps the mark.
   for (const finding of report.findings) {
-    const events = finding.evidence.flatMap((evidence) => eventAt.get(placeOf(evidence)) ?? []);
+    const events = finding.evidence.flatMap((evidence) => eventAt.get(referenceOf(evidence)) ?? []);
     for (const row of [...events, ...events.map((event) => event.group), callGroups.get(finding.call_index)]) {
       if (row) row.finding ??= finding;
     }

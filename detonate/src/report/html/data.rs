@@ -1,5 +1,6 @@
-//! The report as the page reads it: bounded, and with each event as a short row. `data.js` has the
-//! same shapes.
+//! The JSON that is embedded in `report.html`. It is the report cut to a size that a browser can
+//! hold, with each observation as a short array, which the page calls an *event*. `data.js`
+//! declares the same shapes.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -14,7 +15,7 @@ use crate::analysis::{
 };
 use crate::clock::Timestamp;
 use crate::evidence::{SandboxRecord, ServerRecord};
-use crate::report::json::Rows;
+use crate::report::json::LazyList;
 use crate::text::shorten;
 
 /// The most events, calls and processes that a page holds. It says so when there were more.
@@ -24,6 +25,8 @@ const MAX_FINDINGS: usize = 5000;
 const MAX_TEXT: usize = 16_000;
 /// The characters that all calls' arguments share, and all their responses too.
 const TEXT_BUDGET: usize = 4 << 20;
+/// What each call keeps of that, however many there are.
+const MIN_TEXT: usize = 100;
 const MAX_SUBJECT: usize = 1000;
 
 #[derive(Serialize)]
@@ -54,14 +57,16 @@ pub(super) fn page(report: &Report) -> impl Serialize {
     let origin = report.run.started;
     let findings = &report.findings[..report.findings.len().min(MAX_FINDINGS)];
     let all_calls = report.calls().count();
-    let share = (TEXT_BUDGET / all_calls.max(1)).clamp(100, MAX_TEXT);
-    let calls =
-        move || report.calls().take(MAX_ROWS).map(move |call| CallRow::of(call, origin, share));
+    let text_per_call = (TEXT_BUDGET / all_calls.max(1)).clamp(MIN_TEXT, MAX_TEXT);
+    let calls = move || {
+        report.calls().take(MAX_ROWS).map(move |call| CallRow::of(call, origin, text_per_call))
+    };
     let processes = report.processes.iter().take(MAX_ROWS);
     let processes: Vec<_> = processes.map(|process| ProcessRow::of(process, origin)).collect();
     let events = move || events(report, findings);
-    let names = LazyCell::new(|| Normaliser::new(report, &[]));
-    let subject = |finding: &Finding| names.subject(finding.subject.as_deref().unwrap_or_default());
+    let normaliser = LazyCell::new(|| Normaliser::new(report, &[]));
+    let subject =
+        |finding: &Finding| normaliser.subject(finding.subject.as_deref().unwrap_or_default());
     let definitions = report.advertised_tools.iter().map(|tool| {
         let name = tool["name"].as_str().unwrap_or_default();
         (name, shorten(&tool.to_string(), MAX_TEXT).into_owned())
@@ -85,8 +90,8 @@ pub(super) fn page(report: &Report) -> impl Serialize {
             ("processes", report.processes.len() - processes.len()),
         ]),
         findings,
-        calls: Rows(calls),
-        events: Rows(events),
+        calls: LazyList(calls),
+        events: LazyList(events),
         processes,
     }
 }
@@ -98,16 +103,22 @@ fn events<'a>(report: &'a Report, findings: &'a [Finding]) -> impl Iterator<Item
     let origin = report.run.started;
     let lists = report.calls().map(|call| (Some(call.index), &call.observations));
     let lists = [(None, &report.background)].into_iter().chain(lists);
-    let rows = lists.flat_map(|(call, list)| list.iter().map(move |seen| (call, seen)));
+    let rows =
+        lists.flat_map(|(call, list)| list.iter().map(move |observation| (call, observation)));
     (rows.enumerate())
-        .filter(move |(place, (_, seen))| {
-            *place < MAX_ROWS || cited.contains(&(&seen.evidence.file, seen.evidence.line))
+        .filter(move |(index, (_, observation))| {
+            *index < MAX_ROWS
+                || cited.contains(&(&observation.evidence.file, observation.evidence.line))
         })
-        .map(move |(_, (call, seen))| EventRow { call, time: since(origin, seen.time), seen })
+        .map(move |(_, (call, observation))| EventRow {
+            call,
+            time: micros_since(origin, observation.time),
+            observation,
+        })
 }
 
 /// Microseconds, which a JavaScript number holds exactly.
-fn since(origin: Timestamp, time: Timestamp) -> i64 {
+fn micros_since(origin: Timestamp, time: Timestamp) -> i64 {
     (time.0 / 1000) as i64 - (origin.0 / 1000) as i64
 }
 
@@ -139,8 +150,8 @@ impl<'a> CallRow<'a> {
             response: call.response.as_ref().map(|response| shorten(response.text(), text)),
             status: call.status,
             attribution: call.attribution,
-            start: since(origin, call.started),
-            end: call.finished.map(|time| since(origin, time)),
+            start: micros_since(origin, call.started),
+            end: call.finished.map(|time| micros_since(origin, time)),
             evidence: &call.evidence,
             folded: &call.folded,
         }
@@ -157,15 +168,15 @@ struct ProcessRow<'a> {
 
 impl<'a> ProcessRow<'a> {
     fn of(process: &'a Process, origin: Timestamp) -> Self {
-        let end = process.ended.map(|time| since(origin, time));
-        Self { process, start: since(origin, process.started), end }
+        let end = process.ended.map(|time| micros_since(origin, time));
+        Self { process, start: micros_since(origin, process.started), end }
     }
 }
 
 struct EventRow<'a> {
     call: Option<usize>,
     time: i64,
-    seen: &'a Observation,
+    observation: &'a Observation,
 }
 
 /// What only some events have.
@@ -187,18 +198,19 @@ struct Extra<'a> {
 
 impl Serialize for EventRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { call, time, seen } = self;
-        let subject = seen.subject().unwrap_or_default();
-        let asked = seen.path.as_deref().or(seen.address.as_deref());
+        let Self { call, time, observation } = self;
+        let subject = observation.subject().unwrap_or_default();
+        let asked = observation.path.as_deref().or(observation.address.as_deref());
         let extra = Extra {
             asked: asked.filter(|asked| *asked != subject).map(|it| shorten(it, MAX_SUBJECT)),
-            source: seen.source.as_deref(),
-            argv: seen.argv.as_deref(),
-            detail: seen.detail.as_deref(),
-            wire: seen.wire.as_deref(),
-            candidates: seen.candidates.as_deref(),
+            source: observation.source.as_deref(),
+            argv: observation.argv.as_deref(),
+            detail: observation.detail.as_deref(),
+            wire: observation.wire.as_deref(),
+            candidates: observation.candidates.as_deref(),
         };
-        let Observation { phase, pid, syscall, action, outcome, errno, count, evidence, .. } = seen;
+        let Observation { phase, pid, syscall, action, outcome, errno, count, evidence, .. } =
+            observation;
         let (subject, file, line) = (shorten(subject, MAX_SUBJECT), &evidence.file, evidence.line);
         (call, time, phase, pid, syscall, action, subject, outcome, errno, count, file, line, extra)
             .serialize(serializer)

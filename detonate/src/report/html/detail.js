@@ -1,10 +1,10 @@
 // The pane beside the timeline: all that is known of the selected call or event.
 
-import { origin, report, toneOf } from "./data.js";
-import { byId, commandLine, count, duration, el, facts, jsonBlock } from "./dom.js";
+import { origin, report, severityClass } from "./data.js";
+import { byId, commandLine, count, duration, el, definitionList, jsonBlock } from "./dom.js";
 
 /**
- * @typedef {import("./data.js").Action} Action
+ * @typedef {import("./data.js").TraceEvent} TraceEvent
  * @typedef {import("./data.js").Group} Group
  * @typedef {import("./dom.js").Child} Child
  */
@@ -20,12 +20,12 @@ const ATTRIBUTIONS = {
 const OUTCOMES = { allowed: "Took effect", denied: "Refused by the sandbox", failed: "Failed" };
 
 /**
- * @param {Action | Group | undefined} row
+ * @param {TraceEvent | Group | undefined} row
  * @returns {void}
  */
 export function showDetail(row) {
   const finding = row?.finding;
-  const note = finding && el(`p.callout.${toneOf(finding)}`, el("b", finding.rule), " ", finding.summary);
+  const note = finding && el(`p.callout.${severityClass(finding)}`, el("b", finding.rule), " ", finding.summary);
   const [heading, ...body] = !row ? [el("p.muted", "Nothing is selected.")] : "events" in row ? ofGroup(row) : ofEvent(row);
   byId("detail").replaceChildren(el("div", heading, note, ...body));
 }
@@ -39,11 +39,11 @@ function ofGroup({ title, call, events }) {
   const folded = Object.entries({ ...noise, ...unlisted }).map(([kind, number]) => `${kind} (${number.toLocaleString("en")})`);
   if (!call) {
     const listed = count(events.length, "event");
-    return [el("h3", title), facts([["Listed", `${listed}, charged to the server`], ["Folded", folded.length > 0 && `Outside all calls: ${folded.join(", ")}`]])];
+    return [el("h3", title), definitionList([["Listed", `${listed}, charged to the server`], ["Folded", folded.length > 0 && `Outside all calls: ${folded.join(", ")}`]])];
   }
   return [
     el("h3", el("code", title)),
-    facts([
+    definitionList([
       ["Request", `${call.method} ${call.id}`],
       ["Status", call.end === null ? call.status : `${call.status} in ${duration(call.end - call.start)}`],
       ["Attribution", `${call.attribution}: ${ATTRIBUTIONS[call.attribution]}`],
@@ -58,17 +58,17 @@ function ofGroup({ title, call, events }) {
 }
 
 /**
- * @param {Action} event
+ * @param {TraceEvent} event
  * @returns {Child[]}
  */
 function ofEvent(event) {
   const { asked, source, argv, detail, wire, candidates } = event.extra;
   /** @param {string | undefined} text */
   const code = (text) => text && el("code", text);
-  const line = event.finding?.evidence.find(({ file, line }) => `${file}:${line}` === event.place)?.text;
+  const line = event.finding?.evidence.find(({ file, line }) => `${file}:${line}` === event.reference)?.text;
   return [
     el("h3", el("code", event.syscall || event.action)),
-    facts([
+    definitionList([
       ["Subject", code(event.subject)],
       ["Asked as", code(asked)],
       ["From", code(source)],
@@ -83,7 +83,7 @@ function ofEvent(event) {
       ["When", `${duration(event.time - origin)}, ${event.phase}`],
       ["In flight", candidates && `requests ${candidates.map((id) => JSON.stringify(id)).join(", ")}`],
       ["Process", event.pid > 0 && String(event.pid)],
-      ["Evidence", code(event.place)],
+      ["Evidence", code(event.reference)],
     ]),
     line && el("pre", line),
     wire?.body && el("h4", "Body"),

@@ -33,7 +33,7 @@ function reveal(text, keepLines) {
   const shown = text.replace(/\s{80,}/g, (run) => ` ⟨${run.length} blanks⟩ `);
   shown.split(HIDDEN).forEach((piece, index) => {
     const isPlain = index % 2 === 0 || (keepLines && "\n\t".includes(piece));
-    fragment.append(isPlain ? piece : el("mark.unseen", spell(piece)));
+    fragment.append(isPlain ? piece : el("mark.unseen", describeHidden(piece)));
   });
   return fragment;
 }
@@ -42,7 +42,7 @@ function reveal(text, keepLines) {
  * @param {string} hidden
  * @returns {string}
  */
-function spell(hidden) {
+function describeHidden(hidden) {
   const codes = [...hidden].map((character) => character.codePointAt(0) ?? 0);
   // Tag characters mirror ASCII, and a model reads them as such.
   if (codes[0] >= 0xe0020 && codes[0] <= 0xe007e) {
@@ -77,7 +77,7 @@ export function button(name, label, action) {
  * @param {[string, Child][]} pairs
  * @returns {HTMLElement}
  */
-export function facts(pairs) {
+export function definitionList(pairs) {
   return el("dl", ...pairs.flatMap(([term, value]) => (value ? [el("dt", term), el("dd", value)] : [])));
 }
 

@@ -1,11 +1,11 @@
 // The findings, each of which opens to its lines of evidence.
 
-import { PHASES, callGroups, eventAt, placeOf, report, toneOf } from "./data.js";
-import { button, byId, count, disclosure, el, facts, paged } from "./dom.js";
+import { PHASES, callGroups, eventAt, referenceOf, report, severityClass } from "./data.js";
+import { button, byId, count, disclosure, el, definitionList, paged } from "./dom.js";
 
 /**
  * @typedef {import("./data.js").Finding} Finding
- * @typedef {(row: import("./data.js").Action | import("./data.js").Group) => void} Jump
+ * @typedef {(row: import("./data.js").TraceEvent | import("./data.js").Group) => void} Jump
  */
 
 /** A scan calls each tool several times. The same finding in each call is one row. */
@@ -13,7 +13,7 @@ const repeats = (() => {
   /** @type {Map<string, Finding[]>} */
   const sets = new Map();
   for (const [index, finding] of report.findings.entries()) {
-    const key = JSON.stringify([finding.rule, toneOf(finding), finding.tool, finding.outcome, report.subjects[index]]);
+    const key = JSON.stringify([finding.rule, severityClass(finding), finding.tool, finding.outcome, report.subjects[index]]);
     const set = sets.get(key) ?? [];
     set.push(finding);
     sets.set(key, set);
@@ -30,8 +30,8 @@ const repeats = (() => {
 export function showFindings(matches, jump) {
   /** @param {Finding} finding */
   const isMatch = (finding) => {
-    const lines = finding.evidence.map((evidence) => `${placeOf(evidence)} ${evidence.text ?? ""}`);
-    return matches([finding.rule, toneOf(finding), finding.tool, finding.summary, finding.subject, ...lines].join("\n"));
+    const lines = finding.evidence.map((evidence) => `${referenceOf(evidence)} ${evidence.text ?? ""}`);
+    return matches([finding.rule, severityClass(finding), finding.tool, finding.summary, finding.subject, ...lines].join("\n"));
   };
   const shown = repeats.map((set) => set.filter(isMatch)).filter((set) => set.length > 0);
   const none = report.capture.complete ? "No rule fired." : "No rule fired in what was captured.";
@@ -47,10 +47,10 @@ export function showFindings(matches, jump) {
  */
 function findingRow(set, jump, isFirst) {
   const [finding] = set;
-  const tone = toneOf(finding);
+  const severity = severityClass(finding);
   const summary = el(
     "summary.finding",
-    el(`span.pill.${tone}`, tone),
+    el(`span.pill.${severity}`, severity),
     el("span.what", finding.tool ? el("code", finding.tool) : el("b", "The server"), " ", finding.summary),
     el(
       "span.tags",
@@ -58,7 +58,7 @@ function findingRow(set, jump, isFirst) {
       el("code.muted", finding.rule),
     ),
   );
-  return disclosure(summary, () => findingBody(set, jump), isFirst && ["critical", "high"].includes(tone));
+  return disclosure(summary, () => findingBody(set, jump), isFirst && ["critical", "high"].includes(severity));
 }
 
 /**
@@ -69,8 +69,8 @@ function findingRow(set, jump, isFirst) {
 function findingBody(set, jump) {
   const [finding] = set;
   const lines = finding.evidence.map((evidence) => {
-    const [place, event] = [placeOf(evidence), eventAt.get(placeOf(evidence))];
-    const label = event ? button("link", place, () => jump(event)) : el("span", place);
+    const [reference, event] = [referenceOf(evidence), eventAt.get(referenceOf(evidence))];
+    const label = event ? button("link", reference, () => jump(event)) : el("span", reference);
     return el("div.line", label, el("code", evidence.text ?? ""));
   });
   const calls = set.slice(0, 20).flatMap(({ call_index }) => {
@@ -86,7 +86,7 @@ function findingBody(set, jump) {
   };
   return [
     lines.length > 0 && el("div.evidence", ...lines),
-    facts([
+    definitionList([
       ["Accepted", finding.accepted && `${finding.accepted} (otherwise ${finding.severity})`],
       ["Seen in", el("span.inline", ...(calls.length > 0 ? calls : [PHASES[finding.phase]]), times > 1 && el("span.muted", count(times, "time")))],
       ["Also", others.length > 0 && disclosure(el("summary", `${count(others.length, "more finding")} like it`), listOthers)],

@@ -4,11 +4,11 @@ import { byId, count } from "./dom.js";
 import { showFindings } from "./findings.js";
 import { showProcesses } from "./processes.js";
 import { showSummary } from "./summary.js";
-import { isListed, select, showTimeline, wireTimeline } from "./timeline.js";
+import { isListed, select, showTimeline, bindTimeline } from "./timeline.js";
 import { showTools } from "./tools.js";
 
 const box = /** @type {HTMLInputElement} */ (byId("search"));
-const showEveryKind = wireTimeline(refresh);
+const showEveryKind = bindTimeline(refresh);
 
 /** @returns {void} */
 function refresh() {
@@ -26,8 +26,8 @@ function refresh() {
   for (const [section, number] of Object.entries(found)) {
     byId(`${section}-count`).textContent = number.toLocaleString("en");
   }
-  const tally = [count(found.findings, "finding"), count(found.timeline, "timeline row"), count(found.tools, "tool"), count(found.processes, "process")];
-  byId("matches").textContent = terms.length > 0 ? `Matches: ${tally.join(", ")}. Esc clears the search.` : "";
+  const counts = [count(found.findings, "finding"), count(found.timeline, "timeline row"), count(found.tools, "tool"), count(found.processes, "process")];
+  byId("matches").textContent = terms.length > 0 ? `Matches: ${counts.join(", ")}. Esc clears the search.` : "";
 }
 
 /**

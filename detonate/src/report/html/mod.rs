@@ -10,9 +10,13 @@ use std::sync::LazyLock;
 
 use sha2::{Digest as _, Sha256};
 
-use super::inert::Inert;
+use super::escape::EscapingWriter;
 use crate::analysis::Report;
 use crate::text::{shorten, visible};
+
+/// The most findings or gaps, and characters of each, that are shown without scripts.
+const MAX_FALLBACK_ITEMS: usize = 100;
+const MAX_FALLBACK_TEXT: usize = 500;
 
 const STYLE: &str = concat!(include_str!("page.css"), include_str!("timeline.css"));
 /// Each comes after those that it imports.
@@ -36,7 +40,7 @@ static SCRIPT: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Lets the page's own script and style run, and nothing else run or load.
-static POLICY: LazyLock<String> = LazyLock::new(|| {
+static CONTENT_SECURITY_POLICY: LazyLock<String> = LazyLock::new(|| {
     // A browser hashes the text with its line ends as `\n`, whatever they were in the checkout.
     let hash = |text: &str| data_encoding::BASE64.encode(&Sha256::digest(text.replace('\r', "")));
     format!(
@@ -49,18 +53,18 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 
 /// Writes the report.
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    // Every second piece of the page is the name of a slot.
+    // Every second piece of the page is the name of a placeholder.
     let mut pieces = include_str!("page.html").split("%%");
     while let Some(markup) = pieces.next() {
         out.write_all(markup.as_bytes())?;
         match pieces.next() {
-            Some("policy") => out.write_all(POLICY.as_bytes())?,
+            Some("policy") => out.write_all(CONTENT_SECURITY_POLICY.as_bytes())?,
             Some("style") => out.write_all(STYLE.as_bytes())?,
             Some("script") => out.write_all(SCRIPT.as_bytes())?,
             Some("title") => write!(out, "{}: {}", escape(&report.server.name), report.verdict)?,
             Some("fallback") => fallback(report, out)?,
-            Some("data") => serde_json::to_writer(Inert(&mut *out), &data::page(report))?,
-            Some(slot) => unreachable!("the page has no slot {slot}"),
+            Some("data") => serde_json::to_writer(EscapingWriter(&mut *out), &data::page(report))?,
+            Some(placeholder) => unreachable!("the page has no placeholder {placeholder}"),
             None => {}
         }
     }
@@ -69,16 +73,19 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 
 /// The findings and gaps, for a viewer that runs no script.
 fn fallback(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    for finding in report.findings.iter().take(100) {
+    for finding in report.findings.iter().take(MAX_FALLBACK_ITEMS) {
         let accepted = if finding.accepted.is_some() { ", accepted" } else { "" };
         let tool = finding.tool.as_deref().unwrap_or("the server");
         let text = escape(&format!("{}, {tool}: {}", finding.rule, finding.summary));
         writeln!(out, "<li><b>{}{accepted}</b> {text}</li>", finding.severity)?;
     }
-    let mut gaps = report.capture.gaps.iter().take(100);
+    let mut gaps = report.capture.gaps.iter().take(MAX_FALLBACK_ITEMS);
     gaps.try_for_each(|gap| writeln!(out, "<li><b>gap</b> {}</li>", escape(&gap.detail)))
 }
 
 fn escape(text: &str) -> String {
-    visible(&shorten(text, 500)).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    visible(&shorten(text, MAX_FALLBACK_TEXT))
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }

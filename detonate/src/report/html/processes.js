@@ -3,21 +3,21 @@
 import { report } from "./data.js";
 import { button, byId, commandLine, duration, el, paged } from "./dom.js";
 
-/** @typedef {{ process: import("./data.js").Process, depth: number, children: Branch[], command: string }} Branch */
+/** @typedef {{ process: import("./data.js").Process, depth: number, children: ProcessNode[], command: string }} ProcessNode */
 
 /** Every process, each after its parent. */
-const branches = (() => {
-  /** @type {Branch[]} */
+const nodes = (() => {
+  /** @type {ProcessNode[]} */
   const roots = [];
   // Processes come in order of birth, so a reused ID names its latest owner.
-  /** @type {Map<string, Branch>} */
+  /** @type {Map<string, ProcessNode>} */
   const latest = new Map();
   for (const process of report.processes) {
     const parent = latest.get(`${process.scope} ${process.parent}`);
     const command = process.argv.length > 0 ? commandLine(process.argv) : process.program;
-    const branch = { process, depth: parent ? parent.depth + 1 : 0, children: [], command };
-    (parent?.children ?? roots).push(branch);
-    latest.set(`${process.scope} ${process.pid}`, branch);
+    const node = { process, depth: parent ? parent.depth + 1 : 0, children: [], command };
+    (parent?.children ?? roots).push(node);
+    latest.set(`${process.scope} ${process.pid}`, node);
   }
   const ordered = [];
   for (let pending = roots.reverse(), next; (next = pending.pop()); ) {
@@ -34,8 +34,8 @@ const toolOf = new Map(report.calls.map((call) => [call.id, call.tool]));
  * @returns {number}
  */
 export function showProcesses(matches, search) {
-  const shown = branches.filter(({ process, command }) => matches(`pid:${process.pid}; ${process.program} ${command}`));
-  /** @param {Branch} branch */
+  const shown = nodes.filter(({ process, command }) => matches(`pid:${process.pid}; ${process.program} ${command}`));
+  /** @param {ProcessNode} node */
   const row = ({ process, depth, command }) => {
     const tool = toolOf.get(JSON.stringify(process.request_id));
     const life = process.end === null ? "end not seen" : `${process.exit ?? "ended"} after ${duration(process.end - process.start)}`;
@@ -45,6 +45,6 @@ export function showProcesses(matches, search) {
     name.style.marginLeft = `${Math.min(Math.max(depth - 1, 0), 12) * 22}px`;
     return el("div.branch", pid, name, el("span", tool !== undefined && el("span.pill", `in ${tool}`)), el("span.muted", life));
   };
-  paged(byId("process-list"), shown, row, branches.length > 0 ? "No process matches." : "No process was seen.");
+  paged(byId("process-list"), shown, row, nodes.length > 0 ? "No process matches." : "No process was seen.");
   return shown.length;
 }

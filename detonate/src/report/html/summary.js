@@ -1,7 +1,7 @@
 // The verdict at the top of the page, and the facts of the run at its end.
 
-import { SEVERITIES, report, toneOf } from "./data.js";
-import { byId, commandLine, count, disclosure, duration, el, facts } from "./dom.js";
+import { SEVERITIES, report, severityClass } from "./data.js";
+import { byId, commandLine, count, disclosure, duration, el, definitionList } from "./dom.js";
 
 /** @returns {void} */
 export function showSummary() {
@@ -39,11 +39,11 @@ export function showSummary() {
 
 /** @returns {string} */
 function sentence() {
-  const tally = [...SEVERITIES, "accepted"].flatMap((tone) => {
-    const number = report.findings.filter((finding) => toneOf(finding) === tone).length;
-    return number > 0 ? [`${number.toLocaleString("en")} ${tone}`] : [];
+  const counts = [...SEVERITIES, "accepted"].flatMap((severity) => {
+    const number = report.findings.filter((finding) => severityClass(finding) === severity).length;
+    return number > 0 ? [`${number.toLocaleString("en")} ${severity}`] : [];
   });
-  const found = tally.length > 0 ? `${count(report.findings.length, "finding")}: ${tally.join(", ")}.` : "No findings.";
+  const found = counts.length > 0 ? `${count(report.findings.length, "finding")}: ${counts.join(", ")}.` : "No findings.";
   const { complete, gaps } = report.capture;
   const capture = complete ? "The capture is complete." : `The capture has ${count(gaps.length, "gap")}, so more may have happened.`;
   const untried = report.coverage.filter(({ status }) => status === "failed" || status === "not-called").length;
@@ -65,7 +65,7 @@ function runFacts() {
   const packages = server.packages.map(({ name, version }) => `${name} ${version}`);
   /** @param {string[]} items */
   const lines = (items) => items.length > 0 && el("div", ...items.map((item) => el("div", el("code", item))));
-  return facts([
+  return definitionList([
     ["Recorded by", `detonate ${run.version} ${run.command}`],
     ["Started", started && `${started.slice(0, 19).replace("T", " ")} UTC`],
     ["State", run.ended ? `${run.state} after ${duration((Number(run.ended) - Number(run.started)) * 1e6)}` : run.state],

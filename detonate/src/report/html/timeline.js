@@ -1,22 +1,22 @@
 // The list of calls and their events. Only the rows in view exist as elements.
 
 import { drawChart, moveCursor, timeOf } from "./chart.js";
-import { KINDS, groups, origin, report, toneOf } from "./data.js";
+import { KINDS, groups, origin, report, severityClass } from "./data.js";
 import { showDetail } from "./detail.js";
 import { button, byId, commandLine, count, el } from "./dom.js";
 
 /**
- * @typedef {import("./data.js").Action} Action
+ * @typedef {import("./data.js").TraceEvent} TraceEvent
  * @typedef {import("./data.js").Group} Group
  */
 
 /** The height of `.row` in timeline.css. */
-const ROW = 28;
+const ROW_HEIGHT = 28;
 const [viewport, windowed] = [byId("rows"), byId("window")];
 const kindsShown = new Set(KINDS);
-/** The groups that are listed, each with its events that are. @type {Map<Group, Action[]>} */
+/** The groups that are listed, each with its events that are. @type {Map<Group, TraceEvent[]>} */
 let listed = new Map();
-/** @type {(Action | Group)[]} */
+/** @type {(TraceEvent | Group)[]} */
 let rows = [];
 /** A search opens every group, and leaves their own state as it was. @type {Set<Group> | undefined} */
 let closedInSearch;
@@ -34,8 +34,8 @@ export function showTimeline(matches) {
   listed = new Map();
   closedInSearch = matches && new Set();
   for (const group of groups) {
-    const isWhole = !matches || matches((group.words ??= `${group.title}\n${group.call?.arguments ?? ""}`.toLowerCase()));
-    const events = group.events.filter((event) => kindsShown.has(event.kind) && (isWhole || matches((event.words ??= wordsOf(event)))));
+    const isWhole = !matches || matches((group.searchText ??= `${group.title}\n${group.call?.arguments ?? ""}`.toLowerCase()));
+    const events = group.events.filter((event) => kindsShown.has(event.kind) && (isWhole || matches((event.searchText ??= searchTextOf(event)))));
     if (events.length > 0 || (isWhole && group.call)) listed.set(group, events);
   }
   const [calls, events] = [[...listed.keys()].filter((group) => group.call), [...listed.values()].flat()];
@@ -45,14 +45,14 @@ export function showTimeline(matches) {
   return calls.length + events.length;
 }
 
-/** @type {(event: Action) => string} */
-function wordsOf({ pid, syscall, action, subject, outcome, errno, place, extra }) {
+/** @type {(event: TraceEvent) => string} */
+function searchTextOf({ pid, syscall, action, subject, outcome, errno, reference, extra }) {
   const { asked, source, argv, wire } = extra;
-  const words = [`pid:${pid};`, syscall, action, subject, outcome === "denied" ? "denied refused" : outcome, errno, place];
+  const words = [`pid:${pid};`, syscall, action, subject, outcome === "denied" ? "denied refused" : outcome, errno, reference];
   return words.concat(asked ?? [], source ?? [], argv?.join(" ") ?? [], wire ? JSON.stringify(Object.values(wire)) : []).join("\n").toLowerCase();
 }
 
-/** @type {(row: Action | Group) => boolean} */
+/** @type {(row: TraceEvent | Group) => boolean} */
 export const isListed = (row) => ("events" in row ? listed.has(row) : (listed.get(row.group)?.includes(row) ?? false));
 
 /** @type {(group: Group, open: boolean) => void} */
@@ -63,20 +63,20 @@ function setOpen(group, open) {
 
 /**
  * Lays the rows out again and selects one, opening its group.
- * @param {Action | Group | undefined} row
+ * @param {TraceEvent | Group | undefined} row
  * @returns {void}
  */
 export function select(row) {
   if (row && "group" in row) setOpen(row.group, true);
   rows = [...listed].flatMap(([group, events]) => (isOpen(group) ? [group, ...events] : [group]));
-  windowed.style.height = `${rows.length * ROW}px`;
+  windowed.style.height = `${rows.length * ROW_HEIGHT}px`;
   moveTo(row ? rows.indexOf(row) : 0, 4);
 }
 
 /** @type {(index: number, margin?: number) => void} */
 function moveTo(index, margin = 0) {
   selected = Math.max(0, Math.min(index, rows.length - 1));
-  const [highest, lowest] = [(selected - margin) * ROW, (selected + 1 + margin) * ROW - viewport.clientHeight];
+  const [highest, lowest] = [(selected - margin) * ROW_HEIGHT, (selected + 1 + margin) * ROW_HEIGHT - viewport.clientHeight];
   viewport.scrollTop = Math.min(highest, Math.max(lowest, viewport.scrollTop));
   showDetail(rows[selected]);
   moveCursor(rows[selected]);
@@ -85,20 +85,20 @@ function moveTo(index, margin = 0) {
 
 /** @returns {void} */
 function paint() {
-  const first = Math.max(0, Math.floor(viewport.scrollTop / ROW) - 5);
-  const visible = rows.slice(first, first + Math.ceil(viewport.clientHeight / ROW) + 10).map((row, offset) => {
+  const first = Math.max(0, Math.floor(viewport.scrollTop / ROW_HEIGHT) - 5);
+  const visible = rows.slice(first, first + Math.ceil(viewport.clientHeight / ROW_HEIGHT) + 10).map((row, offset) => {
     const [index, element] = [first + offset, "events" in row ? groupRow(row) : eventRow(row)];
-    if (row.finding) element.classList.add("cited", toneOf(row.finding));
+    if (row.finding) element.classList.add("cited", severityClass(row.finding));
     Object.assign(element, { id: `row-${index}`, role: "treeitem", ariaSelected: String(index === selected) });
-    element.style.top = `${index * ROW}px`;
+    element.style.top = `${index * ROW_HEIGHT}px`;
     return element;
   });
   windowed.replaceChildren(...(rows.length > 0 ? visible : [el("p.empty", "No call or event to show.")]));
   viewport.setAttribute("aria-activedescendant", document.getElementById(`row-${selected}`)?.id ?? "");
 }
 
-/** @type {(row: Action | Group) => HTMLElement} */
-const clockOf = (row) => el("span.time", `${((timeOf(row) - origin) / 1e6).toFixed(3)} s`);
+/** @type {(row: TraceEvent | Group) => HTMLElement} */
+const timeCell = (row) => el("span.time", `${((timeOf(row) - origin) / 1e6).toFixed(3)} s`);
 
 /** @type {(group: Group) => HTMLElement} */
 function groupRow(group) {
@@ -106,16 +106,16 @@ function groupRow(group) {
   const number = listed.get(group)?.length ?? 0;
   const row = el(
     "div.row.group",
-    clockOf(group),
+    timeCell(group),
     el("span.subject", call ? el("code.name", title) : el("span.muted", title), call && el("code.muted", ` ${call.arguments.slice(0, 200)}`)),
-    finding && el(`span.pill.${toneOf(finding)}`, toneOf(finding)),
+    finding && el(`span.pill.${severityClass(finding)}`, severityClass(finding)),
     call && call.status !== "answered" && el("span.pill.medium", call.status),
     el("span.muted", count(number, "event")),
   );
   return Object.assign(row, { ariaLevel: "1", ariaExpanded: number > 0 ? String(isOpen(group)) : null });
 }
 
-/** @type {(event: Action) => HTMLElement} */
+/** @type {(event: TraceEvent) => HTMLElement} */
 function eventRow(event) {
   const { argv, wire, detail, source } = event.extra;
   const plain = event.action === "spawn" ? "a new process" : event.subject || detail;
@@ -123,7 +123,7 @@ function eventRow(event) {
   const isContext = event.group.call && event.phase !== "execution";
   const row = el(
     isContext ? "div.row.context" : "div.row",
-    clockOf(event),
+    timeCell(event),
     el(`span.verb.${event.kind}`, ["system", "listen"].includes(event.action) ? event.syscall : event.action),
     el("code.subject", subject?.slice(0, 300)),
     isContext && el("span.pill", event.phase),
@@ -154,8 +154,8 @@ function nextCited() {
  * @param {() => void} refresh
  * @returns {() => void} What shows every kind again.
  */
-export function wireTimeline(refresh) {
-  const page = () => Math.floor(viewport.clientHeight / ROW);
+export function bindTimeline(refresh) {
+  const page = () => Math.floor(viewport.clientHeight / ROW_HEIGHT);
   /** @type {Record<string, (() => void) | undefined>} */
   const keys = {
     ArrowDown: () => moveTo(selected + 1),

@@ -1,14 +1,14 @@
 // What each tool declared, beside what it did.
 
 import { report } from "./data.js";
-import { byId, count, disclosure, el, facts, jsonBlock, paged } from "./dom.js";
+import { byId, count, disclosure, el, definitionList, jsonBlock, paged } from "./dom.js";
 
 /** @typedef {import("./data.js").Tool} Tool */
 
 const coverageOf = new Map(report.coverage.map((coverage) => [coverage.tool, coverage]));
 const definitionOf = new Map(report.definitions);
-/** Each set of a tool: its key, its verb and its colour. */
-const SETS = /** @type {const} */ ([
+/** Each kind of thing that a tool did: its key, its verb and its colour. */
+const ACTIVITIES = /** @type {const} */ ([
   ["network", "Contacts", "network"],
   ["programs", "Runs", "process"],
   ["system", "Calls", "system"],
@@ -22,7 +22,7 @@ const SETS = /** @type {const} */ ([
  */
 export function showTools(matches) {
   const shown = report.tools.filter((tool) =>
-    matches([tool.name, tool.description, ...SETS.flatMap(([key]) => tool[key].first)].join("\n")),
+    matches([tool.name, tool.description, ...ACTIVITIES.flatMap(([key]) => tool[key].first)].join("\n")),
   );
   shown.sort((a, b) => Number(b.severity !== null) - Number(a.severity !== null));
   const list = byId("tool-list");
@@ -38,7 +38,7 @@ export function showTools(matches) {
  */
 function toolRow(tool) {
   const status = coverageOf.get(tool.name)?.status ?? "not-called";
-  const observed = SETS.filter(([key]) => tool[key].count > 0).map(([key, verb, kind]) => {
+  const observed = ACTIVITIES.filter(([key]) => tool[key].count > 0).map(([key, verb, kind]) => {
     const { count: number, first } = tool[key];
     const named = first.slice(0, first.slice(0, 2).join().length < 56 ? 2 : 1);
     const rest = number > named.length && el("span.muted", ` and ${number - named.length} more`);
@@ -82,13 +82,13 @@ function hints(tool) {
 function toolBody(tool) {
   const definition = definitionOf.get(tool.name);
   /** @type {[string, import("./dom.js").Child][]} */
-  const sets = SETS.map(([key, verb]) => {
+  const sets = ACTIVITIES.map(([key, verb]) => {
     const { count: number, first } = tool[key];
     const rest = number > first.length && el("div.muted", `and ${number - first.length} more, in the timeline`);
     return [verb, number > 0 && el("div", ...first.map((item) => el("div", el("code", item))), rest)];
   });
   return [
-    facts([
+    definitionList([
       ["Description", tool.description && el("pre.prose", tool.description)],
       ["Called", count(tool.calls, "time") + (tool.overlapped > 0 ? `, ${tool.overlapped} of them beside other calls` : "")],
       ["Not exercised", coverageOf.get(tool.name)?.reason],

@@ -1,4 +1,5 @@
-//! The file around the results: the rules with their help, and GitHub's limits.
+//! Writes a SARIF *log*, which is the standard's name for the whole file: the rules with their
+//! help, and as many results as GitHub accepts.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::analysis::Severity;
 use crate::analysis::rules::{self, Rule};
-use crate::report::inert::Inert;
+use crate::report::escape::EscapingWriter;
 use crate::text::shorten;
 
 const SCHEMA: &str =
@@ -58,7 +59,7 @@ impl Log {
         run["results"] = self.results.into();
         let mut log = json!({ "$schema": SCHEMA, "version": "2.1.0" });
         log["runs"] = vec![run].into();
-        serde_json::to_writer(Inert(&mut *out), &log)?;
+        serde_json::to_writer(EscapingWriter(&mut *out), &log)?;
         writeln!(out)
     }
 
@@ -68,7 +69,7 @@ impl Log {
         let mut bytes = 0;
         let fits = |result: &&Value| {
             let mut text = Vec::new();
-            _ = serde_json::to_writer(Inert(&mut text), result);
+            _ = serde_json::to_writer(EscapingWriter(&mut text), result);
             bytes += text.len();
             bytes <= MAX_RESULT_BYTES
         };

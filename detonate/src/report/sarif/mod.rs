@@ -1,4 +1,5 @@
-//! `report.sarif`: SARIF 2.1.0, within the limits of GitHub code scanning.
+//! Writes `report.sarif`, in SARIF 2.1.0 and within the limits of GitHub code scanning. It also
+//! merges the files of several servers into one.
 
 mod log;
 mod result;

@@ -1,4 +1,5 @@
-//! Findings and gaps as SARIF results.
+//! Turns findings and gaps into SARIF *results*. Each has a *fingerprint* that stays the same from
+//! run to run, by which GitHub knows an alert that it has seen before.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use crate::report::escape_markdown;
 use crate::text::{shorten, visible};
 use crate::textfile::POLICY;
 
+/// The most characters of a message or a property.
 const MAX_MESSAGE: usize = 1000;
 /// GitHub shows 100 locations of a result.
 const MAX_EVIDENCE: usize = 20;
@@ -26,11 +28,11 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
     let mut findings: Vec<&Finding> = report.findings.iter().collect();
     findings.sort_by_key(|finding| (finding.accepted.is_some(), Reverse(finding.severity)));
     // The normaliser reads every observation, which a run with no finding need not pay for.
-    let names = std::cell::LazyCell::new(|| Normaliser::new(report, &[]));
-    let (mut results, mut places) = (Vec::<Value>::new(), HashMap::new());
+    let normaliser = std::cell::LazyCell::new(|| Normaliser::new(report, &[]));
+    let (mut results, mut indices) = (Vec::<Value>::new(), HashMap::new());
     let mut add = |identity: [&str; 4], count: u64, result: &dyn Fn() -> Value| {
         let fingerprint = fingerprint(&report.server.name, identity);
-        let place = *places.entry(fingerprint.clone()).or_insert_with(|| {
+        let index = *indices.entry(fingerprint.clone()).or_insert_with(|| {
             let mut result = result();
             result["locations"] = json!([declaration(report)]);
             // This is the one key that GitHub reads.
@@ -38,14 +40,14 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
             results.push(result);
             results.len() - 1
         });
-        let total = &mut results[place]["occurrenceCount"];
+        let total = &mut results[index]["occurrenceCount"];
         *total = (total.as_u64().unwrap_or(0) + count.max(1)).into();
     };
     for finding in findings {
-        let subject = names.subject(finding.subject.as_deref().unwrap_or_default());
+        let subject = normaliser.subject(finding.subject.as_deref().unwrap_or_default());
         let tool = finding.tool.as_deref().unwrap_or_default();
         let state = if finding.accepted.is_some() { "accepted" } else { "open" };
-        add([&finding.rule, tool, &subject, state], finding.count, &|| of(report, finding));
+        add([&finding.rule, tool, &subject, state], finding.count, &|| of_finding(report, finding));
     }
     for gap in &report.capture.gaps {
         let text = format!("The run of {} is incomplete: {}", report.server.name, gap.detail);
@@ -60,13 +62,13 @@ fn result(rule: &str, severity: Severity, text: &str) -> Value {
     json!({
         "ruleId": rule,
         "level": level(severity),
-        "message": { "text": plain(&text), "markdown": braces(&escape_markdown(&text)) },
+        "message": { "text": plain(&text), "markdown": escape_braces(&escape_markdown(&text)) },
         "suppressions": [],
         "properties": { "severity": severity },
     })
 }
 
-fn of(report: &Report, finding: &Finding) -> Value {
+fn of_finding(report: &Report, finding: &Finding) -> Value {
     let server = &report.server.name;
     let who = match &finding.tool {
         Some(tool) => format!("{server}, tool {}", shorten(tool, 100)),
@@ -123,10 +125,10 @@ fn location(file: &str, line: u64) -> Value {
 
 /// `text` for a plain message, in which SARIF would still take `[a](b)` as a link.
 pub(super) fn plain(text: &str) -> String {
-    braces(&visible(text)).replace("](", "] (")
+    escape_braces(&visible(text)).replace("](", "] (")
 }
 
 /// In any message, `{0}` is a placeholder.
-fn braces(text: &str) -> String {
+fn escape_braces(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}")
 }

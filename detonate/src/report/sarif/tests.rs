@@ -1,7 +1,9 @@
+//! Tests of SARIF's fingerprints, limits, escaping and merging.
+
 use super::log::MAX_RESULTS;
 use super::*;
 use crate::analysis::{Evidence, Finding, Phase, Severity};
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapKind};
 
 fn finding(subject: &str, severity: Severity) -> Finding {
     Finding {
@@ -97,7 +99,7 @@ fn servers_merge_into_one_run_in_which_a_gap_is_a_result() {
         let mut report = Report::default();
         report.server.name = name.into();
         report.server.declared_at = Some("./my app/.mcp.json:4".into());
-        report.capture.gaps.push(Gap::new("timeout", "no answer"));
+        report.capture.gaps.push(Gap::of(GapKind::Timeout, "no answer"));
         fs::write(folder.path().join(name), text_of(&report)).unwrap();
         folder.path().join(name)
     });

@@ -10,7 +10,7 @@ use detonate::analysis::{
     Severity, ToolProfile, Touched,
 };
 use detonate::clock::Timestamp;
-use detonate::evidence::Gap;
+use detonate::evidence::{Gap, GapKind};
 use detonate::report::{html, sarif};
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ fn hostile_report() -> Report {
     let mut report = Report::default();
     (report.server.name, report.server.source) = (text(), text());
     report.server.command = vec![text()];
-    report.capture.gaps.push(Gap::new("timeout", text()));
+    report.capture.gaps.push(Gap::of(GapKind::Timeout, text()));
     report.advertised_tools.push(json!({ "name": HOSTILE, "description": HOSTILE }));
     report.coverage.push(Coverage {
         tool: text(),

@@ -1,4 +1,4 @@
-//! `detonate.toml` in real runs.
+//! The policy file, `detonate.toml`, in real runs: its exceptions, its grants and its errors.
 
 use crate::support::Detonate;
 

@@ -1,4 +1,5 @@
-//! `--list` and `--config`.
+//! Scans of many servers, from `--list` and `--config`: the summary, shards, resuming, locks and
+//! secrets.
 
 use std::process::Stdio;
 

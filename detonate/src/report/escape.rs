@@ -1,13 +1,14 @@
-//! JSON that is harmless inside a page, on a terminal and in a CI log.
+//! Escapes JSON as it is written, so that it is harmless inside a page's `<script>`, on a terminal
+//! and in a CI log. It still parses to the same value.
 
 use std::io::{self, Write};
 
 use crate::text::inert_json;
 
 /// Applies [`inert_json`] to `serde_json`'s output as it comes, and escapes `<` too.
-pub struct Inert<W>(pub W);
+pub struct EscapingWriter<W>(pub W);
 
-impl<W: Write> Write for Inert<W> {
+impl<W: Write> Write for EscapingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !bytes.iter().any(|byte| matches!(byte, b'<' | b'#' | 0x7f..)) {
             self.0.write_all(bytes)?;
@@ -29,10 +30,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_meaning_stays_and_the_danger_goes() {
+    fn escaped_json_parses_to_the_same_text() {
         let text = "é</script>\n##[error]\u{9b}\u{e0041}";
         let mut json = Vec::new();
-        serde_json::to_writer(Inert(&mut json), text).unwrap();
+        serde_json::to_writer(EscapingWriter(&mut json), text).unwrap();
         assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), text);
         let expected = r#""é\u003c/script>\n##\u005berror]\u009b\udb40\udc41""#;
         assert_eq!(String::from_utf8(json).unwrap(), expected);
