@@ -3,7 +3,7 @@
 //! Unlike `PYTHONPATH`, a user site has its `.pth` files read. Unlike a virtual environment, it
 //! names no interpreter, so one tree serves both sandboxes.
 //!
-//! Building a source archive runs its code. So pip is given a *placeholder wheel* with only the
+//! Building a source archive runs its code. So pip is given a *stand-in wheel* with only the
 //! archive's metadata, and the real build becomes an install step.
 
 mod pip;
@@ -105,7 +105,7 @@ fn package(item: &Value) -> Package {
     Package { name: text("name"), version: text("version"), hash }
 }
 
-/// The source archive behind `item`, if `item` is a placeholder wheel, and the stem of its files.
+/// The source archive behind `item`, if `item` is a stand-in wheel, and the stem of its files.
 fn source_archive(item: &Value, sources: &Path) -> Option<(String, SourceArchive)> {
     let wheel =
         url::Url::parse(item["download_info"]["url"].as_str()?).ok()?.to_file_path().ok()?;

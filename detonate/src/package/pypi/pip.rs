@@ -86,7 +86,7 @@ impl Pip {
                     return serde_json::from_value(report["install"].take()).context(&what);
                 }
                 Some(SAVED_AN_ARCHIVE) if saved() > before => {}
-                // The placeholder wheel was not taken, so the archive was named by its address.
+                // The stand-in wheel was not taken, so the archive was named by its address.
                 Some(SAVED_AN_ARCHIVE) => return Err(Error::new(what).remedy(NOT_FROM_AN_INDEX)),
                 _ => return Err(self.explain(what, &output)),
             }

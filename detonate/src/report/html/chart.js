@@ -84,10 +84,10 @@ function lane(name, rows, pick) {
     if (!columns.has(column) || (row.finding && !columns.get(column)?.finding)) columns.set(column, row);
   }
   const marks = [...columns.values()].map((row) => {
-    const [start, severity] = [shareAt(timeOf(row)), row.finding ? `.cited.${severityClass(row.finding)}` : ""];
-    if (!("events" in row)) return placed(el(`i${severity}`), start);
+    const [start, classes] = [shareAt(timeOf(row)), row.finding ? `.cited.${severityClass(row.finding)}` : ""];
+    if (!("events" in row)) return placed(el(`i${classes}`), start);
     const width = shareAt(row.call?.end ?? Infinity) - start;
-    const bar = placed(el(`b${severity}`, width > 0.04 && row.title), start);
+    const bar = placed(el(`b${classes}`, width > 0.04 && row.title), start);
     bar.style.width = `${width * 100}%`;
     return bar;
   });

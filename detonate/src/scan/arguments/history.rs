@@ -147,7 +147,7 @@ impl History {
                 let known = |word: &String| seen.context.contains(word) || seen.key.contains(word);
                 words.iter().filter(|word| known(&singular(word))).count()
             };
-            // Only the order of these scores matters: the same name, a related one, then any ID.
+            // The same name scores highest, then a related one, then any ID.
             let fit = match seen.key.last()? {
                 _ if only_ours && !seen.is_ours => return None,
                 _ if seen.key == wanted => 8,
