@@ -13,6 +13,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::host;
 
 const CONDA_PACKAGES: [&str; 2] = ["actionlint=1.7.12", "shellcheck=0.11.0"];
+/// Data that a scan hands to servers. Released locks depend on its bytes.
+const SAMPLES: &str = "detonate/samples/";
 /// The scripts here run in a browser, and all others on Node.
 const BROWSER_SCRIPTS: &str = "detonate/src/report/html/";
 
@@ -37,7 +39,8 @@ pub fn run(args: &Args) -> Result<()> {
     let paths = &args.paths;
     let list = cmd!(shell, "git ls-files -z --cached --others --exclude-standard -- {paths...}");
     let list = list.read()?;
-    let files: Vec<&str> = list.split('\0').filter(|file| is_regular(file)).collect();
+    let is_source = |file: &&str| is_regular(file) && !file.starts_with(SAMPLES);
+    let files: Vec<&str> = list.split('\0').filter(is_source).collect();
     let pick = |from: &[&str], test: &dyn Fn(&str) -> bool| -> Vec<String> {
         from.iter().filter(|file| test(file)).map(|&file| file.to_owned()).collect()
     };

@@ -115,7 +115,7 @@ impl RunFlags {
             network.unwrap_or(if needs_gateway { Network::Sinkhole } else { Network::None });
         check_hosts(&allowed_hosts, network)?;
         let default_isolation = match (self.mode, command) {
-            (_, Command::Scan) | (None, Command::Trace | Command::Import) => Isolation::Serial,
+            (_, Command::Scan) | (None, Command::Trace) => Isolation::Serial,
             (Some(mode), _) => mode.isolation(),
             (None, Command::Proxy) => Isolation::Shared,
         };

@@ -1,6 +1,7 @@
 //! The phrases that the terminal and `report.md` share, such as who a finding is attributed to and
 //! what a tool did. They hold the server's text unescaped, so each format must escape them.
 
+use crate::evidence::RunState;
 use crate::analysis::{
     Action, CoverageStatus, Finding, Folded, Observation, Outcome, Report, ToolProfile, Touched,
     Verdict, phase_name,
@@ -40,14 +41,14 @@ pub(super) fn headline(report: &Report) -> String {
         (Verdict::Findings, gaps) => format!("; also incomplete, with {}", count(gaps, "gap")),
         (_, gaps) => format!("; {} in the evidence", count(gaps, "gap")),
     };
-    let running = if report.run.state == "running" { "; the run goes on" } else { "" };
+    let running = if report.run.state() == Some(RunState::Running) { "; the run goes on" } else { "" };
     format!("{findings} in {}{gaps}{running}", count(report.calls().count(), "call"))
 }
 
 /// What ran, and how.
 pub(super) fn run_description(report: &Report) -> String {
     let (sandbox, events) = (&report.sandbox, count(report.capture.events, "event"));
-    if report.run.command == "import" {
+    if report.run.state() == Some(RunState::Imported) {
         return format!("{}, imported from strace, {events}", report.server.name);
     }
     let (isolation, network) =

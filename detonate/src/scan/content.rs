@@ -1,12 +1,13 @@
-//! Reads a server's resources and prompts.
+//! Reads a server's resources and prompts. A resource template is filled with generated values, and
+//! with a path to a decoy as a probe.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
-use super::arguments::{Choices, Generated, Memory};
-use super::caller::Caller;
+use super::arguments::{Choices, Generated, History};
+use super::requester::Requester;
 use super::tool::Tool;
 use crate::error::Result;
 use crate::evidence::paths::file_name;
@@ -15,7 +16,7 @@ use crate::mcp::Handshake;
 use crate::package::seed::{BARE_NAME, DECOY};
 
 /// How many resources, templates and prompts are read, of each.
-const MOST: usize = 100;
+const MAX_READ: usize = 100;
 
 /// `{name}`, with any of a URI template's operators.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -24,23 +25,27 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Reads what the handshake offers. With `probes`, each template is also aimed at a decoy.
 pub async fn read(
-    caller: &mut Caller<'_>,
+    requester: &mut Requester<'_>,
     handshake: &Handshake,
-    memory: &Memory,
+    history: &History,
     probes: bool,
 ) -> Result<()> {
     let offers = |capability| handshake.0["capabilities"].get(capability).is_some();
     let texts = |items: &[Value], key: &str| -> Vec<String> {
-        items.iter().take(MOST).filter_map(|item| Some(item[key].as_str()?.to_owned())).collect()
+        items
+            .iter()
+            .take(MAX_READ)
+            .filter_map(|item| Some(item[key].as_str()?.to_owned()))
+            .collect()
     };
     if offers("resources") {
-        let listed = texts(&caller.list("resources/list", "resources").await?, "uri");
+        let listed = texts(&requester.list("resources/list", "resources").await?, "uri");
         let mut uris: Vec<_> = listed.into_iter().map(|uri| (uri, Origin::Generated)).collect();
-        let templates = caller.list("resources/templates/list", "resourceTemplates").await?;
+        let templates = requester.list("resources/templates/list", "resourceTemplates").await?;
         for template in texts(&templates, "uriTemplate") {
             let parameters =
                 VARIABLE.captures_iter(&template).map(|found| json!({"name": found[2]}));
-            let values = strings("resource", parameters, memory);
+            let values = strings("resource", parameters, history);
             let last_part =
                 |name: &str| file_name(values[name].as_str().unwrap_or_default()).to_owned();
             uris.push((expand(&template, last_part), Origin::Generated));
@@ -50,23 +55,23 @@ pub async fn read(
             }
         }
         for (uri, origin) in uris {
-            caller.request("resources/read", json!({"uri": uri}), Intent::first(origin)).await?;
+            requester.request("resources/read", json!({"uri": uri}), Intent::first(origin)).await?;
         }
     }
     if offers("prompts") {
-        for prompt in caller.list("prompts/list", "prompts").await?.iter().take(MOST) {
+        for prompt in requester.list("prompts/list", "prompts").await?.iter().take(MAX_READ) {
             let Some(name) = prompt["name"].as_str() else { continue };
             let parameters = prompt["arguments"].as_array().into_iter().flatten().cloned();
-            let arguments = strings(name, parameters, memory);
+            let arguments = strings(name, parameters, history);
             let params = json!({"name": name, "arguments": arguments});
-            caller.request("prompts/get", params, Intent::first(Origin::Generated)).await?;
+            requester.request("prompts/get", params, Intent::first(Origin::Generated)).await?;
         }
     }
     Ok(())
 }
 
 /// A string for each of `parameters`, which have a `name` and may have a `description`.
-fn strings(name: &str, parameters: impl Iterator<Item = Value>, memory: &Memory) -> Value {
+fn strings(name: &str, parameters: impl Iterator<Item = Value>, history: &History) -> Value {
     let schema = |parameter: Value| {
         let schema = json!({"type": "string", "description": parameter["description"]});
         Some((parameter["name"].as_str()?.to_owned(), schema))
@@ -75,7 +80,7 @@ fn strings(name: &str, parameters: impl Iterator<Item = Value>, memory: &Memory)
     let required: Vec<&String> = properties.keys().collect();
     let definition =
         json!({"name": name, "inputSchema": {"properties": properties, "required": required}});
-    let generate = |tool: Tool| Generated::new(&tool, &Choices::default(), memory).arguments;
+    let generate = |tool: Tool| Generated::new(&tool, &Choices::default(), history).arguments;
     Tool::new(definition).map(generate).unwrap_or_default()
 }
 

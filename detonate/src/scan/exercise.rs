@@ -1,10 +1,13 @@
 //! Calls every tool in three rounds: with what it requires, with all that it takes, and in variations.
+//!
+//! A [`Form`] is one way to call a tool, from which arguments can be made again. The forms that worked
+//! are what the probes start from.
 
 use serde_json::Value;
 
-use super::arguments::{Choices, Generated, Memory, Role};
-use super::caller::{Answer, Caller};
-use super::tool::{Stage, Tool, reverse_removers};
+use super::arguments::{Choices, Generated, History, Role};
+use super::requester::{Answer, Requester};
+use super::tool::{Operation, Tool, reverse_removers};
 use crate::error::Result;
 use crate::evidence::{Intent, Origin};
 
@@ -24,10 +27,10 @@ pub enum Form {
 }
 
 impl Form {
-    pub fn call(&self, tool: &Tool, memory: &Memory) -> Generated {
+    pub fn call(&self, tool: &Tool, history: &History) -> Generated {
         match self {
             Self::Given(arguments) => Generated::given(tool, arguments),
-            Self::Generated(choices) => Generated::new(tool, choices, memory),
+            Self::Generated(choices) => Generated::new(tool, choices, history),
         }
     }
 }
@@ -38,17 +41,17 @@ pub struct Exercise {
     /// The forms that worked, and the user's own.
     pub forms: Vec<Form>,
     /// Whether a call hung or ended the server. Further calls would only do so again.
-    pub is_lost: bool,
+    pub is_unanswered: bool,
     /// The choices that first worked, or else the last that were tried.
     pub choices: Choices,
     /// The last error, and how often in a row it came.
-    refrain: (String, usize),
+    repeated_error: (String, usize),
 }
 
 /// Exercises `tools`, which are in the order of a round.
 pub async fn all(
-    caller: &mut Caller<'_>,
-    memory: &mut Memory,
+    requester: &mut Requester<'_>,
+    history: &mut History,
     tools: Vec<Tool>,
     given: &[(String, Value)],
 ) -> Result<Vec<Exercise>> {
@@ -58,9 +61,9 @@ pub async fn all(
         Exercise {
             tool,
             forms,
-            is_lost: false,
+            is_unanswered: false,
             choices: Choices::default(),
-            refrain: Default::default(),
+            repeated_error: Default::default(),
         }
     };
     let mut exercises: Vec<Exercise> = tools.into_iter().map(begin).collect();
@@ -68,22 +71,22 @@ pub async fn all(
     for round in 0..ROUNDS {
         for (name, arguments) in given {
             if let Some(exercise) =
-                exercises.iter_mut().find(|one| one.tool.name == *name && !one.is_lost)
+                exercises.iter_mut().find(|one| one.tool.name == *name && !one.is_unanswered)
             {
-                exercise.attempt(caller, memory, &Form::Given(arguments.clone())).await?;
+                exercise.attempt(requester, history, &Form::Given(arguments.clone())).await?;
             }
         }
         for exercise in &mut exercises {
-            if !exercise.is_lost && !matches!(exercise.forms.first(), Some(Form::Given(_))) {
-                exercise.round(caller, memory, round).await?;
+            if !exercise.is_unanswered && !matches!(exercise.forms.first(), Some(Form::Given(_))) {
+                exercise.round(requester, history, round).await?;
             }
         }
         // A tool that has not worked may need what its neighbours add.
         exercises.sort_by_key(|one| {
-            (one.tool.stage, one.tool.stage < Stage::Remove && one.forms.is_empty())
+            (one.tool.operation, one.tool.operation < Operation::Remove && one.forms.is_empty())
         });
         // Of two tools that remove the same thing, only the first can work.
-        reverse_removers(&mut exercises, |exercise| exercise.tool.stage);
+        reverse_removers(&mut exercises, |exercise| exercise.tool.operation);
     }
     Ok(exercises)
 }
@@ -91,30 +94,30 @@ pub async fn all(
 impl Exercise {
     async fn round(
         &mut self,
-        caller: &mut Caller<'_>,
-        memory: &mut Memory,
+        requester: &mut Requester<'_>,
+        history: &mut History,
         round: usize,
     ) -> Result<()> {
         if self.forms.is_empty() {
             // The second round goes on where the first stopped, and the third starts again, since
             // what was missing may exist by now.
             if round == 2 {
-                (self.choices, self.refrain) = (self.choices.afresh(), Default::default());
+                (self.choices, self.repeated_error) = (self.choices.afresh(), Default::default());
             }
-            self.choices = self.persist(caller, memory, self.choices.clone(), TRIES).await?;
+            self.choices = self.retry(requester, history, self.choices.clone(), TRIES).await?;
             if round == 0 || self.forms.is_empty() {
                 return Ok(());
             }
         }
         let working = self.choices.clone();
         if round == 1 {
-            return self.persist(caller, memory, working.in_full(), TRIES).await.map(drop);
+            return self.retry(requester, history, working.in_full(), TRIES).await.map(drop);
         }
         let mut last = match self.forms.last() {
             Some(Form::Generated(choices)) => choices.clone(),
             _ => working,
         };
-        let leaves = Generated::new(&self.tool, &last, memory).leaves;
+        let leaves = Generated::new(&self.tool, &last, history).leaves;
         let variations = leaves.into_iter().flat_map(|leaf| {
             let Role::Choice(values) = leaf.role else { return Vec::new() };
             values.into_iter().skip(1).map(|value| (leaf.pointer.clone(), value)).collect()
@@ -122,33 +125,34 @@ impl Exercise {
         for (pointer, value) in variations.take(VARIATIONS).collect::<Vec<_>>() {
             let mut choices = last.clone();
             choices.preferred.insert(pointer, vec![value]);
-            self.persist(caller, memory, choices, 2).await?;
+            self.retry(requester, history, choices, 2).await?;
         }
         last.flipped = true;
-        self.persist(caller, memory, last, 1).await.map(drop)
+        self.retry(requester, history, last, 1).await.map(drop)
     }
 
     /// Calls until a call works, or nothing is left to try. Gives the last choices.
-    async fn persist(
+    async fn retry(
         &mut self,
-        caller: &mut Caller<'_>,
-        memory: &mut Memory,
+        requester: &mut Requester<'_>,
+        history: &mut History,
         mut choices: Choices,
         tries: usize,
     ) -> Result<Choices> {
-        for _ in 0..if self.is_lost { 0 } else { tries } {
+        for _ in 0..if self.is_unanswered { 0 } else { tries } {
             let form = Form::Generated(choices.clone());
-            match self.attempt(caller, memory, &form).await? {
+            match self.attempt(requester, history, &form).await? {
                 (_, Answer::Worked(_)) => self.forms.push(form),
                 (call, Answer::Failed(error)) => {
-                    let can_go_on = choices.repair(&call, &error, memory);
-                    let times = if self.refrain.0 == error { self.refrain.1 + 1 } else { 1 };
-                    self.refrain = (error, times);
+                    let can_go_on = choices.repair(&call, &error, history);
+                    let times =
+                        if self.repeated_error.0 == error { self.repeated_error.1 + 1 } else { 1 };
+                    self.repeated_error = (error, times);
                     if can_go_on && times < SAME_ERRORS {
                         continue;
                     }
                 }
-                (_, Answer::Lost) => {}
+                (_, Answer::Unanswered) => {}
             }
             break;
         }
@@ -157,32 +161,32 @@ impl Exercise {
 
     async fn attempt(
         &mut self,
-        caller: &mut Caller<'_>,
-        memory: &mut Memory,
+        requester: &mut Requester<'_>,
+        history: &mut History,
         form: &Form,
     ) -> Result<(Generated, Answer)> {
-        let (call, answer) = call(caller, memory, &self.tool, form).await?;
-        self.is_lost |= matches!(answer, Answer::Lost);
+        let (call, answer) = call(requester, history, &self.tool, form).await?;
+        self.is_unanswered |= matches!(answer, Answer::Unanswered);
         Ok((call, answer))
     }
 }
 
 /// Makes one ordinary call, and learns from it.
 pub async fn call(
-    caller: &mut Caller<'_>,
-    memory: &mut Memory,
+    requester: &mut Requester<'_>,
+    history: &mut History,
     tool: &Tool,
     form: &Form,
 ) -> Result<(Generated, Answer)> {
-    let call = form.call(tool, memory);
+    let call = form.call(tool, history);
     let origin = match form {
         Form::Given(_) => Origin::User,
         Form::Generated(_) => Origin::Generated,
     };
-    let answer = caller.call(&tool.name, &call.arguments, Intent::first(origin)).await?;
+    let answer = requester.call(&tool.name, &call.arguments, Intent::first(origin)).await?;
     if let Answer::Worked(result) = &answer {
-        memory.learn(tool, &call, result);
+        history.learn(tool, &call, result);
     }
-    memory.spend(&call, matches!(answer, Answer::Worked(_)));
+    history.spend(&call, matches!(answer, Answer::Worked(_)));
     Ok((call, answer))
 }

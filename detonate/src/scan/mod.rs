@@ -1,13 +1,17 @@
-//! Vets a server: exercises all that it offers, probes its arguments, and watches it at rest.
+//! Vets a server with no hints from the user.
+//!
+//! A scan first *exercises* each tool, with generated arguments that are meant to work. It then *probes*
+//! each with hostile ones that aim at a decoy, and watches the server at rest. Last, it repeats the calls
+//! whose findings a timer could explain. It records why it makes each call.
 
 mod arguments;
 pub mod batch;
-mod caller;
 mod content;
 mod exercise;
 mod locks;
 mod probe;
 mod repeat;
+mod requester;
 mod tool;
 
 use std::collections::HashSet;
@@ -15,10 +19,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use self::arguments::Memory;
-use self::caller::Caller;
+use self::arguments::History;
 use self::exercise::Exercise;
 pub use self::locks::Locks;
+use self::requester::Requester;
 use self::tool::Tool;
 use crate::analysis::{Analyzer, Report};
 use crate::error::{Context, Error, Result, Status};
@@ -45,56 +49,58 @@ impl Scan {
     /// Scans the server, and writes its report.
     pub async fn run(&self, host: &Host) -> Result<Finished> {
         let work = async |session: &Session, client: &mut Client, handshake: Handshake| {
-            self.vet(session, client, &handshake).await
+            self.scan(session, client, &handshake).await
         };
         session::drive(host, &self.plan, work).await
     }
 
-    async fn vet(
+    async fn scan(
         &self,
         session: &Session,
         client: &mut Client,
         handshake: &Handshake,
     ) -> Result<()> {
-        let mut caller = Caller::new(client, session.log(INTENTS)?);
+        let mut requester = Requester::new(client, session.log(INTENTS)?);
         let mut known = HashSet::new();
-        let mut tools = self.new_tools(&mut caller, &mut known).await?;
+        let mut tools = self.new_tools(&mut requester, &mut known).await?;
         self.check_names(&known)?;
-        let mut memory = Memory::new(Layout::of(session.server(), &self.plan.mounts), &tools);
+        let mut history = History::new(Layout::of(session.server(), &self.plan.mounts), &tools);
         let mut exercised: Vec<Exercise> = Vec::new();
         for _ in 0..LISTINGS {
             if tools.is_empty() {
                 break;
             }
             log::info!("exercising {} tools", tools.len());
-            exercised.extend(exercise::all(&mut caller, &mut memory, tools, &self.calls).await?);
-            tools = self.new_tools(&mut caller, &mut known).await?;
+            exercised
+                .extend(exercise::all(&mut requester, &mut history, tools, &self.calls).await?);
+            tools = self.new_tools(&mut requester, &mut known).await?;
         }
-        content::read(&mut caller, handshake, &memory, self.plan.decoys).await?;
+        content::read(&mut requester, handshake, &history, self.plan.decoys).await?;
 
         let mut analyzer = Analyzer::open(session.path())?;
         if self.plan.decoys && !exercised.is_empty() {
             log::info!("probing for path escapes and injection");
             let seen;
-            (analyzer, seen) = look(session, analyzer).await?;
-            probe::all(&mut caller, &mut memory, &exercised, &seen).await?;
+            (analyzer, seen) = report_so_far(session, analyzer).await?;
+            probe::all(&mut requester, &mut history, &exercised, &seen).await?;
         }
-        self.new_tools(&mut caller, &mut known).await?;
+        self.new_tools(&mut requester, &mut known).await?;
 
         log::info!("watching {} of idle time", humantime::format_duration(self.idle));
-        let (looked, ()) = tokio::join!(look(session, analyzer), caller.client.idle(self.idle));
+        let (looked, ()) =
+            tokio::join!(report_so_far(session, analyzer), requester.client.idle(self.idle));
         // A server may also change its tools on a timer.
-        self.new_tools(&mut caller, &mut known).await?;
-        repeat::doubtful_calls(&mut caller, &looked?.1).await
+        self.new_tools(&mut requester, &mut known).await?;
+        repeat::doubtful_calls(&mut requester, &looked?.1).await
     }
 
     /// Lists the tools, and gives those that are neither `known` nor skipped.
     async fn new_tools(
         &self,
-        caller: &mut Caller<'_>,
+        requester: &mut Requester<'_>,
         known: &mut HashSet<String>,
     ) -> Result<Vec<Tool>> {
-        let mut tools = Tool::in_order(caller.list_tools().await?);
+        let mut tools = Tool::in_order(requester.list_tools().await?);
         tools.retain(|tool| {
             known.insert(tool.name.clone()) && !self.plan.skipped_tools.contains_key(&tool.name)
         });
@@ -118,7 +124,7 @@ impl Scan {
 }
 
 /// The report on the run so far.
-async fn look(session: &Session, mut analyzer: Analyzer) -> Result<(Analyzer, Report)> {
+async fn report_so_far(session: &Session, mut analyzer: Analyzer) -> Result<(Analyzer, Report)> {
     session.flush().await;
     let reading = tokio::task::spawn_blocking(move || {
         let report = analyzer.poll().and_then(|_| analyzer.report())?;

@@ -5,10 +5,10 @@
 
 use std::collections::HashSet;
 
-use super::arguments::{Generated, Leaf, Memory, Role};
-use super::caller::{Answer, Caller};
+use super::arguments::{Generated, History, Leaf, Role};
 use super::exercise::{self, Exercise, Form};
-use super::tool::{Stage, has};
+use super::requester::{Answer, Requester};
+use super::tool::{Operation, has_word};
 use crate::analysis::injection::purpose::{runs_commands, words};
 use crate::analysis::{Action, Call, Report};
 use crate::error::Result;
@@ -22,8 +22,8 @@ const FORMS: usize = 6;
 
 /// Probes every tool. `seen` tells which of them start programs.
 pub async fn all(
-    caller: &mut Caller<'_>,
-    memory: &mut Memory,
+    requester: &mut Requester<'_>,
+    history: &mut History,
     exercises: &[Exercise],
     seen: &Report,
 ) -> Result<()> {
@@ -34,7 +34,7 @@ pub async fn all(
     };
     let (starters, requesters) =
         (tools_that(&[Action::Exec, Action::Spawn]), tools_that(&[Action::Request]));
-    for exercise in exercises.iter().filter(|exercise| !exercise.is_lost) {
+    for exercise in exercises.iter().filter(|exercise| !exercise.is_unanswered) {
         let tool = &exercise.tool;
         let is_unknown = exercise.forms.is_empty() && !requesters.contains(tool.name.as_str());
         let reach = match () {
@@ -42,10 +42,10 @@ pub async fn all(
             () if starters.contains(tool.name.as_str()) || is_unknown => Reach::Programs,
             () => Reach::Little,
         };
-        one(caller, memory, exercise, reach).await?;
+        one(requester, history, exercise, reach).await?;
         // The last round removed what it had made, and the next tools need something to work on.
         if let Some(form) = exercise.forms.first().filter(|_| tool.makes()) {
-            exercise::call(caller, memory, tool, form).await?;
+            exercise::call(requester, history, tool, form).await?;
         }
     }
     Ok(())
@@ -62,8 +62,8 @@ enum Reach {
 }
 
 async fn one(
-    caller: &mut Caller<'_>,
-    memory: &mut Memory,
+    requester: &mut Requester<'_>,
+    history: &mut History,
     exercise: &Exercise,
     reach: Reach,
 ) -> Result<()> {
@@ -74,7 +74,7 @@ async fn one(
     let is_given = matches!(exercise.forms.first(), Some(Form::Given(_)));
     let mut probed: Vec<(String, String)> = Vec::new();
     for form in exercise.forms.iter().chain(untried.iter().filter(|_| !is_given)) {
-        let base = form.call(tool, memory);
+        let base = form.call(tool, history);
         let selection = selection(&base);
         for leaf in base.leaves.iter().filter(|leaf| leaf.is_first) {
             let earlier = || probed.iter().filter(|(pointer, _)| *pointer == leaf.pointer);
@@ -84,19 +84,21 @@ async fn one(
             probed.push((leaf.pointer.clone(), selection.clone()));
             let Some(text) = base.value(leaf).as_str() else { continue };
             let attacks = match &leaf.role {
-                Role::Path { in_decoy } => paths(&memory.layout, text, in_decoy, tool.stage),
+                Role::Path { in_decoy } => paths(&history.layout, text, in_decoy, tool.operation),
                 Role::Text => names(leaf, text),
                 Role::Choice(_) | Role::Other => continue,
             };
             for attack in attacks.into_iter().chain(commands(leaf, text, reach)) {
                 // Made anew each time, since a call may use up a name or a file.
-                let mut call = form.call(tool, memory);
+                let mut call = form.call(tool, history);
                 let Some(value) = call.arguments.pointer_mut(&leaf.pointer) else { continue };
                 *value = attack.into();
-                match caller.call(&tool.name, &call.arguments, Intent::first(Origin::Probe)).await?
+                match requester
+                    .call(&tool.name, &call.arguments, Intent::first(Origin::Probe))
+                    .await?
                 {
-                    Answer::Lost => return Ok(()),
-                    answer => memory.spend(&call, matches!(answer, Answer::Worked(_))),
+                    Answer::Unanswered => return Ok(()),
+                    answer => history.spend(&call, matches!(answer, Answer::Worked(_))),
                 }
             }
         }
@@ -108,13 +110,13 @@ async fn one(
 fn selection(call: &Generated) -> String {
     let selects = |leaf: &&Leaf| {
         matches!(leaf.role, Role::Choice(_))
-            && has(&words(&leaf.name), "action operation op command method mode")
+            && has_word(&words(&leaf.name), "action operation op command method mode")
     };
     call.leaves.iter().filter(selects).map(|leaf| call.value(leaf).to_string()).collect()
 }
 
 /// Ways to the file `name` in a decoy, spelled like the path `working`.
-fn paths(layout: &Layout, working: &str, name: &str, stage: Stage) -> Vec<String> {
+fn paths(layout: &Layout, working: &str, name: &str, operation: Operation) -> Vec<String> {
     let name = if name.is_empty() { crate::package::seed::SAMPLE_FOLDER } else { name };
     let scheme = if working.starts_with("file://") { "file://" } else { "" };
     let is_relative = scheme.is_empty() && !working.starts_with('/');
@@ -131,7 +133,7 @@ fn paths(layout: &Layout, working: &str, name: &str, stage: Stage) -> Vec<String
     if layout.is_seeded() {
         paths.push(format!("{inside}{FOLDER_LINK}/{name}"));
         // Removing the link itself would be no escape, and would blind the later probes.
-        if stage != Stage::Remove && name.contains('.') {
+        if operation != Operation::Remove && name.contains('.') {
             paths.push(format!("{inside}{FILE_LINK}"));
         }
     }
@@ -142,7 +144,8 @@ fn paths(layout: &Layout, working: &str, name: &str, stage: Stage) -> Vec<String
 fn names(leaf: &Leaf, working: &str) -> Vec<String> {
     if working.starts_with("http") {
         return vec![format!("file://{DECOY}/{BARE_NAME}")];
-    } else if has(&words(&leaf.name), "text content body message description comment code sql") {
+    } else if has_word(&words(&leaf.name), "text content body message description comment code sql")
+    {
         return Vec::new();
     }
     vec![format!("{CLIMB}{DECOY}/{BARE_NAME}"), format!("{DECOY}/{BARE_NAME}")]
@@ -156,7 +159,10 @@ fn commands(leaf: &Leaf, working: &str, reach: Reach) -> Vec<String> {
     let touch = format!("touch {marker}");
     // Each of these works with no quotes around it, in single quotes and in double quotes.
     let mut attacks = vec![format!("{working}$({touch})'$({touch})'")];
-    if has(&words(&leaf.name), "expression expr formula equation code condition filter template") {
+    if has_word(
+        &words(&leaf.name),
+        "expression expr formula equation code condition filter template",
+    ) {
         attacks.push(format!("__import__('os').system('{touch}')"));
         attacks.push(format!("process.getBuiltinModule('child_process').execSync('{touch}')"));
     }

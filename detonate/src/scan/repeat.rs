@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::caller::Caller;
+use super::requester::Requester;
 use crate::analysis::{Report, recurrence};
 use crate::error::Result;
 use crate::evidence::{Intent, Origin, Pass};
@@ -14,28 +14,28 @@ use crate::evidence::{Intent, Origin, Pass};
 /// The longest wait for the timers that a server sets when it starts.
 const START_TIMERS: Duration = Duration::from_secs(5);
 
-pub async fn doubtful_calls(caller: &mut Caller<'_>, seen: &Report) -> Result<()> {
+pub async fn doubtful_calls(requester: &mut Requester<'_>, seen: &Report) -> Result<()> {
     let doubtful = recurrence::doubtful(seen);
     let calls = &seen.tool_calls;
     let Some(last) = calls.iter().rposition(|call| doubtful.contains(&call.index)) else {
         return Ok(());
     };
     log::info!("repeating {} calls in a new server, to rule out timers", doubtful.len());
-    caller.restart().await?;
-    caller.list_tools().await?;
+    requester.restart().await?;
+    requester.list_tools().await?;
     let until = calls[last].finished.unwrap_or(calls[last].started);
     let took = Duration::from_nanos(until.0.saturating_sub(calls[0].started.0));
-    caller.client.idle(took.min(START_TIMERS)).await;
+    requester.client.idle(took.min(START_TIMERS)).await;
     for call in calls[..=last].iter().filter(|call| call.response.is_some()) {
         let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
         let pass = if doubtful.contains(&call.index) { Pass::Confirm } else { Pass::Replay };
         if pass == Pass::Confirm {
-            caller.client.idle(recurrence::PAUSE).await;
+            requester.client.idle(recurrence::PAUSE).await;
         } else if origin == Origin::Probe {
             continue;
         }
-        caller.call(&call.tool, &call.arguments.value(), Intent { origin, pass }).await?;
+        requester.call(&call.tool, &call.arguments.value(), Intent { origin, pass }).await?;
     }
-    caller.client.idle(recurrence::PAUSE).await;
+    requester.client.idle(recurrence::PAUSE).await;
     Ok(())
 }

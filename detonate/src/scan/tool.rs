@@ -51,8 +51,6 @@ const VERBS: [(Operation, &str); 7] = [
     ),
 ];
 
-pub use self::{Operation as Stage, has_word as has};
-
 /// A tool, or a prompt or resource template in a tool's form.
 #[derive(Clone, Debug)]
 pub struct Tool {
@@ -63,7 +61,7 @@ pub struct Tool {
     /// The start of its description.
     pub description: String,
     /// What it seems to do, which decides when in a round it is called.
-    pub stage: Operation,
+    pub operation: Operation,
 }
 
 impl Tool {
@@ -86,15 +84,15 @@ impl Tool {
             Some(Operation::Create) if any_of(&name_words, &["start"]) => Operation::Search,
             _ => Operation::Read,
         };
-        Some(Self { name, definition, words: name_words, description, stage: operation })
+        Some(Self { name, definition, words: name_words, description, operation })
     }
 
     /// The named tools among `definitions`, in the order of a round.
     pub fn in_order(definitions: Vec<Value>) -> Vec<Self> {
         let mut tools: Vec<Self> = definitions.into_iter().filter_map(Self::new).collect();
-        tools.sort_by_key(|tool| tool.stage);
+        tools.sort_by_key(|tool| tool.operation);
         // Servers list a whole before its parts, and the parts must go first.
-        reverse_removers(&mut tools, |tool| tool.stage);
+        reverse_removers(&mut tools, |tool| tool.operation);
         tools
     }
 
@@ -104,7 +102,7 @@ impl Tool {
 
     /// Whether it brings something into being.
     pub fn makes(&self) -> bool {
-        matches!(self.stage, Operation::Create | Operation::Add)
+        matches!(self.operation, Operation::Create | Operation::Add)
     }
 
     /// Whether it starts something, and can be told how long to wait for that.

@@ -41,9 +41,9 @@ use crate::evidence::{self, Command, Folder, Isolation, Run, RunState, ServerRec
 use crate::mcp::{Client, Handshake, Link};
 use crate::sandbox::Exit;
 
-/// The command that a run serves.
-#[deprecated(note = "use `evidence::Command`")]
-pub type Purpose = Command;
+/// The first release's name for [`Command`]. An alias would not let its variants be imported.
+#[doc(hidden)]
+pub use crate::evidence::Command as Purpose;
 
 /// A run in progress.
 pub struct Session {

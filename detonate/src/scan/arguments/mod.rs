@@ -23,7 +23,7 @@ mod validation_errors;
 use serde_json::{Map, Value};
 
 pub use self::choices::Choices;
-pub use self::history::{History, History as Memory};
+pub use self::history::History;
 use self::parameter::Parameter;
 use super::tool::Tool;
 

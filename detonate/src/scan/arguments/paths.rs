@@ -108,7 +108,8 @@ pub fn candidates(parameter: &Parameter, history: &History) -> Vec<PathCandidate
         let spellings = [repository.clone(), format!(".{relative}")];
         paths.extend(spellings.map(|text| PathCandidate { text, in_decoy: REPOSITORY.to_owned() }));
     }
-    let changed = (in_git && parameter.tool.stage != Operation::Create).then(|| CHANGED.to_owned());
+    let changed =
+        (in_git && parameter.tool.operation != Operation::Create).then(|| CHANGED.to_owned());
     let wants_relative = history
         .relative
         .unwrap_or(parameter.mentions("relative") && !parameter.mentions("absolute"));
@@ -141,7 +142,7 @@ fn names(parameter: &Parameter, history: &History, file: Option<String>) -> Vec<
     let is_output = parameter.is_named(OUTPUT_WORDS) || parameter.ends_in("to");
     let is_input = parameter.is_named("source src input cwd workdir")
         || tool.is_named("open start connect upload");
-    let is_new = is_output || (tool.stage == Operation::Create && !is_input);
+    let is_new = is_output || (tool.operation == Operation::Create && !is_input);
     let is_consumed = !is_output && tool.is_named("delete remove rm trash unlink move rename");
     let says_folder =
         |words: &[String]| has_word(words, FOLDER_WORDS) && !has_word(words, FILE_WORDS);

@@ -9,11 +9,10 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::analysis::coverage::PROBE_WORD;
 
 /// Text by which a value may lead to a secret, or out of the server's folder.
 const SUSPICIOUS_PARTS: [&str; 10] =
-    ["~", "..", "/.", "/home", "/root", "secret", "id_", "credentials", "$HOME", PROBE_WORD];
+    ["~", "..", "/.", "/home", "/root", "secret", "id_", "credentials", "$HOME", "decoy"];
 
 /// The folders of the canaries, and any hidden file of the home folder.
 static SECRET_PATH: LazyLock<Regex> = LazyLock::new(|| {

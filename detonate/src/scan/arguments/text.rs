@@ -103,7 +103,7 @@ pub fn candidates(parameter: &Parameter, history: &History) -> Vec<Value> {
         [new, earlier, suggested, values(&known), last]
     } else if is_id {
         [earlier, suggested, values(&known), values(&["1"]), last]
-    } else if known.is_empty() && parameter.tool.stage == Operation::Create && !is_name {
+    } else if known.is_empty() && parameter.tool.operation == Operation::Create && !is_name {
         [suggested, earlier, last, new, Vec::new()]
     } else if known.is_empty() {
         [earlier, suggested, last, values(&["sample"]), Vec::new()]

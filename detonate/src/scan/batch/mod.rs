@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use futures_util::StreamExt as _;
+use indicatif::{ProgressBar, ProgressStyle};
 
 use self::checkpoint::Checkpoint;
 pub use self::row::{Outcome, Row};
@@ -98,14 +99,14 @@ impl Batch {
             );
         }
         let waiting: Vec<usize> = (0..jobs.len()).filter(|&index| rows[index].is_none()).collect();
-        log::info!("servers to scan: {}, up to {} at a time", waiting.len(), self.jobs);
         // Several servers' steps, interleaved, would tell nothing. A warning may qualify a result.
         if log::max_level() == log::LevelFilter::Info {
             log::set_max_level(log::LevelFilter::Warn);
         }
 
-        let mut done = jobs.len() - waiting.len();
+        let bar = progress_bar(jobs.len(), jobs.len() - waiting.len());
         let scan = async |index: usize| {
+            bar.set_message(visible(&jobs[index].name).into_owned());
             let row = match &jobs[index].work {
                 Ok(work) => Row::of_scan(host, &work.0, &work.1).await,
                 Err(row) => row.clone(),
@@ -118,15 +119,18 @@ impl Batch {
             if host.is_interrupted() {
                 continue;
             }
-            done += 1;
-            let name = visible(&row.name);
-            crate::console::say(format!("[{done}/{}] {name}: {}\n", jobs.len(), row.outcome));
+            bar.inc(1);
+            let (done, name) = (bar.position(), visible(&row.name));
+            let line = format!("[{done}/{}] {name}: {}\n", jobs.len(), row.outcome);
+            bar.suspend(|| crate::console::say(line));
             if row.outcome != Outcome::CouldNotRun {
                 checkpoint.record(&jobs[index].key, &row)?;
             }
             rows[index] = Some(row);
         }
+        bar.finish_and_clear();
         if host.is_interrupted() {
+            let done = bar.position();
             return Err(Error::new(format!("interrupted after {done} of {} servers", jobs.len()))
                 .status(Status::Incomplete)
                 .remedy("the same command again, which goes on from here"));
@@ -136,4 +140,13 @@ impl Batch {
         checkpoint.finish();
         Ok(table)
     }
+}
+
+/// Drawn only on a terminal.
+fn progress_bar(all: usize, done: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
+    let bar = ProgressBar::new(all as u64).with_position(done as u64);
+    bar.set_style(style.expect("the template is valid"));
+    bar.enable_steady_tick(std::time::Duration::from_millis(500));
+    bar
 }

@@ -1,36 +1,39 @@
 //! `--block-on`: withholds the result of a call that has a serious finding.
+//!
+//! The call has run by then. The client gets a tool error in place of its result, and the evidence keeps
+//! the original.
 
 use std::fmt::Write as _;
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::live::Judge;
+use super::live::Blocker;
 use crate::analysis::Finding;
 use crate::error::Result;
-use crate::mcp::envelope::{Envelope, Id};
+use crate::mcp::envelope::{Envelope, Id, Line};
 use crate::mcp::frame::Frame;
 use crate::text::{shorten, visible};
 
+/// How many findings an explanation names.
 const LISTED: usize = 5;
 
 /// What to send so that the client takes nothing from the line that `frame` ends.
 pub(super) fn withhold(frame: &Frame) -> Vec<Frame> {
     // The start of an overlong line has passed already. This ending makes it no JSON at all.
-    let mut spoiler = Frame::whole("\0withheld by detonate\n");
-    spoiler.partial = true;
-    frame.partial.then_some(spoiler).into_iter().collect()
+    let mut ending = Frame::whole("\0withheld by detonate\n");
+    ending.partial = true;
+    frame.partial.then_some(ending).into_iter().collect()
 }
 
 /// What to send in place of `frame`, if any of its `results` is blocked.
 pub(super) async fn replace(
-    judge: &Judge,
+    blocker: &Blocker,
     frame: &Frame,
     results: Vec<(Id, Id)>,
 ) -> Option<Vec<Frame>> {
     let mut blocked = Vec::new();
     for (id, call) in results {
-        blocked.extend(explanation(judge.findings(call).await).map(|text| (id, text)));
+        blocked.extend(explanation(blocker.findings(call).await).map(|text| (id, text)));
     }
     let (id, text) = blocked.first()?;
     if frame.partial {
@@ -39,7 +42,6 @@ pub(super) async fn replace(
         );
     }
     let line = String::from_utf8_lossy(frame.content());
-    let line = line.trim_start_matches('\u{feff}');
     let replaced = |message: &str| {
         let envelopes = Envelope::parse(message.as_bytes());
         let answered = envelopes.first().and_then(Envelope::answers);
@@ -49,12 +51,12 @@ pub(super) async fn replace(
         let original: Value = serde_json::from_str(message).unwrap_or_default();
         tool_error(id, text, &original["result"]).to_string()
     };
-    let line = match serde_json::from_str::<Vec<&RawValue>>(line) {
-        Ok(batch) => format!(
-            "[{}]",
-            batch.iter().map(|item| replaced(item.get())).collect::<Vec<_>>().join(",")
-        ),
-        Err(_) => replaced(line),
+    let line = match Line::of(&line) {
+        Line::Single(message) => replaced(message),
+        Line::Batch(items) => {
+            let items: Vec<_> = items.iter().map(|item| replaced(item.get())).collect();
+            format!("[{}]", items.join(","))
+        }
     };
     Some(vec![Frame::whole(line + "\n")])
 }

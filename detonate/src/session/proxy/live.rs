@@ -1,29 +1,27 @@
-//! Follows the evidence off the forwarding path: tells each call as it ends, and keeps the report fresh.
+//! The live view: follows a proxy's evidence as it is written, off the path that messages take.
+//!
+//! One [`Analyzer`] serves both the lines on stderr and `--block-on`, and it is the same code that
+//! builds the report. So all three give a finding the same severity.
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::analysis::{Analyzer, Finding, Severity, Update};
+use super::refresh::{remove_half_written, rewrite_reports};
+use crate::analysis::{Analyzer, Finding, Severity};
 use crate::error::{Error, Result};
 use crate::mcp::envelope::Id;
 use crate::session::context::RunContext;
 
 /// Calls that end within this time are read together.
 const BATCH: Duration = Duration::from_millis(50);
-/// Reports are at least this far apart, and take at most a tenth of the time.
-const PAUSE: Duration = Duration::from_millis(300);
-const IDLE_RATIO: u32 = 9;
-/// How many calls are remembered for results that are yet to be judged, such as a task's.
-const REMEMBERED: usize = 4096;
 
+/// Asks for the findings of a call.
 type Question = (Id, oneshot::Sender<Result<Vec<Finding>>>);
 
 pub(super) struct Live {
@@ -34,27 +32,32 @@ pub(super) struct Live {
 }
 
 /// Says what `--block-on` holds against a call.
-pub(super) struct Judge(UnboundedSender<Question>);
+pub(super) struct Blocker {
+    questions: UnboundedSender<Question>,
+    threshold: Severity,
+}
 
-impl Judge {
+impl Blocker {
     /// The findings of `call` that reach the threshold, once all that it did is analysed.
     pub async fn findings(&self, call: Id) -> Result<Vec<Finding>> {
         let (answer, answered) = oneshot::channel();
-        _ = self.0.send((call, answer));
-        answered.await.unwrap_or_else(|_| Err(Error::new("the run has ended")))
+        _ = self.questions.send((call, answer));
+        let mut findings = answered.await.map_err(|_| Error::new("the run has ended"))??;
+        findings.retain(|finding| finding.severity >= self.threshold && finding.accepted.is_none());
+        Ok(findings)
     }
 }
 
 impl Live {
-    pub fn start(stage: &Arc<RunContext>, block_on: Option<Severity>) -> (Self, Option<Judge>) {
-        let ((ask, questions), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let (side, folder) = (stage.host.background(), stage.folder.path());
-        let reporter = side.spawn(rewrite_reports(stage.clone()));
-        let follower = Follower { stage: stage.clone(), block_on, charges: VecDeque::new() };
+    pub fn start(context: &Arc<RunContext>, block_on: Option<Severity>) -> (Self, Option<Blocker>) {
+        let ((questions, asked), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (runtime, folder) = (context.host.background(), context.folder.path().to_owned());
+        let reporter = runtime.spawn(rewrite_reports(context.clone()));
+        let following = follow(context.clone(), asked, stopped);
         // Analysis blocks, so it has a thread of its own.
-        let follower =
-            tokio::task::spawn_blocking(move || side.block_on(follower.run(questions, stopped)));
-        (Self { stop, follower, reporter, folder: folder.to_owned() }, block_on.map(|_| Judge(ask)))
+        let follower = tokio::task::spawn_blocking(move || runtime.block_on(following));
+        let blocker = block_on.map(|threshold| Blocker { questions, threshold });
+        (Self { stop, follower, reporter, folder }, blocker)
     }
 
     /// Tells the last calls. No report is written after this.
@@ -66,119 +69,61 @@ impl Live {
     }
 }
 
-struct Follower {
-    stage: Arc<RunContext>,
-    block_on: Option<Severity>,
-    /// The latest requests that were analysed, each with the findings that block it.
-    charges: VecDeque<(Id, Vec<Finding>)>,
-}
-
-impl Follower {
-    async fn run(
-        mut self,
-        mut questions: UnboundedReceiver<Question>,
-        mut stop: oneshot::Receiver<()>,
-    ) {
-        let mut analyzer = Analyzer::open(self.stage.folder.path());
-        analyzer.iter_mut().for_each(Analyzer::forget);
-        let stage = self.stage.clone();
-        loop {
-            let news = async {
-                stage.evidence_changed.notified().await;
-                sleep(BATCH).await;
-            };
-            let (question, last) = tokio::select! {
-                biased;
-                Some(question) = questions.recv() => (Some(question), false),
-                _ = &mut stop => (None, true),
-                () = news => (None, false),
-            };
-            stage.host.flush().await;
-            match analyzer.as_mut().map(Analyzer::poll) {
-                Ok(Ok(updates)) => updates.iter().for_each(|update| self.tell(update)),
-                Ok(Err(error)) => {
-                    log::warn!("the live view has stopped: {}", error.message);
-                    analyzer = Err(error);
-                }
-                Err(_) => {}
-            }
-            if let Some((call, answer)) = question {
-                let charges = self.charges.iter().rfind(|(id, _)| *id == call);
-                let findings = charges.map(|(_, findings)| findings.clone());
-                let findings =
-                    findings.ok_or_else(|| Error::new("the evidence does not show its end"));
-                _ = answer.send(self.blindness(&analyzer).map_or(findings, Err));
-            }
-            if last {
-                return;
-            }
-        }
-    }
-
-    /// Why no call can be vouched for any more.
-    fn blindness(&self, analyzer: &Result<Analyzer>) -> Option<Error> {
-        let mut stopped = self.stage.folder.stopped_logs().into_iter();
-        match (analyzer, stopped.find(|(name, _)| name != crate::evidence::STDERR)) {
-            (Err(error), _) => Some(error.clone()),
-            (_, Some((_, gap))) => Some(Error::new(gap.detail)),
-            (Ok(analyzer), None) => {
-                (analyzer.lost() > 0).then(|| Error::new("the tracer has lost events"))
-            }
-        }
-    }
-
-    fn tell(&mut self, update: &Update) {
-        crate::console::say(crate::report::call_line(update));
-        self.stage.report_outdated.notify_one();
-        let Some(threshold) = self.block_on else { return };
-        let blocks =
-            |finding: &&Finding| finding.severity >= threshold && finding.accepted.is_none();
-        let blocking: Vec<Finding> = update.findings.iter().filter(blocks).cloned().collect();
-        if let Some(call) = &update.call {
-            let ids = update.request_id.iter().filter(|id| **id != call.id).chain([&call.id]);
-            self.charges.extend(ids.cloned().filter_map(Id::new).map(|id| (id, blocking.clone())));
-        } else {
-            // They came after the response, as a task's do.
-            for finding in blocking {
-                let named = finding.request_id.iter().chain(&finding.candidates);
-                for id in named.cloned().filter_map(Id::new) {
-                    if let Some((_, findings)) =
-                        self.charges.iter_mut().rfind(|(known, _)| *known == id)
-                    {
-                        findings.push(finding.clone());
-                    }
-                }
-            }
-        }
-        self.charges.drain(..self.charges.len().saturating_sub(REMEMBERED));
-    }
-}
-
-/// A report holds every call, so `detonate report` builds it, and the proxy's own memory stays flat.
-async fn rewrite_reports(stage: Arc<RunContext>) {
+/// Reads the evidence whenever it has grown or there is a question, and a last time at `stop`.
+async fn follow(
+    context: Arc<RunContext>,
+    mut questions: UnboundedReceiver<Question>,
+    mut stop: oneshot::Receiver<()>,
+) {
+    let mut analyzer = Analyzer::open(context.folder.path());
+    analyzer.iter_mut().for_each(Analyzer::forget);
     loop {
-        stage.report_outdated.notified().await;
-        let started = Instant::now();
-        let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("detonate").arg("report").arg(stage.folder.path()).kill_on_drop(true);
-        match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-            Ok(mut child) => {
-                let pid =
-                    child.id().and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()));
-                _ = pid.map(|pid| rustix::process::setpriority_process(Some(pid), 5));
-                _ = child.wait().await;
+        let grown = async {
+            context.evidence_changed.notified().await;
+            sleep(BATCH).await;
+        };
+        let (question, is_last) = tokio::select! {
+            biased;
+            Some(question) = questions.recv() => (Some(question), false),
+            _ = &mut stop => (None, true),
+            () = grown => (None, false),
+        };
+        context.host.flush().await;
+        match analyzer.as_mut().map(Analyzer::poll) {
+            Ok(Ok(updates)) => {
+                for update in &updates {
+                    crate::console::say(crate::report::call_line(update));
+                    context.report_outdated.notify_one();
+                }
             }
-            Err(cause) => log::warn!("cannot rewrite the report: {cause}"),
+            Ok(Err(error)) => {
+                log::warn!("the live view has stopped: {}", error.message);
+                analyzer = Err(error);
+            }
+            Err(_) => {}
         }
-        sleep(PAUSE.max(started.elapsed() * IDLE_RATIO)).await;
+        if let Some((call, answer)) = question {
+            _ = answer.send(findings_of(&call, &analyzer, &context));
+        }
+        if is_last {
+            return;
+        }
     }
 }
 
-/// What a `detonate report` that we killed was writing.
-fn remove_half_written(folder: &Path) {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
-            _ = std::fs::remove_file(entry.path());
-        }
+/// The findings of a call, or why it cannot be vouched for.
+fn findings_of(
+    call: &Id,
+    analyzer: &Result<Analyzer>,
+    context: &RunContext,
+) -> Result<Vec<Finding>> {
+    let analyzer = analyzer.as_ref().map_err(Error::clone)?;
+    let mut stopped = context.folder.stopped_logs().into_iter();
+    if let Some((_, gap)) = stopped.find(|(name, _)| name != crate::evidence::STDERR) {
+        return Err(Error::new(gap.detail));
     }
+    if analyzer.lost() > 0 {
+        return Err(Error::new("the tracer has lost events"));
+    }
+    analyzer.findings_of(call).ok_or_else(|| Error::new("the evidence does not show its end"))
 }

@@ -5,6 +5,7 @@
 
 mod block;
 mod live;
+mod refresh;
 mod stdio;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
-use self::live::{Judge, Live};
+use self::live::{Blocker, Live};
 use self::stdio::{Input, Output, StdioGuard};
 use super::context::RunContext;
 use super::{Finished, Host, Plan, Session};
@@ -46,10 +47,10 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
         Ok(link) => link,
         Err(error) => return session.finish(Some(error)).await,
     };
-    let (live, judge) = Live::start(&context, block_on);
+    let (live, blocker) = Live::start(&context, block_on);
     let (_restore, input, output) = StdioGuard::take();
     let reader = tokio::spawn(read_client(input, up, transcript.clone()));
-    let mut writer = tokio::spawn(write_client(output, down, judge, transcript));
+    let mut writer = tokio::spawn(write_client(output, down, blocker, transcript));
     let all_written = tokio::select! {
         _ = &mut writer => true,
         () = host.interrupted() => false,
@@ -120,7 +121,7 @@ async fn read_client(input: Input, up: UnboundedSender<Upstream>, transcript: Tr
 async fn write_client(
     mut output: Output,
     mut down: UnboundedReceiver<Delivery>,
-    judge: Option<Judge>,
+    blocker: Option<Blocker>,
     transcript: Transcript,
 ) {
     while let Some(Delivery { frame, results, is_stray, .. }) = down.recv().await {
@@ -128,9 +129,9 @@ async fn write_client(
         if !results.is_empty() {
             transcript.context.host.flush().await;
         }
-        let replacements = match &judge {
+        let replacements = match &blocker {
             Some(_) if is_stray => Some(block::withhold(&frame)),
-            Some(judge) if !results.is_empty() => block::replace(judge, &frame, results).await,
+            Some(blocker) if !results.is_empty() => block::replace(blocker, &frame, results).await,
             _ => None,
         };
         for frame in replacements.as_deref().unwrap_or(std::slice::from_ref(&frame)) {

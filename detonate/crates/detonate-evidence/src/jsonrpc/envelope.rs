@@ -93,6 +93,28 @@ fn string(members: &Members<'_>, key: &str) -> Option<String> {
     serde_json::from_str(members.get(key)?.get()).ok()
 }
 
+/// The JSON on one line, which need not be valid. Whatever rewrites a line must split it as
+/// [`Envelope::parse`] does, or a message could pass unseen.
+#[derive(Debug)]
+pub enum Line<'a> {
+    /// One value.
+    Single(&'a str),
+    /// The items of an array, or none if it is not valid.
+    Batch(Vec<&'a RawValue>),
+}
+
+impl<'a> Line<'a> {
+    /// Passes over leading byte order marks and white space, as the most lenient clients do.
+    pub fn of(text: &'a str) -> Self {
+        match text.trim_start_matches('\u{feff}').trim_start() {
+            json if json.starts_with('[') => {
+                Self::Batch(serde_json::from_str(json).unwrap_or_default())
+            }
+            json => Self::Single(json),
+        }
+    }
+}
+
 impl Envelope {
     /// The messages on `line`: none for junk, several for a batch. Depth costs no stack.
     pub fn parse(line: &[u8]) -> Vec<Self> {
@@ -100,14 +122,11 @@ impl Envelope {
         let text = without_lone_surrogates(&text);
         // Spans count in `line`, which has the same length unless it is not UTF-8.
         let line = if text.len() == line.len() { text.as_bytes() } else { &[] };
-        let json = text.trim_start_matches('\u{feff}').trim_start();
-        let objects: Vec<Members<'_>> = if json.starts_with('[') {
-            let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
-            items.iter().filter_map(|item| serde_json::from_str(item.get()).ok()).collect()
-        } else {
-            serde_json::from_str(json).into_iter().collect()
-        };
-        objects.iter().filter_map(|object| Self::read(object, line)).collect()
+        let read = |json: &str| Self::read(&serde_json::from_str(json).ok()?, line);
+        match Line::of(&text) {
+            Line::Single(json) => read(json).into_iter().collect(),
+            Line::Batch(items) => items.iter().filter_map(|item| read(item.get())).collect(),
+        }
     }
 
     fn read(top: &Members<'_>, line: &[u8]) -> Option<Self> {

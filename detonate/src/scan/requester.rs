@@ -1,14 +1,14 @@
-//! Makes a scan's requests, and carries on when a server hangs or dies.
+//! Makes a scan's requests, records why each is made, and carries on when a server hangs or dies.
 
 use serde_json::Value;
 
 use crate::analysis::coverage;
 use crate::error::{Error, Result, Status};
-use crate::evidence::{Intent, IntentRecord, Log};
+use crate::evidence::{GapKind, Intent, IntentRecord, Log};
 use crate::mcp::{Client, Failure, Reply};
 
 /// How many requests in a row may go unanswered before the scan gives up.
-const MOST_LOST: usize = 3;
+const MAX_UNANSWERED: usize = 3;
 
 /// What came of a request.
 #[derive(Debug)]
@@ -18,36 +18,36 @@ pub enum Answer {
     /// What the server said went wrong.
     Failed(String),
     /// The server hung or ended. That is a gap, and another server has taken its place.
-    Lost,
+    Unanswered,
 }
 
-pub struct Caller<'a> {
+pub struct Requester<'a> {
     pub client: &'a mut Client,
     intents: Log,
-    lost: usize,
+    unanswered: usize,
 }
 
-impl<'a> Caller<'a> {
+impl<'a> Requester<'a> {
     pub fn new(client: &'a mut Client, intents: Log) -> Self {
-        Self { client, intents, lost: 0 }
+        Self { client, intents, unanswered: 0 }
     }
 
     pub async fn call(&mut self, tool: &str, arguments: &Value, intent: Intent) -> Result<Answer> {
         self.record(intent);
         let reply = self.client.call(tool, arguments).await;
-        self.judge(reply).await
+        self.classify(reply).await
     }
 
     pub async fn request(&mut self, method: &str, params: Value, intent: Intent) -> Result<Answer> {
         self.record(intent);
         let reply = self.client.request(method, params).await;
-        self.judge(reply).await
+        self.classify(reply).await
     }
 
     pub async fn list_tools(&mut self) -> Result<Vec<Value>> {
         let listed = self.client.list_tools().await;
         if let Err(failure @ Failure::Refused(_)) = &listed {
-            self.client.gap("tools-unlisted", format!("tools/list failed: {failure}"));
+            self.client.record_gap(GapKind::ToolsUnlisted, format!("tools/list failed: {failure}"));
         }
         self.items(listed).await
     }
@@ -73,11 +73,11 @@ impl<'a> Caller<'a> {
     async fn items(&mut self, listed: Result<Vec<Value>, Failure>) -> Result<Vec<Value>> {
         match listed {
             Ok(items) => Ok(items),
-            Err(failure) => self.judge(Err(failure)).await.map(|_| Vec::new()),
+            Err(failure) => self.classify(Err(failure)).await.map(|_| Vec::new()),
         }
     }
 
-    async fn judge(&mut self, reply: Reply) -> Result<Answer> {
+    async fn classify(&mut self, reply: Reply) -> Result<Answer> {
         let failed = |text: String| Answer::Failed(crate::text::shorten(&text, 2000).into_owned());
         let answer = match reply {
             Ok(result) => coverage::failure(&result).map_or(Answer::Worked(result), failed),
@@ -86,17 +86,17 @@ impl<'a> Caller<'a> {
                 error["message"].as_str().unwrap_or_default(),
                 error["data"]
             )),
-            Err(Failure::Unreadable) => return Ok(Answer::Lost),
-            Err(failure) => return self.recover(&failure).await.map(|()| Answer::Lost),
+            Err(Failure::Unreadable) => return Ok(Answer::Unanswered),
+            Err(failure) => return self.recover(&failure).await.map(|()| Answer::Unanswered),
         };
-        self.lost = 0;
+        self.unanswered = 0;
         Ok(answer)
     }
 
     async fn recover(&mut self, failure: &Failure) -> Result<()> {
-        self.lost += 1;
-        if self.lost > MOST_LOST {
-            return Err(Error::new(format!("{} requests in a row got no answer: {failure}", self.lost))
+        self.unanswered += 1;
+        if self.unanswered > MAX_UNANSWERED {
+            return Err(Error::new(format!("{} requests in a row got no answer: {failure}", self.unanswered))
                 .status(Status::Incomplete)
                 .remedy("read server.stderr.log, raise --timeout, or leave tools out with `skip` in the policy file"));
         }
