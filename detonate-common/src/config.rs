@@ -1,4 +1,7 @@
-//! The programs' settings, and the memory that they share with the reader.
+//! The kernel programs' settings, and the memory that they share with the ring's reader.
+//!
+//! A *watch* is a cgroup that is being traced, together with the number of its sandbox. Each watch
+//! has a *slot* of counters in the shared memory.
 
 use core::sync::atomic::AtomicU64;
 
@@ -33,19 +36,19 @@ pub struct Config {
     pub plans: [Plan; PLANS],
 }
 
-/// Offsets in `pt_regs`, and how to tell a 32-bit call.
+/// Offsets in `pt_regs`, and how to tell a 32-bit syscall.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Registers {
     /// The syscall's number.
     pub number: u32,
-    /// A native call's arguments.
+    /// A native syscall's arguments.
     pub args: [u32; 6],
-    /// A 32-bit call's arguments.
+    /// A 32-bit syscall's arguments.
     pub compat_args: [u32; 6],
-    /// The offset in `task_struct` of the word that marks a 32-bit call.
+    /// The offset in `task_struct` of the word that marks a 32-bit syscall.
     pub compat_word: u32,
-    /// The mark.
+    /// The bit in that word.
     pub compat_mask: u32,
 }
 
@@ -57,7 +60,7 @@ pub const CAST_HELPER: u32 = 0x0ca5_7ca5;
 /// tracer puts the field's value there, which spares the verifier and each event a read.
 pub const SETTING_MARK: u32 = 0x5e77_0000;
 
-/// How many scopes can be watched at once.
+/// How many sandboxes can be watched at once.
 pub const SLOTS: usize = 1024;
 
 /// A watched cgroup. It fits a register, and is never zero.
@@ -66,13 +69,13 @@ pub const SLOTS: usize = 1024;
 pub struct Watch(pub u64);
 
 impl Watch {
-    /// The watch of `scope`, whose losses are counted in `slot`.
-    pub const fn new(scope: u32, slot: usize) -> Self {
-        Self(1 << 63 | (slot as u64) << 32 | scope as u64)
+    /// The watch of `sandbox`, whose losses are counted in `slot`.
+    pub const fn new(sandbox: u32, slot: usize) -> Self {
+        Self(1 << 63 | (slot as u64) << 32 | sandbox as u64)
     }
 
-    /// The number that its records carry.
-    pub const fn scope(self) -> u32 {
+    /// The number of its sandbox, which its records carry.
+    pub const fn sandbox(self) -> u32 {
         self.0 as u32
     }
 
@@ -85,10 +88,10 @@ impl Watch {
 /// The memory that the reader maps. Nothing in it affects who is traced.
 #[repr(C)]
 pub struct Shared {
-    /// The ring's fill at which to wake the reader. The programs disarm it with `u64::MAX`.
+    /// The ring's fill at which to wake the reader. The programs then set it to `u64::MAX`.
     pub wake_at: AtomicU64,
-    /// The same, for the thread that freezes sandboxes.
-    pub brake_at: AtomicU64,
+    /// The same, for the thread that applies backpressure by freezing sandboxes.
+    pub freeze_at: AtomicU64,
     /// The state of each watch.
     pub slots: [Slot; SLOTS],
 }

@@ -1,6 +1,7 @@
-//! The kernel fields that the programs read.
+//! The fields of kernel structures that the kernel programs read.
 //!
-//! Rust has no CO-RE relocations, so the tracer looks each field up in the running kernel's BTF.
+//! Their offsets differ between kernels, and Rust has no CO-RE relocations, so the tracer looks
+//! each one up in the running kernel's BTF.
 
 use bytemuck::{Pod, Zeroable};
 

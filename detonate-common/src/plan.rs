@@ -1,4 +1,8 @@
-//! What to capture of each syscall. The programs know no syscall: they interpret these plans.
+//! What to capture of each syscall.
+//!
+//! The kernel programs know no syscall by name: they interpret *plans*, which the tracer derives
+//! from its table of syscalls. A plan has a *guard*, which decides whether the syscall is recorded,
+//! and *steps*, each of which copies what one argument leads to.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 pub const NUMBERS: usize = 512;
 /// The plans: first the native ABI's, then the 32-bit ABI's.
 pub const PLANS: usize = 2 * NUMBERS;
-/// The plan for any number beyond [`NUMBERS`], such as an x32 call's.
+/// The plan for any number beyond [`NUMBERS`], such as an x32 syscall's.
 pub const OUT_OF_RANGE: usize = PLANS - 1;
 
 /// How to record one syscall.
@@ -39,7 +43,7 @@ pub mod guard {
 
 /// Properties of a syscall.
 pub mod flag {
-    /// It may use the part of the ring that floods of other calls are kept out of.
+    /// It may use the part of the ring that floods of other syscalls are kept out of.
     pub const RARE: u8 = 1;
     /// Its success is recorded by the scheduler's fork or exec tracepoint instead.
     pub const SCHEDULER: u8 = 2;
@@ -65,11 +69,11 @@ pub struct Step {
 
 /// When a step runs.
 pub mod when {
-    /// Before the call: for what the call destroys.
+    /// Before the syscall: for what it destroys.
     pub const ENTRY: u8 = 0;
-    /// After the call, when the kernel has faulted the arguments in.
+    /// After the syscall, when the kernel has faulted the arguments in.
     pub const EXIT: u8 = 1;
-    /// After the call, if it succeeded.
+    /// After the syscall, if it succeeded.
     pub const SUCCESS: u8 = 2;
 }
 

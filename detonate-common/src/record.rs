@@ -1,6 +1,9 @@
-//! What goes through the ring: a [`Header`], then any number of items.
+//! The records that the kernel programs send through the ring: a [`Header`], then any number of
+//! items.
 //!
-//! An item is an [`Item`] and its bytes, with no padding. What could not be read has no item.
+//! An *item* is one thing that was copied, such as a path or a socket address: an [`Item`] and its
+//! bytes, with no padding. Its *slot* says what it describes: an argument, the result or the
+//! working directory. What could not be read has no item.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -16,8 +19,8 @@ pub struct Header {
     pub padding: [u8; 6],
     /// The syscall's number.
     pub number: u32,
-    /// The scope of the thread's cgroup.
-    pub scope: u32,
+    /// The number of the thread's sandbox.
+    pub sandbox: u32,
     /// The thread.
     pub tid: u32,
     /// Its process.
@@ -58,18 +61,18 @@ pub mod kind {
 
 /// Facts about a record.
 pub mod flag {
-    /// The call used the 32-bit ABI.
+    /// The syscall used the 32-bit ABI.
     pub const COMPAT: u8 = 1;
-    /// The call never returns to the thread: it is an exit, or the thread was killed in it.
+    /// The syscall never returns to the thread: it is an exit, or the thread was killed in it.
     pub const NO_RETURN: u8 = 2;
     /// The new task is a thread of the same process.
     pub const THREAD: u8 = 4;
     /// No thread of the process is left.
     pub const LAST: u8 = 8;
-    /// An [`ENTRY`](super::kind::ENTRY) record was written for this call.
+    /// An [`ENTRY`](super::kind::ENTRY) record was written for this syscall.
     pub const HAS_ENTRY: u8 = 16;
-    /// The thread caused this signal itself, in a call whose record is still to come.
-    pub const IN_CALL: u8 = 32;
+    /// The thread caused this signal itself, in a syscall whose record is still to come.
+    pub const IN_SYSCALL: u8 = 32;
 }
 
 /// The slot of items that describe the result. Slots 0 to 5 are the arguments'.
@@ -77,14 +80,14 @@ pub const RESULT: u8 = 6;
 /// The slot of the working directory.
 pub const CWD: u8 = 7;
 
-/// The slot, in a fork or exec record, of the [`Numbered`] thread, if it is in a PID namespace
-/// below the tracer's.
-pub const NUMBERED: u8 = 8;
+/// The slot, in a fork or exec record, of the thread's [`NamespacedTid`], if it is in a PID
+/// namespace below the tracer's.
+pub const NAMESPACED_TID: u8 = 8;
 
 /// A thread as its own PID namespace knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
-pub struct Numbered {
+pub struct NamespacedTid {
     /// The namespace's inode.
     pub namespace: u32,
     /// The thread's ID there.
@@ -165,11 +168,11 @@ pub struct File {
     pub padding: u32,
 }
 
-/// The ends of a socket. Ports and addresses are in network order.
+/// The endpoints of a socket. Ports and addresses are in network order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Socket {
-    /// `AF_INET`, for example. The ends are meaningful only for the two IP families.
+    /// `AF_INET`, for example. The rest is meaningful only for the two IP families.
     pub family: u16,
     /// `IPPROTO_TCP`, for example.
     pub protocol: u16,

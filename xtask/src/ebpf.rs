@@ -16,9 +16,9 @@ const RUST: &str = "1.95.0";
 const LLVM: &str = "22";
 const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
-/// Each object, the program that it is built from, and that one's features.
+/// Each object, the binary of `detonate-ebpf` that it is built from, and that one's features.
 const OBJECTS: [(&str, &str, &str); 3] =
-    [("probe", "probe", "casts"), ("probe-plain", "probe", ""), ("redirect", "redirect", "")];
+    [("tracer", "tracer", "casts"), ("tracer-plain", "tracer", ""), ("redirect", "redirect", "")];
 
 #[derive(clap::Args)]
 pub struct Args {

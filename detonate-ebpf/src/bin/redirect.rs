@@ -1,5 +1,6 @@
-//! Hands every TCP connection and UDP datagram in a sandbox's network namespace to the gateway,
-//! unless it is addressed to the sandbox itself.
+//! The `sk_lookup` program of the sinkhole. It hands every TCP connection and UDP datagram in a
+//! sandbox's network namespace to the gateway's sockets, unless it is addressed to the sandbox
+//! itself.
 
 #![no_std]
 #![no_main]
@@ -13,7 +14,7 @@ use aya_ebpf::programs::SkLookupContext;
 
 const AF_INET6: u32 = 10;
 const IPPROTO_UDP: u32 = 17;
-/// The addresses that the gateway gives the sandbox: 198.18.0.1 and 2001:2::1.
+/// The addresses that the broker gives the sandbox: 198.18.0.1 and 2001:2::1.
 const OWN_V4: u32 = 0xc612_0001;
 const OWN_V6_PREFIX: u32 = 0x2001_0002;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use detonate_common::record::{Header, NUMBERED, flag, kind};
+use detonate_common::record::{Header, NAMESPACED_TID, flag, kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Summary;
@@ -62,7 +62,7 @@ impl Assembler {
         if let Some(held) = signal.take_if(|_| header.kind != kind::SYSCALL) {
             self.announce(&held.header, Items(&held.items), clock, sink);
         }
-        if header.kind == kind::SIGNAL_SENT && header.flags & flag::IN_CALL != 0 {
+        if header.kind == kind::SIGNAL_SENT && header.flags & flag::IN_SYSCALL != 0 {
             self.signals.insert(header.tid, Held { header: *header, items: items.0.to_vec() });
         } else {
             self.announce(header, items, clock, sink);
@@ -160,7 +160,7 @@ impl Assembler {
         };
         self.bystanders.remove(&tid);
         self.recent_exits.retain(|&ended| ended != tid);
-        if let Some(own) = items.of(NUMBERED.into()).next() {
+        if let Some(own) = items.of(NAMESPACED_TID.into()).next() {
             self.numbering.learn(tid, own.at(0));
         }
         let pids = &mut self.summary.pids;

@@ -22,8 +22,8 @@ const BTF_REMEDY: &str =
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// The programs for a kernel with `bpf_rdonly_cast`, and those for any.
-static OBJECT: &[u8] = include_bytes!("../../bpf/probe.o");
-static PLAIN_OBJECT: &[u8] = include_bytes!("../../bpf/probe-plain.o");
+static OBJECT: &[u8] = include_bytes!("../../bpf/tracer.o");
+static PLAIN_OBJECT: &[u8] = include_bytes!("../../bpf/tracer-plain.o");
 
 /// The programs and their settings.
 pub(super) struct Fitted {

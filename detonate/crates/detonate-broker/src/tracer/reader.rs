@@ -139,7 +139,7 @@ fn file_orders(scopes: &mut FxHashMap<u32, Scope>, orders: Vec<Order>) -> Vec<Or
 fn drain(station: &Station, end: u64, scopes: &mut FxHashMap<u32, Scope>) {
     let mut deliver = |record: &[u8]| {
         if let Some((header, items)) = split::<Header>(record)
-            && let Some(scope) = scopes.get_mut(&header.scope)
+            && let Some(scope) = scopes.get_mut(&header.sandbox)
         {
             scope.record(&header, Items(items), station.clock);
         }

@@ -109,7 +109,7 @@ impl Recorder {
         const WHAT: &str = "cannot read the tracer's ring";
         let station = Arc::new(Station::new(handles, clock).context(WHAT)?);
         let mut threads = Threads { station, running: Vec::new() };
-        let brake = |station: &Station| station.brake.run(&station.ring, &station.shared.brake_at);
+        let brake = |station: &Station| station.brake.run(&station.ring, &station.shared.freeze_at);
         for (name, run) in [("recorder", reader::run as fn(&Station)), ("brake", brake)] {
             let station = Arc::clone(&threads.station);
             let thread = thread::Builder::new().name(name.into()).spawn(move || run(&station));

@@ -1,4 +1,5 @@
-//! Builds a record in scratch space, and sends it through the ring or counts it as lost.
+//! Builds a record in per-CPU scratch space, and sends it through the ring. A record that does not
+//! fit is counted as lost in its watch's slot, so that the reader can report a gap.
 
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
@@ -11,9 +12,9 @@ use aya_ebpf::maps::{Array, PerCpuArray, RingBuf};
 use detonate_common::config::{Shared, Slot, Watch};
 use detonate_common::record::{Header, Item};
 
+use crate::ids::Ids;
 use crate::kernel::{bounded, checked, now, setting, up_to};
 use crate::path::Walk;
-use crate::scope::Ids;
 
 /// The loader sets its size.
 #[map]
@@ -25,12 +26,12 @@ static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// Several for each CPU: an interrupt can run one program inside another, and newer kernels
 /// preempt programs too.
 #[map]
-static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(NESTING, 0);
+static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(MAX_NESTING, 0);
 
-const NESTING: u32 = 4;
+const MAX_NESTING: u32 = 4;
 /// A per-CPU value may take 32 KiB.
 const CAPACITY: usize = 32_400;
-const ITEM: usize = size_of::<Item>();
+const ITEM_SIZE: usize = size_of::<Item>();
 
 /// A record under construction.
 #[repr(C)]
@@ -68,11 +69,11 @@ pub fn emit(
     priority: Priority,
     fill: impl FnOnce(&mut Record),
 ) -> bool {
-    let sent = claim().is_some_and(|record| {
+    let sent = acquire_scratch().is_some_and(|record| {
         let time = now();
         let header = &mut record.header;
         (header.kind, header.flags, header.number) = (kind, 0, 0);
-        (header.scope, header.tid, header.pid) = (watch.scope(), ids.tid, ids.pid);
+        (header.sandbox, header.tid, header.pid) = (watch.sandbox(), ids.tid, ids.pid);
         (header.entered, header.time, header.result) = (time, time, 0);
         for arg in &mut header.args {
             // SAFETY: a reference is valid for writes. A plain loop would become a call to `memset`.
@@ -104,13 +105,15 @@ pub fn slot_of(watch: Watch) -> Option<&'static Slot> {
 }
 
 #[inline(always)]
-fn claim() -> Option<&'static mut Record> {
-    // SAFETY: `try_claim` made this program the space's only user.
-    up_to(NESTING.into()).find_map(|index| try_claim(index as u32)).map(|at| unsafe { &mut *at })
+fn acquire_scratch() -> Option<&'static mut Record> {
+    // SAFETY: `try_acquire` made this program the space's only user.
+    up_to(MAX_NESTING.into())
+        .find_map(|index| try_acquire(index as u32))
+        .map(|at| unsafe { &mut *at })
 }
 
 #[inline(always)]
-fn try_claim(index: u32) -> Option<*mut Record> {
+fn try_acquire(index: u32) -> Option<*mut Record> {
     let record = SCRATCH.get_ptr_mut(index)?;
     // SAFETY: the map's values live as long as the program.
     let users = unsafe { &raw mut (*record).users };
@@ -142,7 +145,7 @@ extern "C" fn send(record: &mut Record, rare: u32) -> u32 {
         return 0;
     }
     // A wake-up costs many times what a record does, so the readers say when they want one.
-    let wake = reached(&shared.wake_at, fill) | reached(&shared.brake_at, fill);
+    let wake = reached(&shared.wake_at, fill) | reached(&shared.freeze_at, fill);
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     let start = (&raw const record.header).cast::<u8>();
     // SAFETY: the items follow the header, and `len` is within them.
@@ -150,7 +153,7 @@ extern "C" fn send(record: &mut Record, rare: u32) -> u32 {
     RING.output::<[u8]>(bytes, flags.into()).is_ok().into()
 }
 
-/// Whether `fill` has reached the mark, which is then disarmed.
+/// Whether `fill` has reached the mark, which is then set out of reach until its reader sets it again.
 #[inline(always)]
 fn reached(mark: &AtomicU64, fill: u64) -> bool {
     // SAFETY: the word is aligned, and a lost update only costs a spare wake-up.
@@ -166,8 +169,8 @@ fn reached(mark: &AtomicU64, fill: u64) -> bool {
 impl Record {
     /// Where the next item's bytes go, if `most` of them fit.
     #[inline(always)]
-    pub fn room(&mut self, most: usize) -> Option<*mut u8> {
-        self.at(self.len + ITEM, most)
+    pub fn reserve(&mut self, most: usize) -> Option<*mut u8> {
+        self.at(self.len + ITEM_SIZE, most)
     }
 
     /// The `most` bytes from `position` on, if they are inside the record.
@@ -176,21 +179,21 @@ impl Record {
         bounded(position, CAPACITY - most).map(|at| self.items.as_mut_ptr().wrapping_add(at))
     }
 
-    /// Completes the item whose `len` bytes were written at [`Self::room`].
+    /// Completes the item whose `len` bytes were written at [`Self::reserve`].
     #[inline(always)]
     pub fn commit(&mut self, slot: u8, kind: u8, len: usize) {
-        if let Some(start) = self.at(self.len, ITEM) {
+        if let Some(start) = self.at(self.len, ITEM_SIZE) {
             // SAFETY: `at` checked the bounds.
             unsafe { start.cast::<Item>().write_unaligned(Item { slot, kind, len: len as u16 }) };
-            self.len += ITEM + len;
+            self.len += ITEM_SIZE + len;
         }
     }
 
     /// Appends `value` as an item.
     #[inline(always)]
     pub fn push<T>(&mut self, slot: u8, kind: u8, value: T) {
-        if let Some(start) = self.room(size_of::<T>()) {
-            // SAFETY: `room` checked the bounds, and both architectures allow unaligned stores.
+        if let Some(start) = self.reserve(size_of::<T>()) {
+            // SAFETY: `reserve` checked the bounds, and both architectures allow unaligned stores.
             unsafe { start.cast::<T>().write(value) };
             self.commit(slot, kind, size_of::<T>());
         }

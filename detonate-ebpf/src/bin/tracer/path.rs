@@ -1,9 +1,10 @@
-//! Spells out a path from the kernel's own directory entries, as `d_path` does.
+//! Spells out a path from the kernel's own directory entries, as `d_path` does. A *walk* goes from
+//! an entry up to the task's root, across mounts, and writes each name that it passes.
 
 use aya_ebpf::helpers::generated as helpers;
 use detonate_common::record::MAX_STRING;
 
-use crate::kernel::{CAN_CAST, Typed, bounded, cast, checked, offset, opaque, read};
+use crate::kernel::{BtfPtr, CAN_CAST, bounded, cast, checked, offset, opaque, read};
 use crate::record::Record;
 
 /// `NAME_MAX` and a NUL.
@@ -13,10 +14,10 @@ const SHORT_NAME: usize = 32;
 /// The steps that one call takes. More would save calls, but make the verifier slower.
 const STEPS: u32 = 4;
 /// Two nested loops of this many calls reach the deepest path that fits `PATH_MAX`.
-const TURNS: u32 = 24;
+const ROUNDS: u32 = 24;
 
 /// How a walk ended.
-pub const GOING: u32 = 0;
+pub const UNFINISHED: u32 = 0;
 pub const AT_ROOT: u32 = 1;
 /// At an entry that is in no mounted directory: a pipe's or a memfd's, for example.
 pub const DETACHED: u32 = 2;
@@ -38,7 +39,7 @@ pub struct Walk {
 /// Writes the names in the `struct path` given, last first, from `position` on.
 #[inline(always)]
 pub fn write(record: &mut Record, [mount, dentry]: [u64; 2], position: usize) -> u32 {
-    let fs = Typed::current().follow(offset!(task_fs));
+    let fs = BtfPtr::current().follow(offset!(task_fs));
     record.walk = Walk {
         mount,
         dentry,
@@ -48,7 +49,7 @@ pub fn write(record: &mut Record, [mount, dentry]: [u64; 2], position: usize) ->
         limit: position + MAX_STRING,
     };
     match walk_some(record) {
-        GOING => repeat(record, TURNS, |record| walk_many(record)),
+        UNFINISHED => repeat(record, ROUNDS, |record| walk_many(record)),
         end => end,
     }
 }
@@ -56,7 +57,7 @@ pub fn write(record: &mut Record, [mount, dentry]: [u64; 2], position: usize) ->
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn walk_many(record: &mut Record) -> u32 {
-    repeat(record, TURNS, |record| walk_some(record))
+    repeat(record, ROUNDS, |record| walk_some(record))
 }
 
 #[unsafe(no_mangle)]
@@ -66,15 +67,15 @@ extern "C" fn walk_some(record: &mut Record) -> u32 {
 }
 
 #[inline(always)]
-fn repeat(record: &mut Record, turns: u32, step: impl Fn(&mut Record) -> u32) -> u32 {
+fn repeat(record: &mut Record, rounds: u32, step: impl Fn(&mut Record) -> u32) -> u32 {
     let Some(record) = checked(record) else { return TOO_LONG };
-    for _ in 0..opaque(turns as usize) {
+    for _ in 0..opaque(rounds as usize) {
         let state = step(record);
-        if state != GOING {
+        if state != UNFINISHED {
             return state;
         }
     }
-    GOING
+    UNFINISHED
 }
 
 #[inline(always)]
@@ -93,7 +94,7 @@ fn walk_one(record: &mut Record) -> u32 {
         walk.dentry = read(mount + offset!(mount_point));
         walk.mount = parent + offset!(mount_vfsmount);
         walk.mount_root = read(walk.mount + offset!(vfsmount_root));
-        return GOING;
+        return UNFINISHED;
     }
     let position = walk.position;
     if position >= walk.limit {
@@ -121,5 +122,5 @@ fn walk_one(record: &mut Record) -> u32 {
     }
     record.walk.position += len as usize;
     record.walk.dentry = read(dentry + offset!(dentry_parent));
-    if record.walk.dentry == dentry { DETACHED } else { GOING }
+    if record.walk.dentry == dentry { DETACHED } else { UNFINISHED }
 }

@@ -3,7 +3,7 @@
 //! Lines carry the tracer's PIDs, but a thread in a PID namespace of its own passes other numbers
 //! to `kill`, and gets them from `wait4`.
 
-use detonate_common::record::Numbered;
+use detonate_common::record::NamespacedTid;
 use rustc_hash::FxHashMap;
 
 /// Ended threads are remembered, since their parents name them later. This bounds how many.
@@ -12,12 +12,12 @@ const MAX_ENDED: usize = 1 << 16;
 #[derive(Default)]
 pub(super) struct Numbering {
     /// How each live thread's own namespace knows it.
-    threads: FxHashMap<u32, Numbered>,
-    ours: FxHashMap<Numbered, u32>,
+    threads: FxHashMap<u32, NamespacedTid>,
+    ours: FxHashMap<NamespacedTid, u32>,
 }
 
 impl Numbering {
-    pub(super) fn learn(&mut self, tid: u32, own: Numbered) {
+    pub(super) fn learn(&mut self, tid: u32, own: NamespacedTid) {
         if self.ours.len() > self.threads.len() + MAX_ENDED {
             self.ours.retain(|own, tid| self.threads.get(tid) == Some(own));
         }
@@ -31,7 +31,7 @@ impl Numbering {
 
     /// Our number for what the thread `asker` calls `tid`, or else `tid` itself.
     pub(super) fn translate(&self, asker: u32, tid: u32) -> u32 {
-        let theirs = self.threads.get(&asker).map(|own| Numbered { tid, ..*own });
+        let theirs = self.threads.get(&asker).map(|own| NamespacedTid { tid, ..*own });
         theirs.and_then(|theirs| self.ours.get(&theirs).copied()).unwrap_or(tid)
     }
 }

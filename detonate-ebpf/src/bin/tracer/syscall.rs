@@ -1,8 +1,8 @@
 //! The programs on syscall entry and exit.
 //!
-//! A record is made on exit, from the saved registers: a call that seccomp refuses has no entry,
+//! A record is made on exit, from the saved registers: a syscall that seccomp refuses has no entry,
 //! and by then the kernel has faulted the arguments in. Entry only notes the time, and copies what
-//! the call is about to destroy. Both run for every process on the host, so they leave early.
+//! the syscall is about to destroy. Both run for every process on the host, so they leave early.
 
 use core::ptr;
 
@@ -15,15 +15,18 @@ use detonate_common::plan::{self, NUMBERS, OUT_OF_RANGE, PLANS, Plan, guard};
 use detonate_common::record::{Header, flag, kind};
 
 use crate::capture::{run_entry_plan, run_exit_plan};
-use crate::file::is_notable;
+use crate::file::is_recorded_descriptor;
+use crate::ids::Ids;
 use crate::kernel::{
-    CAN_CAST, CONFIG, Typed, bounded, checked, now, offset, opaque, read, setting, volatile,
+    BtfPtr, CAN_CAST, CONFIG, bounded, checked, now, offset, opaque, read, setting, volatile,
 };
 use crate::record::{Priority, emit};
-use crate::scope::{self, Ids};
+use crate::watch;
 
 const EINTR: i64 = 4;
+/// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`.
 const RESTART_CODES: core::ops::RangeInclusive<i64> = -516..=-512;
+/// Bits of a `sigset_t`, which counts from signal 1.
 const SIGKILL_PENDING: u64 = 1 << 8;
 const SIGSYS_PENDING: u64 = 1 << 30;
 
@@ -31,7 +34,7 @@ const SIGSYS_PENDING: u64 = 1 << 30;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Pending {
-    /// When the call began, or 0 if the thread is in none.
+    /// When the syscall began, or 0 if the thread is in none.
     pub entered: u64,
     pub number: u32,
     /// The thread's ID then: an exec can change it.
@@ -62,7 +65,7 @@ static THREADS: TaskStorage = TaskStorage {
 
 #[inline(always)]
 fn pending(flags: u32) -> Option<&'static mut Pending> {
-    let (map, task) = (ptr::from_ref(&THREADS).cast_mut().cast(), Typed::current().address());
+    let (map, task) = (ptr::from_ref(&THREADS).cast_mut().cast(), BtfPtr::current().address());
     // SAFETY: only the running task touches its value.
     unsafe {
         let value = helpers::bpf_task_storage_get(map, task as _, ptr::null_mut(), flags.into());
@@ -70,7 +73,7 @@ fn pending(flags: u32) -> Option<&'static mut Pending> {
     }
 }
 
-/// The call that the running thread was seen to enter, which is over from now on.
+/// The syscall that the running thread was seen to enter, which is over from now on.
 #[inline(always)]
 pub fn take_pending() -> Option<Pending> {
     let pending = pending(0).filter(|pending| pending.entered != 0)?;
@@ -79,31 +82,31 @@ pub fn take_pending() -> Option<Pending> {
     Some(taken)
 }
 
-/// Whether the running thread is in a call that will be recorded.
+/// Whether the running thread is in a syscall that will be recorded.
 #[inline(always)]
-pub fn is_in_call() -> bool {
+pub fn is_in_syscall() -> bool {
     pending(0).is_some_and(|pending| pending.entered != 0)
 }
 
 /// A syscall of the running thread.
 #[derive(Clone, Copy)]
-pub struct Call {
+pub struct Syscall {
     number: u32,
     compat: bool,
 }
 
-impl Call {
-    /// The call with `number`. A 64-bit process can make 32-bit calls, so each one is checked.
+impl Syscall {
+    /// The syscall with `number`. A 64-bit process can make 32-bit ones, so each one is checked.
     #[inline(always)]
     fn numbered(number: u32) -> Self {
-        let word: u32 = Typed::current().get(setting!(registers.compat_word));
+        let word: u32 = BtfPtr::current().get(setting!(registers.compat_word));
         Self { number, compat: u64::from(word) & setting!(registers.compat_mask) != 0 }
     }
 
-    /// The call that the saved registers hold.
+    /// The syscall that the saved registers hold.
     #[inline(always)]
     pub fn current() -> Self {
-        Self::numbered(Typed::current().registers().get(setting!(registers.number)))
+        Self::numbered(BtfPtr::current().registers().get(setting!(registers.number)))
     }
 
     /// The index of its plan.
@@ -120,7 +123,7 @@ impl Call {
         &CONFIG.plans[opaque(self.index()) % PLANS]
     }
 
-    /// Writes the call into `header`.
+    /// Writes the syscall into `header`.
     #[inline(always)]
     pub fn describe(self, header: &mut Header, pending: Option<Pending>) {
         header.number = self.number;
@@ -137,7 +140,7 @@ impl Call {
 #[inline(never)]
 extern "C" fn load_arguments(args: &mut [u64; 6], compat: u32) -> u32 {
     let Some(args) = checked(args) else { return 0 };
-    let registers = Typed::current().registers();
+    let registers = BtfPtr::current().registers();
     macro_rules! load {
         ($offsets:ident, $word:ty, $($index:literal)*) => {
             $(args[$index] = registers.get::<$word>(setting!(registers.$offsets; $index)).into();)*
@@ -151,11 +154,11 @@ extern "C" fn load_arguments(args: &mut [u64; 6], compat: u32) -> u32 {
     0
 }
 
-/// Whether the guard of its plan lets `call` be recorded.
+/// Whether the guard of its plan lets `syscall` be recorded.
 #[inline(always)]
-fn passes_guard(watch: Watch, call: Call) -> bool {
-    volatile(&call.plan().guard) == guard::ALWAYS
-        || passes_descriptor(watch.0, call.index() as u64) != 0
+fn passes_guard(watch: Watch, syscall: Syscall) -> bool {
+    volatile(&syscall.plan().guard) == guard::ALWAYS
+        || passes_descriptor(watch.0, syscall.index() as u64) != 0
 }
 
 #[unsafe(no_mangle)]
@@ -170,54 +173,56 @@ extern "C" fn passes_descriptor(watch: u64, index: u64) -> u32 {
     let descriptor = unsafe { *args.get_unchecked(at) };
     match (volatile(&plan.guard), descriptor as u32) {
         (guard::STDIN, 0) | (guard::OUTPUT, 1) => 1,
-        (kind, descriptor) => is_notable(Watch(watch), descriptor, kind == guard::OUTPUT).into(),
+        (kind, descriptor) => {
+            is_recorded_descriptor(Watch(watch), descriptor, kind == guard::OUTPUT).into()
+        }
     }
 }
 
-/// The watch that wants `call`. The number is checked first, since that is cheapest.
+/// The watch that wants `syscall`. The number is checked first, since that is cheapest.
 #[inline(always)]
-fn wanted(call: Call) -> Option<Watch> {
-    if volatile(&call.plan().guard) == guard::NEVER { None } else { scope::current() }
+fn wanted(syscall: Syscall) -> Option<Watch> {
+    if volatile(&syscall.plan().guard) == guard::NEVER { None } else { watch::current() }
 }
 
 #[raw_tracepoint(tracepoint = "sys_enter")]
 fn sys_enter(context: RawTracePointContext) -> u32 {
-    let call = Call::numbered(context.arg::<u64>(1) as u32);
-    wanted(call).map_or(0, |watch| on_enter(watch.0, call.number, call.compat.into()))
+    let syscall = Syscall::numbered(context.arg::<u64>(1) as u32);
+    wanted(syscall).map_or(0, |watch| on_enter(watch.0, syscall.number, syscall.compat.into()))
 }
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn sys_exit(context: RawTracePointContext) -> u32 {
-    let call = match CAN_CAST {
-        true => Call::numbered(read(context.arg::<u64>(0) + setting!(registers.number))),
-        false => Call::current(),
+    let syscall = match CAN_CAST {
+        true => Syscall::numbered(read(context.arg::<u64>(0) + setting!(registers.number))),
+        false => Syscall::current(),
     };
-    wanted(call)
-        .map_or(0, |watch| on_exit(watch.0, call.number, call.compat.into(), context.arg(1)))
+    wanted(syscall)
+        .map_or(0, |watch| on_exit(watch.0, syscall.number, syscall.compat.into(), context.arg(1)))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn on_enter(watch: u64, number: u32, compat: u32) -> u32 {
-    let (watch, call) = (Watch(watch), Call { number, compat: compat != 0 });
-    if !passes_guard(watch, call) {
+    let (watch, syscall) = (Watch(watch), Syscall { number, compat: compat != 0 });
+    if !passes_guard(watch, syscall) {
         return 0;
     }
-    let (flags, ids) = (volatile(&call.plan().flags), Ids::current());
-    let mut noted = 0;
+    let (flags, ids) = (volatile(&syscall.plan().flags), Ids::current());
+    let mut entry_flags = 0;
     if flags & (plan::flag::FINAL | plan::flag::ON_ENTRY) != 0 {
         let last = flags & plan::flag::FINAL != 0;
         let (kind, priority) =
             if last { (kind::SYSCALL, Priority::Rare) } else { (kind::ENTRY, Priority::Detail) };
         let sent = emit(watch, kind, ids, priority, |record| {
-            call.describe(&mut record.header, None);
+            syscall.describe(&mut record.header, None);
             record.header.flags |= flag::NO_RETURN;
-            run_entry_plan(record, call.index() as u64);
+            run_entry_plan(record, syscall.index() as u64);
         });
-        noted = if sent { flag::HAS_ENTRY } else { 0 };
+        entry_flags = if sent { flag::HAS_ENTRY } else { 0 };
     }
     if let Some(pending) = pending(BPF_LOCAL_STORAGE_GET_F_CREATE) {
-        *pending = Pending { entered: now(), number, tid: ids.tid, flags: noted.into() };
+        *pending = Pending { entered: now(), number, tid: ids.tid, flags: entry_flags.into() };
     }
     0
 }
@@ -225,35 +230,35 @@ extern "C" fn on_enter(watch: u64, number: u32, compat: u32) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn on_exit(watch: u64, number: u32, compat: u32, result: i64) -> u32 {
-    let mut call = Call { number, compat: compat != 0 };
+    let mut syscall = Syscall { number, compat: compat != 0 };
     let pending = take_pending();
     match pending {
         // A return from a signal handler wipes the number in the registers.
-        Some(pending) => call.number = pending.number,
-        None if number == u32::MAX || !passes_guard(Watch(watch), call) => return 0,
+        Some(pending) => syscall.number = pending.number,
+        None if number == u32::MAX || !passes_guard(Watch(watch), syscall) => return 0,
         None => {}
     }
-    let flags = volatile(&call.plan().flags);
+    let flags = volatile(&syscall.plan().flags);
     if flags & plan::flag::SCHEDULER != 0 && result >= 0 {
         return 0;
     }
     let priority = if flags & plan::flag::RARE != 0 { Priority::Rare } else { Priority::Common };
     emit(Watch(watch), kind::SYSCALL, Ids::current(), priority, |record| {
-        call.describe(&mut record.header, pending);
+        syscall.describe(&mut record.header, pending);
         record.header.result = result;
         if was_killed(result, pending.is_some()) {
             record.header.flags |= flag::NO_RETURN;
         }
-        run_exit_plan(record, call.index() as u64);
+        run_exit_plan(record, syscall.index() as u64);
     });
     0
 }
 
-/// Whether `result` means nothing: the call gave up because its thread is dying, or seccomp
+/// Whether `result` means nothing: the syscall gave up because its thread is dying, or seccomp
 /// answered it with a signal and left a register's old value there.
 #[inline(always)]
 fn was_killed(result: i64, entered: bool) -> bool {
     let interrupted = result == -EINTR || RESTART_CODES.contains(&result);
-    let signals = Typed::current().get::<u64>(offset!(task_pending));
+    let signals = BtfPtr::current().get::<u64>(offset!(task_pending));
     (interrupted && signals & SIGKILL_PENDING != 0) || (!entered && signals & SIGSYS_PENDING != 0)
 }

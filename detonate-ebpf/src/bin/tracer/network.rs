@@ -1,5 +1,6 @@
-//! The programs that give the kernel's own view of the network: where a call really connects or
-//! sends, and how a TCP handshake ends.
+//! The programs that record the kernel's own view of the network: where a syscall really connects
+//! or sends, and how a TCP handshake ends. A process can change an address in its memory after the
+//! kernel has read it, but not these.
 
 use aya_ebpf::macros::{cgroup_sock_addr, map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
@@ -7,22 +8,23 @@ use aya_ebpf::programs::{RawTracePointContext, SockAddrContext};
 use detonate_common::config::Watch;
 use detonate_common::record::{Socket, item, kind};
 
+use crate::ids::Ids;
 use crate::kernel::{checked, offset, read, volatile};
 use crate::record::{Priority, count_loss, emit};
-use crate::scope::{self, Ids};
+use crate::watch;
 
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const TCP_ESTABLISHED: u32 = 1;
 const TCP_SYN_SENT: u32 = 2;
 const TCP_SYN_RECV: u32 = 3;
-/// What a cgroup program returns to let the call go on.
+/// What a cgroup program returns to let the syscall go on.
 const ALLOW: i32 = 1;
 
 /// Who began a handshake.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Opener {
+struct Initiator {
     watch: Watch,
     inode: u64,
     ids: Ids,
@@ -30,7 +32,7 @@ struct Opener {
 
 /// The handshakes under way, by the address of their `struct sock`.
 #[map]
-static HANDSHAKES: HashMap<u64, Opener> = HashMap::with_max_entries(4096, 0);
+static HANDSHAKES: HashMap<u64, Initiator> = HashMap::with_max_entries(4096, 0);
 
 #[inline(always)]
 pub fn is_ip(family: u16) -> bool {
@@ -42,7 +44,7 @@ pub fn is_ip(family: u16) -> bool {
 #[inline(never)]
 pub extern "C" fn socket_ends(ends: &mut Socket, sock: u64) -> u32 {
     let Some(ends) = checked(ends) else { return 0 };
-    *ends = no_ends(read(sock + offset!(sock_family)), read(sock + offset!(sock_protocol)));
+    *ends = empty_socket(read(sock + offset!(sock_family)), read(sock + offset!(sock_protocol)));
     match ends.family {
         AF_INET => {
             ends.local[0] = read(sock + offset!(sock_local));
@@ -60,7 +62,7 @@ pub extern "C" fn socket_ends(ends: &mut Socket, sock: u64) -> u32 {
 }
 
 #[inline(always)]
-fn no_ends(family: u16, protocol: u16) -> Socket {
+fn empty_socket(family: u16, protocol: u16) -> Socket {
     let (port, address) = ([0; 2], [0; 4]);
     Socket {
         family,
@@ -78,24 +80,24 @@ fn inet_sock_set_state(context: RawTracePointContext) -> u32 {
     let sock: u64 = context.arg(0);
     let (old, new) = (context.arg::<u64>(1) as u32, context.arg::<u64>(2) as u32);
     if new == TCP_SYN_SENT {
-        let Some(watch) = scope::current() else {
-            // If a handshake's end was missed, its address may now be this stranger's socket.
+        let Some(watch) = watch::current() else {
+            // If a handshake's end was missed, its address may now be this untraced socket's.
             _ = HANDSHAKES.remove(sock);
             return 0;
         };
         let file: u64 = read(read::<u64>(sock + offset!(sock_socket)) + offset!(socket_file));
         let inode = read(read::<u64>(file + offset!(file_inode)) + offset!(inode_number));
-        if HANDSHAKES.insert(sock, Opener { watch, inode, ids: Ids::current() }, 0).is_err() {
+        if HANDSHAKES.insert(sock, Initiator { watch, inode, ids: Ids::current() }, 0).is_err() {
             count_loss(watch);
         }
     } else if old == TCP_SYN_SENT {
         // SAFETY: the value is copied at once.
-        let Some(opener) = unsafe { HANDSHAKES.get(sock) }.copied() else { return 0 };
+        let Some(initiator) = unsafe { HANDSHAKES.get(sock) }.copied() else { return 0 };
         _ = HANDSHAKES.remove(sock);
-        emit(opener.watch, kind::CONNECTION, opener.ids, Priority::Rare, |record| {
-            record.header.args[0] = opener.inode;
+        emit(initiator.watch, kind::CONNECTION, initiator.ids, Priority::Rare, |record| {
+            record.header.args[0] = initiator.inode;
             record.header.result = (new == TCP_ESTABLISHED || new == TCP_SYN_RECV).into();
-            let mut ends = no_ends(0, 0);
+            let mut ends = empty_socket(0, 0);
             socket_ends(&mut ends, sock);
             record.push(0, item::STRUCT, ends);
         });
@@ -125,10 +127,10 @@ fn sendmsg6(context: SockAddrContext) -> i32 {
 
 #[inline(always)]
 fn destination(context: &SockAddrContext, family: u16) -> i32 {
-    let Some(watch) = scope::current() else { return ALLOW };
+    let Some(watch) = watch::current() else { return ALLOW };
     // SAFETY: the kernel passes a valid context.
     let address = unsafe { &*context.sock_addr };
-    let mut ends = no_ends(family, volatile(&address.protocol) as u16);
+    let mut ends = empty_socket(family, volatile(&address.protocol) as u16);
     ends.remote_port = (volatile(&address.user_port) as u16).to_ne_bytes();
     if family == AF_INET {
         ends.remote[0] = volatile(&address.user_ip4);

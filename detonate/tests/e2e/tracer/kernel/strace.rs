@@ -26,5 +26,5 @@ fn verbose_shows_the_probes_diagnostics_and_no_refusal_by_the_verifier() {
     let subject = SUBJECT.to_str().unwrap();
     let trace = ["-v", "strace", "-o", "/dev/null", subject, "descriptors"];
     let outcome = Detonate::new("native").run(&trace).exits(0);
-    assert!(!outcome.says("of scope 1 executed a program").stderr.contains("trying again"));
+    assert!(!outcome.says("of sandbox 1 executed a program").stderr.contains("trying again"));
 }

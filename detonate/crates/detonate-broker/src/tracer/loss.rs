@@ -109,7 +109,7 @@ mod tests {
         let zero = || AtomicU64::new(0);
         let slots =
             std::array::from_fn(|_| Slot { watch: zero(), lost: zero(), stdio: [zero(), zero()] });
-        let shared = Shared { wake_at: zero(), brake_at: zero(), slots };
+        let shared = Shared { wake_at: zero(), freeze_at: zero(), slots };
         let (mut vigil, mut notes) = (Vigil::new(1, 1, None, Vec::new()), Vec::new());
         for _ in 0..2 {
             vigil.check(&shared, skipped_runs(&statistics), |note| notes.push(note));

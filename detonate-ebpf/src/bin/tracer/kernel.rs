@@ -1,4 +1,5 @@
-//! Reads the settings, the kernel's memory and the traced process's.
+//! Reads the settings, the kernel's memory and the traced process's. It also has the small barriers
+//! that keep the compiler from optimising away a check that the verifier needs.
 
 use core::arch::asm;
 use core::ffi::c_void;
@@ -92,9 +93,9 @@ pub fn checked<T>(reference: &mut T) -> Option<&mut T> {
 /// A kernel pointer whose type the verifier knows. Its fields are read with plain loads, which
 /// cost a fraction of [`read`] and give zero on a fault.
 #[derive(Clone, Copy)]
-pub struct Typed(*const u8);
+pub struct BtfPtr(*const u8);
 
-impl Typed {
+impl BtfPtr {
     /// The running task.
     #[inline(always)]
     pub fn current() -> Self {

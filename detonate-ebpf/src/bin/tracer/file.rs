@@ -1,4 +1,6 @@
-//! Describes the file that the kernel really has open, whatever name it was asked for by.
+//! Describes the file behind a descriptor: its inode, and its path or its socket's endpoints. This
+//! is read from the kernel's `struct file`, so it is the file that is really open, whatever name
+//! the program asked for.
 
 use core::mem::offset_of;
 
@@ -6,7 +8,7 @@ use aya_ebpf::helpers::generated as helpers;
 use detonate_common::config::Watch;
 use detonate_common::record::{File, Item, Socket, item};
 
-use crate::kernel::{Typed, checked, offset, read};
+use crate::kernel::{BtfPtr, checked, offset, read};
 use crate::network::{is_ip, socket_ends};
 use crate::path;
 use crate::record::{Record, slot_of};
@@ -14,15 +16,15 @@ use crate::record::{Record, slot_of};
 const S_IFMT: u16 = 0o170000;
 const S_IFIFO: u16 = 0o010000;
 const S_IFREG: u16 = 0o100000;
+const S_IFSOCK: u16 = 0o140000;
 const NSFS_MAGIC: u32 = 0x6e73_6673;
 const MAX_NAMESPACE_NAME: usize = 32;
-const S_IFSOCK: u16 = 0o140000;
 
 /// The `struct file` behind a descriptor of the running task, or 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn file_of(descriptor: u32) -> u64 {
-    let table = Typed::current().follow(offset!(task_files)).follow(offset!(files_table));
+    let table = BtfPtr::current().follow(offset!(task_files)).follow(offset!(files_table));
     if descriptor >= table.get(offset!(table_len)) {
         return 0;
     }
@@ -39,13 +41,13 @@ fn sock_of(file: u64, mode: u16) -> u64 {
     read(read::<u64>(file + offset!(file_private)) + offset!(socket_sock))
 }
 
-/// Notes the entrypoint's input and output, which some servers move to other descriptors.
+/// Remembers the entrypoint's input and output, which some servers move to other descriptors.
 #[inline(always)]
-pub fn note_stdio(watch: Watch) {
+pub fn remember_stdio(watch: Watch) {
     let Some(slot) = slot_of(watch) else { return };
     for (descriptor, known) in (0..).zip(&slot.stdio) {
         let inode: u64 = read(file_of(descriptor) + offset!(file_inode));
-        // SAFETY: the word is aligned, and a watch's first exec has no rival.
+        // SAFETY: the word is aligned, and no other exec of this watch runs during its first.
         unsafe {
             if known.as_ptr().read_volatile() == 0 {
                 known.as_ptr().write_volatile(read(inode + offset!(inode_number)));
@@ -57,7 +59,7 @@ pub fn note_stdio(watch: Watch) {
 /// Whether a descriptor of the running task is the entrypoint's input pipe; or, for `output`, its
 /// output pipe, an IP socket or a regular file.
 #[inline(always)]
-pub fn is_notable(watch: Watch, descriptor: u32, output: bool) -> bool {
+pub fn is_recorded_descriptor(watch: Watch, descriptor: u32, output: bool) -> bool {
     let file = file_of(descriptor);
     let inode: u64 = read(file + offset!(file_inode));
     let mode: u16 = read(inode + offset!(inode_mode));
@@ -86,8 +88,8 @@ pub extern "C" fn push_file(record: &mut Record, slot: u32, file: u64) -> u32 {
     let inode: u64 = read(file + offset!(file_inode));
     let superblock: u64 = read(inode + offset!(inode_super));
     let mode = read(inode + offset!(inode_mode));
-    let Some(start) = record.room(size_of::<File>() + size_of::<Socket>()) else { return 0 };
-    // SAFETY: `room` checked the bounds, and both architectures allow unaligned stores.
+    let Some(start) = record.reserve(size_of::<File>() + size_of::<Socket>()) else { return 0 };
+    // SAFETY: `reserve` checked the bounds, and both architectures allow unaligned stores.
     let (info, ends) = unsafe { (&mut *start.cast::<File>(), start.add(size_of::<File>())) };
     info.inode = read(inode + offset!(inode_number));
     info.device = read(superblock + offset!(super_device));
@@ -119,8 +121,8 @@ fn name_namespace(record: &mut Record, slot: u8, inode: u64) {
     let namespace: u64 = read(inode + offset!(inode_private));
     let name: u64 =
         read(read::<u64>(namespace + offset!(namespace_operations)) + offset!(operations_name));
-    let Some(start) = record.room(size_of::<File>() + MAX_NAMESPACE_NAME) else { return };
-    // SAFETY: `room` checked the bounds.
+    let Some(start) = record.reserve(size_of::<File>() + MAX_NAMESPACE_NAME) else { return };
+    // SAFETY: `reserve` checked the bounds.
     let len = unsafe {
         let to = start.add(size_of::<File>()).cast();
         helpers::bpf_probe_read_kernel_str(to, MAX_NAMESPACE_NAME as u32, name as *const _)
@@ -133,14 +135,14 @@ fn name_namespace(record: &mut Record, slot: u8, inode: u64) {
 #[inline(never)]
 pub extern "C" fn push_cwd(record: &mut Record, slot: u32) -> u32 {
     let Some(record) = checked(record) else { return 0 };
-    let Some(start) = record.room(size_of::<File>()) else { return 0 };
+    let Some(start) = record.reserve(size_of::<File>()) else { return 0 };
     for word in 0..size_of::<File>() / 8 {
-        // SAFETY: `room` checked the bounds, and both architectures allow unaligned stores. A plain
+        // SAFETY: `reserve` checked the bounds, and both architectures allow unaligned stores. A plain
         // assignment would become a call to `memset`.
         unsafe { start.cast::<u64>().add(word).write_volatile(0) };
     }
     // A global function takes no typed pointer, so this one is read as a number.
-    let fs: u64 = read(Typed::current().address() + offset!(task_fs));
+    let fs: u64 = read(BtfPtr::current().address() + offset!(task_fs));
     push_path(record, slot, fs + offset!(fs_pwd))
 }
 
@@ -153,10 +155,10 @@ extern "C" fn push_path(record: &mut Record, slot: u32, path: u64) -> u32 {
     let [mount, dentry]: [u64; 2] = read(path);
     // An unlinked entry leaves the hash table. The root of a file system was never in it.
     if read::<u64>(dentry + offset!(dentry_hashed)) == 0
-        && let Some(info) = record.room(size_of::<File>())
+        && let Some(info) = record.reserve(size_of::<File>())
     {
         let deleted = read::<u64>(dentry + offset!(dentry_parent)) != dentry;
-        // SAFETY: `room` checked the bounds, and a byte is always aligned.
+        // SAFETY: `reserve` checked the bounds, and a byte is always aligned.
         unsafe { info.add(offset_of!(File, deleted)).write(deleted.into()) };
     }
     let start = record.len + size_of::<Item>();

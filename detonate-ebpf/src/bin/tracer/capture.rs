@@ -1,4 +1,5 @@
-//! Runs a plan's steps: copies what a syscall's arguments point to.
+//! Runs the steps of a syscall's plan. Each step copies what one argument points to, such as a
+//! string, a buffer or an `iovec` array, and appends it to the record as items.
 
 use core::ffi::c_void;
 
@@ -11,11 +12,13 @@ use crate::kernel::{CONFIG, bounded, checked, read_user, setting, up_to, volatil
 use crate::record::Record;
 
 const AT_FDCWD: i32 = -100;
+const MAX_ERRNO: i64 = 4095;
 /// Room for any socket address, and for the control data of a message.
 const MAX_STRUCT: u64 = 256;
 /// The strings of a failed exec that are copied, and the variables that are counted.
 const MAX_STRINGS: u64 = 64;
 const MAX_COUNT: u64 = 512;
+/// The sizes of `msghdr` and `mmsghdr` on a 64-bit ABI.
 const MESSAGE_SIZE: u64 = 56;
 const MULTI_MESSAGE_SIZE: u64 = 64;
 
@@ -33,12 +36,12 @@ pub extern "C" fn run_entry_plan(record: &mut Record, index: u64) -> u32 {
 #[inline(never)]
 pub extern "C" fn run_exit_plan(record: &mut Record, index: u64) -> u32 {
     let Some(record) = checked(record) else { return 0 };
-    let failed = (-4095..0).contains(&record.header.result);
+    let failed = (-MAX_ERRNO..0).contains(&record.header.result);
     let due = 1 << when::EXIT | u32::from(!failed) << when::SUCCESS;
     each_step(index, due, |op, slot, aux| exit_step(record, op, slot, aux))
 }
 
-/// Runs those of a call that has forked. It has at most one, which is [`op::SIZED`].
+/// Runs those of a syscall that has forked. It has at most one, which is [`op::SIZED`].
 #[inline(always)]
 pub fn run_fork_plan(record: &mut Record, plan: &Plan) {
     if volatile(&plan.len) != 0 {
@@ -47,7 +50,7 @@ pub fn run_fork_plan(record: &mut Record, plan: &Plan) {
     }
 }
 
-/// `due` has a bit for each moment.
+/// `due` has a bit for each value of [`when`].
 #[inline(always)]
 fn each_step(index: u64, due: u32, mut run: impl FnMut(u32, u32, u32) -> u32) -> u32 {
     let plan = &CONFIG.plans[index as usize % PLANS];
@@ -150,10 +153,10 @@ fn push_data(record: &mut Record, slot: u32, from: u64, len: u64) -> u32 {
 #[inline(never)]
 pub extern "C" fn copy(record: &mut Record, tag: u32, from: u64, len: u64, most: u64) -> u32 {
     let Some(record) = checked(record).filter(|_| from != 0) else { return 0 };
-    let Some(to) = record.room(MAX_DATA) else { return 0 };
+    let Some(to) = record.reserve(MAX_DATA) else { return 0 };
     let kind = (tag >> 8) as u8 | if len > most { item::CUT } else { 0 };
     let Some(len) = bounded(len.min(most) as usize, MAX_DATA) else { return 0 };
-    // SAFETY: `room` checked the bounds.
+    // SAFETY: `reserve` checked the bounds.
     if unsafe { helpers::bpf_probe_read_user(to.cast(), len as u32, from as *const c_void) } != 0 {
         return 0;
     }
@@ -168,9 +171,9 @@ pub extern "C" fn push_string(record: &mut Record, slot: u32, from: u64, user: u
     const SIZE: u32 = MAX_STRING as u32 + 1;
     let Some(record) = checked(record) else { return 0 };
     record.relative = 1;
-    let Some(to) = record.room(SIZE as usize).filter(|_| from != 0) else { return 0 };
+    let Some(to) = record.reserve(SIZE as usize).filter(|_| from != 0) else { return 0 };
     let from = from as *const c_void;
-    // SAFETY: `room` checked the bounds.
+    // SAFETY: `reserve` checked the bounds.
     let (size, first) = unsafe {
         let size = match user {
             0 => helpers::bpf_probe_read_kernel_str(to.cast(), SIZE, from),

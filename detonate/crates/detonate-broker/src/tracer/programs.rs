@@ -189,7 +189,7 @@ impl Probe {
 
     /// Writes `entry` at the place for `cgroup`, if the cgroup `holder` has that now.
     fn replace_shortcut(&mut self, cgroup: u64, holder: u64, entry: [u64; 2]) {
-        let (map, index) = (self.ebpf.map_mut("SHORTCUTS"), (cgroup % SLOTS as u64) as u32);
+        let (map, index) = (self.ebpf.map_mut("WATCH_CACHE"), (cgroup % SLOTS as u64) as u32);
         if let Some(Ok(mut array)) = map.map(Array::<_, [u64; 2]>::try_from)
             && array.get(&index, 0).is_ok_and(|[id, _]| id == holder)
         {
@@ -199,7 +199,7 @@ impl Probe {
 
     fn publish_oldest(&mut self) -> Result<()> {
         let oldest = self.watches.values().map(|watched| watched.cgroup).min().unwrap_or(u64::MAX);
-        let map = self.ebpf.map_mut("OLDEST").expect("the embedded object has this map");
+        let map = self.ebpf.map_mut("OLDEST_CGROUP").expect("the embedded object has this map");
         Array::try_from(map).and_then(|mut array| array.set(0, oldest, 0)).map_err(refusal)
     }
 }
