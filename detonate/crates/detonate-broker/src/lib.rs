@@ -7,4 +7,5 @@
 pub mod privileged;
 pub mod redirect;
 pub mod sandbox;
+mod scoped_thread;
 pub mod tracer;

@@ -6,7 +6,7 @@ use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::privileged::Broker;
 use crate::sandbox::Hierarchies;
 use crate::sandbox::{Choice, Kind, Prepared, Spec};
-use crate::tracer::{ProbeOptions, Recorder};
+use crate::tracer::{Recorder, TracerOptions};
 
 /// The first with `mount_setattr` and `cgroup.kill` that is still maintained.
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -59,7 +59,7 @@ fn btf() -> Result<String> {
 
 async fn with_broker(broker: &Broker, choice: Choice, checks: &mut Vec<Check>) {
     let options =
-        ProbeOptions { verbose: log::log_enabled!(log::Level::Debug), ..Default::default() };
+        TracerOptions { verbose: log::log_enabled!(log::Level::Debug), ..Default::default() };
     let recorder = broker.load_probe(options).await;
     let recorder = recorder.and_then(|handles| Recorder::start(handles, Clock::start()));
     let loaded = recorder.as_ref().map(|_| "loaded and attached".into());

@@ -8,7 +8,7 @@ use crate::error::{Context as _, Error, Result};
 use crate::evidence::{Budget, Log};
 use crate::privileged::{Broker, Sandbox};
 use crate::sandbox::{PlantedFile, Prepared, Spec};
-use crate::tracer::{Recorder, ScopeOptions};
+use crate::tracer::{RecordOptions, Recorder};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const SCOPE: u32 = 1;
@@ -36,7 +36,7 @@ pub(super) async fn traced_open(
     let sandbox = broker.create(prepared, SCOPE, &spec).await?;
     let trace = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
     let file = trace.reopen().context("cannot make a temporary file")?;
-    recorder.open(SCOPE, Log::new("trace", file, Budget::new(1 << 20)), ScopeOptions::default());
+    recorder.open(SCOPE, Log::new("trace", file, Budget::new(1 << 20)), RecordOptions::default());
     finish(&sandbox).await?;
     let summary = recorder.close(SCOPE).await;
     let text = std::fs::read_to_string(&trace).context("cannot read the trace")?;

@@ -61,7 +61,7 @@ fn only_with_f_are_children_shown_and_awaited() {
 }
 
 #[test]
-fn strings_are_cut_at_the_limit_and_calls_chosen_by_result() {
+fn strings_are_cut_at_the_limit_and_syscalls_chosen_by_result() {
     let here = Detonate::new("native");
     let script = "cd /missing 2>/dev/null; cd /; printf 0123456789";
     let good = strace(&here, "-s4 -z -e trace=chdir,write", script).exits(0);
@@ -83,7 +83,7 @@ fn a_pipeline_that_reads_the_trace_can_be_signalled() {
 }
 
 #[test]
-fn the_summary_counts_calls_and_errors() {
+fn the_summary_counts_syscalls_and_errors() {
     let table = strace(
         &Detonate::new("native"),
         "-c -e chdir",
@@ -100,7 +100,7 @@ fn the_summary_counts_calls_and_errors() {
 }
 
 #[test]
-fn undecoded_calls_appear_by_name_with_raw_arguments() {
+fn undecoded_syscalls_appear_by_name_with_raw_arguments() {
     let trace = Detonate::new("native")
         .run(&["strace", SUBJECT.to_str().unwrap(), "every"])
         .exits(0)
@@ -186,8 +186,8 @@ fn a_full_disk_and_lost_events_are_reported() {
 #[test]
 fn a_sandboxed_run_that_loses_events_is_incomplete() {
     let here = Detonate::new("native");
-    let script = "import os\n@tool()\ndef probe():\n    os.access('/' + 'x' * 4090, os.F_OK)\n    return 'ok'";
-    here.trace(script, &["--ring-bytes", "4096", "--call", "probe"]).exits(3);
+    let script = "import os\n@tool()\ndef look_up():\n    os.access('/' + 'x' * 4090, os.F_OK)\n    return 'ok'";
+    here.trace(script, &["--ring-bytes", "4096", "--call", "look_up"]).exits(3);
     assert!(here.report()["capture"]["lost"].as_u64().unwrap() > 0);
     assert_eq!(here.report()["verdict"], "incomplete");
 }

@@ -33,7 +33,7 @@ static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     rules.map(|(pattern, with)| (Regex::new(pattern).unwrap(), with)).into()
 });
 
-/// Calls whose numbers are processes, and so differ between runs.
+/// Syscalls whose numbers are processes, and so differ between runs.
 const ON_PROCESSES: [&str; 12] = [
     "clone",
     "clone3",
@@ -161,7 +161,7 @@ fn python_reads_the_same() {
 fn node_reads_the_same() {
     let script = "fs.writeFileSync('a', 'b'); fs.promises.readFile('a').then(() => fs.rmSync('a')); \
                   net.connect(9, '127.0.0.1').on('error', () => {})";
-    // Its threads share out the work differently each time, and it probes memory as it sees fit.
+    // Its threads share out the work differently each time, and it looks up memory limits as it sees fit.
     let [theirs, ours] = both("", MAIN_CLASSES, &format!("node -e \"{script}\"")).map(|threads| {
         let stable = |line: &String| !line.contains("\"/sys/") && !line.contains("/proc/");
         Vec::from_iter(threads.concat().into_iter().filter(stable).collect::<BTreeSet<_>>())
@@ -188,7 +188,7 @@ with socket.create_server(('127.0.0.1', 8000)) as server:
     assert_same(&theirs, &ours, 60);
 }
 
-/// The calls that strace shows, with `flags`, of a program that makes every syscall.
+/// The syscalls that strace shows, with `flags`, of a program that makes every syscall.
 fn every_syscall(flags: &[&str]) -> BTreeMap<String, usize> {
     let here = Detonate::new("native");
     let mut strace = here.program("strace");

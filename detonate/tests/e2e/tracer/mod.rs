@@ -1,4 +1,5 @@
-//! The tracer. `cargo xtask vm` runs `tracer::kernel` on other kernels too.
+//! Tests of the tracer and of `detonate strace`. `cargo xtask vm` runs `tracer::kernel` on other
+//! kernels too.
 
 mod command;
 mod differential;

@@ -1,4 +1,5 @@
-//! The test program, `fixtures/tracer/`, and patterns to look for in traces.
+//! Builds the *subject*, the C program in `fixtures/tracer/` that the tests trace, and matches
+//! patterns against the lines of a trace.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -20,7 +20,7 @@ use crate::sandbox::instance::Description;
 use crate::sandbox::order::Order;
 use crate::sandbox::residue::Swept;
 use crate::sandbox::{Choice, Exit, FileIdentity, Kind, Prepared, Reached, Spec, interpreters};
-use crate::tracer::{Handles, ProbeOptions};
+use crate::tracer::{Handles, TracerOptions};
 use detonate_evidence::error::{Context as _, Error, Result};
 
 /// The handle on the broker. Clones share it, and it ends with the last clone and [`Control`].
@@ -73,7 +73,7 @@ impl Broker {
     }
 
     /// Loads the probe that watches every sandbox created from now on.
-    pub async fn load_probe(&self, options: ProbeOptions) -> Result<Handles> {
+    pub async fn load_probe(&self, options: TracerOptions) -> Result<Handles> {
         let (info, descriptors) = self.0.ask(Ask::LoadProbe(options), &[]).await?;
         Ok(Handles { descriptors, info })
     }

@@ -12,11 +12,11 @@ use crate::redirect::{self, Redirect};
 use crate::sandbox::Exit;
 use crate::sandbox::instance::{Built, Instance};
 use crate::sandbox::order::Order;
-use crate::tracer::Probe;
+use crate::tracer::Tracer;
 use detonate_evidence::error::{Error, Result};
 
 /// A probe that may still be loading.
-pub(super) type SharedProbe = Arc<OnceLock<Result<Mutex<Probe>>>>;
+pub(super) type SharedProbe = Arc<OnceLock<Result<Mutex<Tracer>>>>;
 
 pub(super) struct Keeper {
     pub(super) caller: Caller,
@@ -76,7 +76,7 @@ impl Keeper {
         Ok((built, redirect))
     }
 
-    fn with_probe(&self, work: impl FnOnce(&mut Probe) -> Result<()>) -> Result<()> {
+    fn with_probe(&self, work: impl FnOnce(&mut Tracer) -> Result<()>) -> Result<()> {
         let slot = self.probe.as_ref().ok_or_else(|| Error::new("the probe is not loaded"))?;
         let probe = slot.wait().as_ref().map_err(Error::clone)?;
         work(&mut probe.lock().unwrap_or_else(PoisonError::into_inner))

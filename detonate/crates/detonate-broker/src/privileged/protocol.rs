@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::sandbox::docker::Settings;
 use crate::sandbox::order::Order;
 use crate::sandbox::{Account, Choice, Exit};
-use crate::tracer::ProbeOptions;
+use crate::tracer::TracerOptions;
 use detonate_evidence::error::Result;
 
 /// The caller's first message.
@@ -50,7 +50,7 @@ pub(super) enum Ask {
     /// Gives a `Prepared`.
     Prepare { choice: Choice, image: Option<String>, skip_build: bool },
     /// Gives a `HandleInfo`, with the probe's descriptors.
-    LoadProbe(ProbeOptions),
+    LoadProbe(TracerOptions),
     /// Comes with the mounts' descriptors, and gives a `Description` with the sandbox's.
     Create { sandbox: u64, scope: u32, order: Box<Order> },
     /// Acts on a sandbox, once all that was asked of it earlier is done.

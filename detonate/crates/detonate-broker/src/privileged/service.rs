@@ -13,7 +13,7 @@ use super::protocol::{Action, Ask, Notice, Request, Terms};
 use super::supply::Supply;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::residue;
-use crate::tracer::{Probe, ProbeOptions};
+use crate::tracer::{Tracer, TracerOptions};
 use detonate_evidence::error::{Context as _, Error, Result};
 
 pub(super) struct Service {
@@ -104,7 +104,7 @@ impl Service {
         }
     }
 
-    fn load_probe(&mut self, id: u64, mut options: ProbeOptions) {
+    fn load_probe(&mut self, id: u64, mut options: TracerOptions) {
         // A grant is for one probe in each broker, with a ring of the default size.
         if self.supply.terms.granted {
             if self.probe.is_some() {
@@ -117,8 +117,8 @@ impl Service {
         let (caller, slot) = (self.caller.clone(), Arc::new(OnceLock::new()));
         self.probe = Some(Arc::clone(&slot));
         thread::spawn(move || {
-            let probe = Probe::load(&options);
-            let handles = probe.as_ref().map_err(Error::clone).and_then(Probe::handles);
+            let probe = Tracer::load(&options);
+            let handles = probe.as_ref().map_err(Error::clone).and_then(Tracer::handles);
             _ = slot.set(probe.map(Mutex::new));
             caller.reply_with(id, handles.map(|handles| (handles.info, handles.descriptors)));
         });

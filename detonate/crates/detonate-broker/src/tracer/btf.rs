@@ -1,4 +1,5 @@
-//! Finds the offsets of structures' fields in BTF, the kernel's description of its own types.
+//! Looks up structures, fields and functions in BTF, the kernel's description of its own types. The
+//! kernel programs need the offsets, which differ between kernels.
 //!
 //! aya reads BTF too, but keeps the members private.
 
@@ -8,9 +9,16 @@ use detonate_evidence::strace::captured::split;
 
 const MAGIC: u16 = 0xeb9f;
 /// The most types that one look-up visits, so that a cycle in bad input ends.
-const PATIENCE: u32 = 4096;
+const MAX_VISITS: u32 = 4096;
+/// The most typedefs, qualifiers and anonymous members around one field.
 const MAX_DEPTH: u32 = 16;
+/// `KSYM_NAME_LEN`: the kernel allows no longer name.
+const MAX_NAME: usize = 512;
+/// The sizes of `btf_type` and `btf_member`.
+const TYPE_SIZE: usize = 12;
+const MEMBER_SIZE: usize = 12;
 
+/// `BTF_KIND_*`.
 mod kind {
     pub const INT: u32 = 1;
     pub const ARRAY: u32 = 3;
@@ -49,13 +57,14 @@ pub struct Btf<'a> {
     structures: Vec<(&'a [u8], u32)>,
 }
 
-fn word<T: AnyBitPattern>(bytes: &[u8], offset: usize) -> Option<T> {
+fn read_at<T: AnyBitPattern>(bytes: &[u8], offset: usize) -> Option<T> {
     split(bytes.get(offset..)?).map(|(value, _)| value)
 }
 
 fn read_type(bytes: &[u8]) -> Option<Type<'_>> {
     let ([name, info, target], rest) = split::<[u32; 3]>(bytes)?;
     let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+    // The size of what follows the `btf_type`.
     let len = match kind {
         kind::INT | kind::VAR | kind::DECL_TAG => 4,
         kind::ARRAY => 12,
@@ -70,9 +79,9 @@ fn read_type(bytes: &[u8]) -> Option<Type<'_>> {
 impl<'a> Btf<'a> {
     /// Indexes `bytes`, unless they are not BTF.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        word::<u16>(bytes, 0).filter(|&magic| magic == MAGIC)?;
+        read_at::<u16>(bytes, 0).filter(|&magic| magic == MAGIC)?;
         let [header, types, types_len, strings, strings_len] =
-            word::<[u32; 5]>(bytes, 4)?.map(|number| number as usize);
+            read_at::<[u32; 5]>(bytes, 4)?.map(|number| number as usize);
         let types = bytes.get(header + types..)?.get(..types_len)?;
         let strings = bytes.get(header + strings..)?.get(..strings_len)?;
         let mut btf = Self { types, strings, starts: Vec::new(), structures: Vec::new() };
@@ -83,7 +92,7 @@ impl<'a> Btf<'a> {
             if found.kind == kind::STRUCT && found.name != 0 {
                 btf.structures.push((btf.string(found.name)?, btf.starts.len() as u32));
             }
-            start += 12 + found.data.len();
+            start += TYPE_SIZE + found.data.len();
         }
         Some(btf)
     }
@@ -97,23 +106,23 @@ impl<'a> Btf<'a> {
     pub fn function(&self, name: &str) -> Option<u32> {
         let wanted = format!("\0{name}\0");
         let name = memchr::memmem::find(self.strings, wanted.as_bytes())? as u32 + 1;
-        let is_it = |&start: &u32| {
-            word(self.types, start as usize) == Some(name)
+        let is_wanted = |&start: &u32| {
+            read_at(self.types, start as usize) == Some(name)
                 && read_type(&self.types[start as usize..]).is_some_and(|it| it.kind == kind::FUNC)
         };
-        self.starts.iter().position(is_it).map(|index| index as u32 + 1)
+        self.starts.iter().position(is_wanted).map(|index| index as u32 + 1)
     }
 
     /// The byte offset of `structure.field`, or of `structure.field.inner`.
     pub fn offset(&self, path: &str) -> Option<u32> {
         let (structure, fields) = path.split_once('.')?;
-        let mut patience = PATIENCE;
+        let mut visits_left = MAX_VISITS;
         // A driver may have a private structure of the same name.
         let mut candidates =
             self.structures.iter().filter(|(name, _)| *name == structure.as_bytes());
         candidates.find_map(|&(_, id)| {
             let step = |(offset, id): (u32, u32), field: &str| {
-                let (inner, id) = self.member(id, field, MAX_DEPTH, &mut patience)?;
+                let (inner, id) = self.member(id, field, MAX_DEPTH, &mut visits_left)?;
                 Some((offset.checked_add(inner)?, id))
             };
             fields.split('.').try_fold((0, id), step).map(|(offset, _)| offset)
@@ -121,23 +130,23 @@ impl<'a> Btf<'a> {
     }
 
     /// The offset and type of a member of type `id`, perhaps inside anonymous members.
-    fn member(&self, id: u32, name: &str, depth: u32, patience: &mut u32) -> Option<(u32, u32)> {
+    fn member(&self, id: u32, name: &str, depth: u32, visits_left: &mut u32) -> Option<(u32, u32)> {
         let depth = depth.checked_sub(1)?;
-        *patience = patience.checked_sub(1)?;
+        *visits_left = visits_left.checked_sub(1)?;
         let start = *self.starts.get(id.checked_sub(1)? as usize)?;
         let outer = read_type(&self.types[start as usize..])?;
         match outer.kind {
             kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::TYPE_TAG => {
-                self.member(outer.target, name, depth, patience)
+                self.member(outer.target, name, depth, visits_left)
             }
-            kind::STRUCT | kind::UNION => outer.data.chunks_exact(12).find_map(|member| {
-                let [own_name, id, bits] = word::<[u32; 3]>(member, 0)?;
+            kind::STRUCT | kind::UNION => outer.data.chunks_exact(MEMBER_SIZE).find_map(|member| {
+                let [own_name, id, bits] = read_at::<[u32; 3]>(member, 0)?;
                 // The top byte may hold the width of a bit field.
                 let offset = (bits & 0xff_ffff) / 8;
                 if own_name != 0 {
                     return (self.string(own_name)? == name.as_bytes()).then_some((offset, id));
                 }
-                let (inner, id) = self.member(id, name, depth, patience)?;
+                let (inner, id) = self.member(id, name, depth, visits_left)?;
                 Some((offset + inner, id))
             }),
             _ => None,
@@ -146,8 +155,7 @@ impl<'a> Btf<'a> {
 
     fn string(&self, offset: u32) -> Option<&'a [u8]> {
         let rest = self.strings.get(offset as usize..)?;
-        // The kernel allows no name longer than 512 bytes.
-        Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(513)])?])
+        Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(MAX_NAME + 1)])?])
     }
 }
 

@@ -1,4 +1,6 @@
-//! Fits the kernel programs to the running kernel.
+//! Adapts the kernel programs to the running kernel. It finds the offsets of the fields that they
+//! read in the kernel's BTF, and patches those and the other settings into their instructions,
+//! where the compiler left a *mark* for each.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,28 +22,32 @@ const BTF_REMEDY: &str =
     "a kernel built with CONFIG_DEBUG_INFO_BTF, as those of Debian, Ubuntu and Fedora are";
 /// `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// The part of the ring that is kept for rare events, as a divisor of its size.
+const RARE_SHARE: u32 = 8;
 
 /// The programs for a kernel with `bpf_rdonly_cast`, and those for any.
 static OBJECT: &[u8] = include_bytes!("../../bpf/tracer.o");
 static PLAIN_OBJECT: &[u8] = include_bytes!("../../bpf/tracer-plain.o");
 
 /// The programs and their settings.
-pub(super) struct Fitted {
+pub(super) struct PatchedObject {
     /// The ELF object, in words because it must be aligned.
     object: Vec<u64>,
     pub(super) config: Config,
 }
 
-impl Fitted {
+impl PatchedObject {
     pub(super) fn object(&self) -> &[u8] {
         bytemuck::cast_slice(&self.object)
     }
 }
 
-/// The object, with each mark replaced by its field of `config`, and each stand-in call by one of
-/// the kernel's function `cast`.
-fn link(config: &Config, cast: Option<u32>) -> Vec<u64> {
+/// The object, with each mark replaced by its field of `config`, and each call of
+/// [`CAST_HELPER`] by one of the kernel's function with the BTF ID `cast`.
+fn patch(config: &Config, cast: Option<u32>) -> Vec<u64> {
+    // An instruction's first word holds its opcode, its destination register and its source.
     const CALL: u32 = 0x85;
+    /// `BPF_PSEUDO_KFUNC_CALL`, as the source.
     const KERNEL_FUNCTION: u32 = 2 << 12;
     const REGISTER: u32 = 0xf00;
     const MOVE: u32 = 0xb7;
@@ -73,7 +79,11 @@ fn kernel_types() -> io::Result<Box<dyn Deref<Target = [u8]>>> {
 }
 
 /// With `casts`, the programs use `bpf_rdonly_cast` if the kernel has it.
-pub(super) fn fit(selection: &Selection, ring_bytes: u32, casts: bool) -> Result<Fitted> {
+pub(super) fn configure(
+    selection: &Selection,
+    ring_bytes: u32,
+    casts: bool,
+) -> Result<PatchedObject> {
     let bytes = kernel_types()
         .context(format_args!("cannot load the tracer: this kernel has no BTF at {BTF}"))
         .remedy(BTF_REMEDY)?;
@@ -98,13 +108,13 @@ pub(super) fn fit(selection: &Selection, ring_bytes: u32, casts: bool) -> Result
         word_type: cast.and(word_type).unwrap_or(0),
         offsets: Offsets::resolve(find)?,
         registers: registers(find)?,
-        flood_limit: ring_bytes - ring_bytes / 8,
+        flood_limit: ring_bytes - ring_bytes / RARE_SHARE,
         data_limit: selection.data_limit,
         terse: selection.terse.into(),
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         plans: *selection.plans,
     };
-    Ok(Fitted { object: link(&config, cast), config })
+    Ok(PatchedObject { object: patch(&config, cast), config })
 }
 
 #[cfg(target_arch = "x86_64")]

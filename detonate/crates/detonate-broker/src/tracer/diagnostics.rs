@@ -1,4 +1,5 @@
-//! What the kernel and its programs have to say, worded for the user.
+//! Passes the kernel's diagnostics on to the user: the programs' own log, and the reason why they
+//! could not be loaded.
 
 use std::os::fd::AsFd;
 use std::{io, thread};
@@ -9,6 +10,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use regex::Regex;
 
 use detonate_evidence::error::{Context, Error, Result};
+
+/// How much of a verifier's log is shown. It is long, and its last lines say why.
+const LOG_LINES: usize = 20;
 
 /// Passes what the programs log on to `log`, until the result is dropped.
 pub(super) fn forward_log(ebpf: &mut Ebpf) -> Result<io::PipeWriter> {
@@ -25,12 +29,12 @@ pub(super) fn forward_log(ebpf: &mut Ebpf) -> Result<io::PipeWriter> {
             logger.flush();
         }
     };
-    thread::Builder::new().name("probe-log".into()).spawn(forward).context(WHAT)?;
+    thread::Builder::new().name("tracer-log".into()).spawn(forward).context(WHAT)?;
     Ok(alive)
 }
 
-/// Words the kernel's refusal. A verifier's log is long, and its last lines say why.
-pub(super) fn refusal(error: impl std::error::Error + 'static) -> Error {
+/// Why the kernel refused a program or a map, and what to try.
+pub(super) fn load_error(error: impl std::error::Error + 'static) -> Error {
     let causes =
         std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
     let errno = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error()).last();
@@ -55,7 +59,10 @@ pub(super) fn refusal(error: impl std::error::Error + 'static) -> Error {
             let lines: Vec<_> = text.lines().collect();
             let first = lines.first().copied().unwrap_or_default();
             Error::new(format!("cannot load the tracer: {first}"))
-                .detail(lines[lines.len().saturating_sub(20).max(1).min(lines.len())..].join("\n"))
+                .detail(
+                    lines[lines.len().saturating_sub(LOG_LINES).max(1).min(lines.len())..]
+                        .join("\n"),
+                )
                 .detail(
                     errno
                         .map(|errno| io::Error::from_raw_os_error(errno).to_string())

@@ -1,12 +1,13 @@
-//! Writes a sandbox's events as evidence: strace's lines, and notes for what those cannot say.
+//! The sink that writes a sandbox's events as evidence. Beside strace's lines it writes notes for
+//! what those cannot say, such as the inode that was opened or the endpoints of a socket.
 
 use detonate_common::record::{CWD, Header, RESULT, Socket, exec};
-use linux_raw_sys::general::{O_ACCMODE, O_CREAT, O_TRUNC};
 use rustc_hash::FxHashMap;
 
 use super::CanaryFile;
 use super::assemble::Assembler;
-use super::event::{Event, Sink, What};
+use super::event::{Event, EventKind, Sink};
+use detonate_evidence::GapKind;
 use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::strace::captured::{Call, File, Items, addresses, split};
 use detonate_evidence::strace::note::Note;
@@ -15,11 +16,11 @@ use detonate_evidence::strace::print::{Printer, Style};
 use detonate_evidence::strace::table::class;
 
 /// The text is written out at this size, while it is still in the processor's cache.
-pub(super) const BUFFER: usize = 128 << 10;
+pub(super) const FLUSH_BYTES: usize = 128 << 10;
 /// Beyond this many sockets, their notes may be repeated.
 const MAX_SOCKETS: usize = 4096;
 
-pub(super) struct Evidence<W> {
+pub(super) struct EvidenceWriter<W> {
     printer: Printer,
     write: W,
     canaries: Vec<CanaryFile>,
@@ -27,19 +28,19 @@ pub(super) struct Evidence<W> {
     sockets: FxHashMap<u64, Socket>,
 }
 
-impl<W: FnMut(&[u8]) + Send> Evidence<W> {
+impl<W: FnMut(&[u8]) + Send> EvidenceWriter<W> {
     pub(super) fn new(write: W, canaries: Vec<CanaryFile>) -> Self {
         let printer = Printer::new(Style::EVIDENCE);
         Self { printer, write, canaries, sockets: FxHashMap::default() }
     }
 
-    fn add(&mut self, event: &Event, note: Note) {
+    fn add_note(&mut self, event: &Event, note: Note) {
         self.printer.note(event.tid, event.time, &note);
     }
 
     fn syscall(&mut self, event: &Event, call: &Call) {
         if let Some(cwd) = call.file(CWD.into()).filter(|_| needs_cwd(call)) {
-            self.add(event, Note::Cwd { path: cwd.path() });
+            self.add_note(event, Note::Cwd { path: cwd.path() });
         }
         event.print(&mut self.printer);
         let opened = call
@@ -49,12 +50,12 @@ impl<W: FnMut(&[u8]) + Send> Evidence<W> {
             let (dev, ino) = (file.device(), file.info.inode);
             let canary = self.canary(&file);
             if canary.is_some() || opens_for_writing(call) {
-                self.add(event, Note::File { dev, ino, path: None, canary });
+                self.add_note(event, Note::File { dev, ino, path: None, canary });
             }
         } else if call.syscall.is(class::NETWORK | class::OUTPUT | class::INPUT) {
             self.socket(event, call);
         } else if let Some(note) = gap(call) {
-            self.add(event, note);
+            self.add_note(event, note);
         }
     }
 
@@ -62,22 +63,22 @@ impl<W: FnMut(&[u8]) + Send> Evidence<W> {
         let file = |slot: u8| items.of(slot.into()).next().and_then(|item| item.file());
         if let Some(image) = file(RESULT) {
             let (path, canary) = (Some(image.path()), self.canary(&image));
-            self.add(
+            self.add_note(
                 event,
                 Note::File { dev: image.device(), ino: image.info.inode, path, canary },
             );
         }
         let kinds = [0, 1, 2].map(|number| kind_of(file(exec::STDIO + number)).to_owned());
-        self.add(event, Note::Stdio { kinds });
+        self.add_note(event, Note::Stdio { kinds });
     }
 
     fn canary(&self, file: &File) -> Option<String> {
-        let is_it =
+        let is_same_file =
             |canary: &&CanaryFile| canary.ino == file.info.inode && canary.dev == file.device();
-        self.canaries.iter().find(is_it).map(|canary| canary.path.clone())
+        self.canaries.iter().find(is_same_file).map(|canary| canary.path.clone())
     }
 
-    /// Describes the IP socket that `call` made or used, if that is news.
+    /// Describes the IP socket that `call` made or used, unless the last note about it still holds.
     fn socket(&mut self, event: &Event, call: &Call) {
         let mut files = call.after.filter_map(|item| item.file());
         let ip = |file: File| Some((file.info.inode, file.ip_socket()?));
@@ -90,30 +91,33 @@ impl<W: FnMut(&[u8]) + Send> Evidence<W> {
             let [local, remote] = addresses(&ends);
             let remote = (remote.port() != 0).then(|| remote.to_string());
             let (protocol, local) = (protocol(&ends), local.to_string());
-            self.add(event, Note::Socket { socket, protocol, local, remote });
+            self.add_note(event, Note::Socket { socket, protocol, local, remote });
         }
     }
 }
 
-impl<W: FnMut(&[u8]) + Send> Sink for Evidence<W> {
+impl<W: FnMut(&[u8]) + Send> Sink for EvidenceWriter<W> {
     fn event(&mut self, event: &Event) {
-        match event.what {
-            What::Syscall(call) => self.syscall(event, call),
-            What::Exec(call, items) => {
+        match event.kind {
+            EventKind::Syscall(call) => self.syscall(event, call),
+            EventKind::Exec(call, items) => {
                 self.syscall(event, call);
                 self.exec(event, items);
             }
-            What::Destination(ends) => {
+            EventKind::Destination(ends) => {
                 let remote = addresses(&ends)[1].to_string();
-                self.add(event, Note::Destination { protocol: protocol(&ends), remote });
+                self.add_note(event, Note::Destination { protocol: protocol(&ends), remote });
             }
-            What::Connection { inode, ends, established } => {
+            EventKind::Connection { inode, ends, established } => {
                 let [local, remote] = addresses(&ends).map(|address| address.to_string());
-                self.add(event, Note::Connection { socket: inode, local, remote, established });
+                self.add_note(
+                    event,
+                    Note::Connection { socket: inode, local, remote, established },
+                );
             }
             _ => event.print(&mut self.printer),
         }
-        if self.printer.text.0.len() >= BUFFER {
+        if self.printer.text.0.len() >= FLUSH_BYTES {
             self.flush();
         }
     }
@@ -150,7 +154,7 @@ fn opens_for_writing(call: &Call) -> bool {
         "openat2" => call.item(2).map_or(u64::MAX, |how| how.at(0)),
         name => return name == "creat",
     };
-    flags & u64::from(O_ACCMODE | O_CREAT | O_TRUNC) != 0
+    flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u64 != 0
 }
 
 /// What a successful `call` hides from the tracer.
@@ -159,13 +163,16 @@ fn gap(call: &Call) -> Option<Note> {
     let (kind, detail) = if !call.succeeded() {
         return None;
     } else if name == "io_uring_setup" {
-        ("io-uring", "the server set up io_uring, whose operations are not syscalls".to_owned())
+        (
+            GapKind::IoUring,
+            "the server set up io_uring, whose operations are not syscalls".to_owned(),
+        )
     } else if paths(call).any(|at| call.args[at] != 0 && call.item(at).is_none()) {
-        ("unreadable-argument", format!("the path of a successful {name} could not be read"))
+        (GapKind::UnreadableArgument, format!("the path of a successful {name} could not be read"))
     } else {
         return None;
     };
-    Some(Note::Gap { kind: kind.into(), detail })
+    Some(Note::Gap { kind: kind.name().into(), detail })
 }
 
 fn protocol(ends: &Socket) -> String {
@@ -194,7 +201,7 @@ fn kind_of(file: Option<File>) -> &'static str {
 /// The evidence that the ring's `records` make, whatever their bytes. For tests and fuzzers.
 pub fn transcribe<'a>(records: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     let (mut text, clock) = (Vec::new(), Clock::start());
-    let mut sink = Evidence::new(|lines: &[u8]| text.extend_from_slice(lines), Vec::new());
+    let mut sink = EvidenceWriter::new(|lines: &[u8]| text.extend_from_slice(lines), Vec::new());
     let mut assembler = Assembler::default();
     for (header, items) in records.into_iter().filter_map(split::<Header>) {
         assembler.push(&header, Items(items), clock, &mut sink);

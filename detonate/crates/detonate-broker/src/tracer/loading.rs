@@ -1,26 +1,29 @@
-//! Loads kernel programs quickly. Every start of a server waits for this.
+//! Loads kernel programs quickly, since every start of a server waits for this. It avoids work of
+//! aya's that our programs do not need, and has the kernel verify several programs at once.
 
-use std::panic::resume_unwind;
 use std::sync::{Mutex, PoisonError};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use nix::sched::{CloneFlags, unshare};
 
+use crate::scoped_thread;
+
 /// The programs that take the verifier longest, in rising order.
 const LARGEST: [&str; 3] = ["sched_process_exec", "sys_enter", "sys_exit"];
+/// One for each of those, and one for the rest.
+const MAX_THREADS: usize = LARGEST.len() + 1;
 
 /// A loader for programs that need no relocation against the kernel's BTF.
 ///
 /// aya's constructor parses that BTF whenever it can open it, which takes longer than all the
 /// verifier's work. So it runs on a thread whose own root is a folder without that file.
 pub(crate) fn loader<'a>() -> EbpfLoader<'a> {
-    let construct = || {
+    let mut loader = scoped_thread::run(|| {
         _ = unshare(CloneFlags::CLONE_FS).and_then(|()| nix::unistd::chroot("/sys/kernel/btf"));
         EbpfLoader::new()
-    };
-    let mut loader = thread::scope(|threads| join(threads.spawn(construct)));
+    });
     loader.btf(None);
     loader
 }
@@ -42,11 +45,7 @@ pub(super) fn verify(ebpf: &mut Ebpf, names: &[&str]) -> Result<(), ProgramError
     };
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|threads| {
-        let helpers: Vec<_> = (1..cores.min(4)).map(|_| threads.spawn(work)).collect();
-        work().and(helpers.into_iter().try_for_each(join))
+        let others: Vec<_> = (1..cores.min(MAX_THREADS)).map(|_| threads.spawn(work)).collect();
+        work().and(others.into_iter().try_for_each(scoped_thread::join))
     })
-}
-
-fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

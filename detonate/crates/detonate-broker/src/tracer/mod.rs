@@ -1,52 +1,70 @@
 //! Records the syscalls of chosen cgroups with eBPF, as strace's text.
 //!
-//! [`Probe`] is the privileged half: it loads the kernel programs and chooses the cgroups.
-//! [`Recorder`] needs no privilege: it drains the ring that [`Handles`] leads to.
+//! [`Tracer`] is the half that needs root: it loads the *kernel programs* and tells them which
+//! cgroups to *watch*. They write binary *records* to a BPF ring buffer, *the ring*. [`Recorder`]
+//! is the half that needs no privilege: it reads the ring, assembles the records into *events*, and
+//! prints those to each sandbox's log. A *note* is a line of ours among them, for a fact that
+//! strace has no syntax for. [`Handles`] connects the two halves, which are usually in different
+//! processes.
 
 mod assemble;
-mod brake;
+mod backpressure;
 pub mod btf;
-mod calls;
+mod canary_watch;
 pub mod command;
 mod config;
+mod decode;
 mod diagnostics;
 mod event;
 mod evidence;
 pub(crate) mod loading;
-mod numbering;
+mod loss;
+mod pid_map;
 mod plan;
-mod probe;
+mod programs;
 mod reader;
 mod recorder;
 mod ring;
 #[cfg(test)]
 mod tests;
-mod vigil;
+mod waker;
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 pub use evidence::transcribe;
-pub use probe::Probe;
+pub use programs::Tracer;
 pub use recorder::Recorder;
 use serde::{Deserialize, Serialize};
 
-/// How to load the probe.
+/// The former name of [`Tracer`].
+#[deprecated(note = "use `Tracer`")]
+pub type Probe = Tracer;
+
+/// The former name of [`TracerOptions`].
+#[deprecated(note = "use `TracerOptions`")]
+pub type ProbeOptions = TracerOptions;
+
+/// The former name of [`RecordOptions`].
+#[deprecated(note = "use `RecordOptions`")]
+pub type ScopeOptions = RecordOptions;
+
+/// How to load the kernel programs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ProbeOptions {
+pub struct TracerOptions {
     /// The ring's size in bytes, if not the default. It is rounded up to a power of two.
     pub ring_bytes: Option<u32>,
     /// Whether the kernel programs log their diagnostics, through `log::debug!`.
     pub verbose: bool,
 }
 
-/// What a [`Recorder`] needs from a [`Probe`]. None of it lets the holder choose what is traced.
+/// What a [`Recorder`] needs from a [`Tracer`]. None of it lets the holder choose what is traced.
 #[derive(Debug)]
 pub struct Handles {
     /// At most eight, in an order that must be kept.
     pub descriptors: Vec<OwnedFd>,
-    /// The rest.
+    /// What is needed to use them.
     pub info: HandleInfo,
 }
 
@@ -65,13 +83,13 @@ pub struct CanaryFile {
     pub dev: u64,
     /// `st_ino`.
     pub ino: u64,
-    /// Its `IN_OPEN` watch in [`ScopeOptions::witness`].
+    /// Its `IN_OPEN` watch in [`RecordOptions::witness`].
     pub watch: Option<i32>,
 }
 
 /// What the recorder should know of a sandbox.
 #[derive(Debug, Default)]
-pub struct ScopeOptions {
+pub struct RecordOptions {
     /// The sandbox's `cgroup.freeze`, open for writing.
     pub freezer: Option<OwnedFd>,
     /// The canary files.
@@ -80,7 +98,7 @@ pub struct ScopeOptions {
     pub witness: Option<OwnedFd>,
 }
 
-/// What was recorded of one scope.
+/// What was recorded of one sandbox.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     /// The events written.

@@ -1,7 +1,7 @@
-//! One numbering for the whole trace.
+//! Translates process IDs, so that the whole trace has one numbering.
 //!
-//! Lines carry the tracer's PIDs, but a thread in a PID namespace of its own passes other numbers
-//! to `kill`, and gets them from `wait4`.
+//! Lines carry the IDs of the tracer's PID namespace. A thread in a namespace of its own passes
+//! other numbers to `kill`, and gets other numbers from `wait4`.
 
 use detonate_common::record::NamespacedTid;
 use rustc_hash::FxHashMap;
@@ -10,14 +10,15 @@ use rustc_hash::FxHashMap;
 const MAX_ENDED: usize = 1 << 16;
 
 #[derive(Default)]
-pub(super) struct Numbering {
+pub(super) struct PidMap {
     /// How each live thread's own namespace knows it.
     threads: FxHashMap<u32, NamespacedTid>,
+    /// The reverse, for ended threads too.
     ours: FxHashMap<NamespacedTid, u32>,
 }
 
-impl Numbering {
-    pub(super) fn learn(&mut self, tid: u32, own: NamespacedTid) {
+impl PidMap {
+    pub(super) fn insert(&mut self, tid: u32, own: NamespacedTid) {
         if self.ours.len() > self.threads.len() + MAX_ENDED {
             self.ours.retain(|own, tid| self.threads.get(tid) == Some(own));
         }
@@ -25,13 +26,13 @@ impl Numbering {
         self.ours.insert(own, tid);
     }
 
-    pub(super) fn forget(&mut self, tid: u32) {
+    pub(super) fn remove(&mut self, tid: u32) {
         self.threads.remove(&tid);
     }
 
-    /// Our number for what the thread `asker` calls `tid`, or else `tid` itself.
-    pub(super) fn translate(&self, asker: u32, tid: u32) -> u32 {
-        let theirs = self.threads.get(&asker).map(|own| NamespacedTid { tid, ..*own });
+    /// Our number for what the thread `viewer` calls `tid`, or else `tid` itself.
+    pub(super) fn translate(&self, viewer: u32, tid: u32) -> u32 {
+        let theirs = self.threads.get(&viewer).map(|own| NamespacedTid { tid, ..*own });
         theirs.and_then(|theirs| self.ours.get(&theirs).copied()).unwrap_or(tid)
     }
 }

@@ -1,4 +1,5 @@
-//! Turns the syscall table into the plans that the kernel programs follow.
+//! Turns the table of syscalls into the plans that the kernel programs follow. A [`Selection`] is
+//! one plan for each syscall: whether to record it, and what to copy of its arguments.
 
 use bytemuck::Zeroable;
 use detonate_common::plan::{OUT_OF_RANGE, PLANS, Plan, Step, flag, guard, op, when};
@@ -10,7 +11,7 @@ use detonate_evidence::strace::table::{Returns, Syscall, class};
 /// How much of an MCP message the trace shows. `messages.jsonl` has all of it.
 const EVIDENCE_DATA: u32 = 4096;
 
-/// What the probe is to record.
+/// What the kernel programs are to record.
 pub(super) struct Selection {
     pub(super) plans: Box<[Plan; PLANS]>,
     pub(super) data_limit: u32,
@@ -51,7 +52,7 @@ impl Selection {
     }
 
     /// The syscalls that `wanted` accepts, with only their registers.
-    pub(super) fn bare(wanted: impl Fn(Syscall) -> bool) -> Self {
+    pub(super) fn registers_only(wanted: impl Fn(Syscall) -> bool) -> Self {
         Self { plans: plans(only(wanted), |_| false), data_limit: 0, terse: false }
     }
 }
@@ -76,7 +77,7 @@ fn plans(guard: impl Fn(Syscall) -> u8, useful: impl Fn(&Step) -> bool) -> Box<[
         }
         let steps = steps(syscall).into_iter().filter(&useful);
         // The structures of the 32-bit ABI have other layouts, so only their addresses are shown.
-        for step in steps.filter(|step| !syscall.compat || suits_any_abi(step.op)) {
+        for step in steps.filter(|step| !syscall.compat || is_abi_independent(step.op)) {
             plan.flags |= if step.when == when::ENTRY { flag::ON_ENTRY } else { 0 };
             plan.steps[usize::from(plan.len)] = step;
             plan.len += 1;
@@ -87,7 +88,7 @@ fn plans(guard: impl Fn(Syscall) -> u8, useful: impl Fn(&Step) -> bool) -> Box<[
     plans
 }
 
-fn suits_any_abi(op: u8) -> bool {
+fn is_abi_independent(op: u8) -> bool {
     !matches!(op, op::WORDS | op::STRINGS | op::COUNT | op::VECTORS | op::MESSAGE | op::MESSAGES)
 }
 
@@ -98,7 +99,7 @@ fn steps(syscall: Syscall) -> Vec<Step> {
         let step = |op, when, aux| Step { op, when, arg, aux };
         let words = |when, bytes: usize| step(op::WORDS, when, bytes.div_ceil(4) as u8);
         let string = step(op::STRING, when::EXIT, 0);
-        // What a path is relative to comes after it, so that the probe knows whether it matters.
+        // What a path is relative to comes after it, so that the programs know whether it matters.
         let base = |when| match previous {
             Capture::Directory | Capture::ProgramDirectory => {
                 Step { op: op::DIRECTORY, when, arg: arg - 1, aux: 0 }
@@ -133,6 +134,7 @@ fn steps(syscall: Syscall) -> Vec<Step> {
             Capture::Count => vec![step(op::COUNT, when::EXIT, 0)],
             Capture::Vectors(when) => vec![step(op::VECTORS, when, next)],
             Capture::Message(when::SUCCESS) => {
+                // Up to `msg_namelen`, which the syscall overwrites.
                 vec![words(when::ENTRY, 12), step(op::MESSAGE, when::SUCCESS, 0)]
             }
             Capture::Message(when) => vec![step(op::MESSAGE, when, 0)],
@@ -152,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_smaller_programs_get_only_steps_that_they_know() {
+    fn the_entry_and_fork_programs_get_only_steps_that_they_know() {
         let mut forks = 0;
         for &syscall in Syscall::all() {
             let (name, steps) = (syscall.name.unwrap_or_default(), steps(syscall));

@@ -1,4 +1,6 @@
-//! Loads the kernel programs, and chooses the cgroups that they record.
+//! Loads the kernel programs, and chooses the cgroups that they record. A cgroup that is recorded
+//! has a *watch*, which names its sandbox and the slot of shared memory that counts its lost
+//! events.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,17 +18,19 @@ use aya::{Ebpf, VerifierLogLevel};
 use detonate_common::config::{SLOTS, Slot, Watch};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 
-use super::diagnostics::{forward_log, refusal};
+use super::diagnostics::{forward_log, load_error};
 use super::plan::Selection;
 use super::ring::{SharedMemory, page_size};
-use super::{HandleInfo, Handles, ProbeOptions, config, loading};
+use super::{HandleInfo, Handles, TracerOptions, config, loading};
+use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Context, Error, Result};
 
-const DEFAULT_RING: u32 = 16 << 20;
-const LARGEST_RING: u32 = 1 << 30;
+const DEFAULT_RING_BYTES: u32 = 16 << 20;
+const MAX_RING_BYTES: u32 = 1 << 30;
 /// The programs whose skipped runs are lost events. Each is named for its tracepoint.
 const ESSENTIAL: [&str; 4] =
     ["sys_exit", "sched_process_fork", "sched_process_exec", "sched_process_exit"];
+/// The programs that only add to the events of those.
 const DETAILS: [&str; 3] = ["sys_enter", "signal_deliver", "signal_generate"];
 /// The programs that only evidence needs.
 const HANDSHAKES: &str = "inet_sock_set_state";
@@ -34,14 +38,14 @@ const DESTINATIONS: [&str; 4] = ["connect4", "connect6", "sendmsg4", "sendmsg6"]
 /// The program that only `-v` needs, and its tracepoint.
 const LOG: (&str, &str) = ("log_exec", "sched_process_exec");
 
-/// The kernel programs. Dropping it detaches them.
-pub struct Probe {
+/// The loaded kernel programs. Dropping it detaches them.
+pub struct Tracer {
     ebpf: Ebpf,
     tracepoints: Vec<&'static str>,
     destinations: &'static [&'static str],
-    /// The tracepoints' links. They tax the whole host, so they exist only while there is a watch.
+    /// The tracepoints' links. They slow the whole host, so they exist only while there is a watch.
     attached: Vec<aya::programs::raw_trace_point::RawTracePointLink>,
-    watches: BTreeMap<u32, Watched>,
+    watches: BTreeMap<SandboxId, Watched>,
     shared: SharedMemory,
     next_slot: usize,
     ring_bytes: u32,
@@ -55,52 +59,52 @@ struct Watched {
     _links: Vec<CgroupSockAddrLink>,
 }
 
-impl fmt::Debug for Probe {
+impl fmt::Debug for Tracer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Probe").field("scopes", &self.watches.keys()).finish_non_exhaustive()
+        f.debug_struct("Tracer").field("sandboxes", &self.watches.keys()).finish_non_exhaustive()
     }
 }
 
-impl Probe {
-    /// Loads the programs. They record nothing until [`Probe::watch`].
-    pub fn load(options: &ProbeOptions) -> Result<Self> {
+impl Tracer {
+    /// Loads the programs. They record nothing until [`Tracer::watch`].
+    pub fn load(options: &TracerOptions) -> Result<Self> {
         Self::load_for(options, &Selection::evidence())
     }
 
-    pub(super) fn load_for(options: &ProbeOptions, selection: &Selection) -> Result<Self> {
+    pub(super) fn load_for(options: &TracerOptions, selection: &Selection) -> Result<Self> {
         // aya's look at the kernel's features mostly waits, so it can overlap our own.
         std::thread::spawn(aya::features);
         // The casts only add speed, so a kernel that objects to them gets the programs without.
-        Self::attempt(options, selection, true).or_else(|error| {
+        Self::try_load(options, selection, true).or_else(|error| {
             log::debug!("{}; trying again with plain helpers", error.message);
-            Self::attempt(options, selection, false)
+            Self::try_load(options, selection, false)
         })
     }
 
-    fn attempt(options: &ProbeOptions, selection: &Selection, casts: bool) -> Result<Self> {
+    fn try_load(options: &TracerOptions, selection: &Selection, casts: bool) -> Result<Self> {
         let page = page_size() as u32;
-        let ring_bytes = options.ring_bytes.unwrap_or(DEFAULT_RING);
-        let ring_bytes = ring_bytes.clamp(page, LARGEST_RING).next_power_of_two();
-        let fitted = config::fit(selection, ring_bytes, casts)?;
+        let ring_bytes = options.ring_bytes.unwrap_or(DEFAULT_RING_BYTES);
+        let ring_bytes = ring_bytes.clamp(page, MAX_RING_BYTES).next_power_of_two();
+        let patched = config::configure(selection, ring_bytes, casts)?;
         let log_level = if options.verbose { aya_log::Level::Debug as u8 } else { 0 };
         // A log slows the verifier, and is of use only for the failure that is reported.
         let verifier = if casts { VerifierLogLevel::DISABLE } else { VerifierLogLevel::default() };
         let mut ebpf = loading::loader()
             .allow_unsupported_maps()
             .verifier_log_level(verifier)
-            .override_global("CONFIG", bytemuck::bytes_of(&fitted.config), true)
+            .override_global("CONFIG", bytemuck::bytes_of(&patched.config), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("RING", ring_bytes)
-            .load(fitted.object())
-            .map_err(refusal)?;
+            .load(patched.object())
+            .map_err(load_error)?;
 
         let mut tracepoints = [ESSENTIAL.as_slice(), &DETAILS].concat();
         tracepoints.extend(selection.terse.then_some(HANDSHAKES));
         tracepoints.extend(options.verbose.then_some(LOG.0));
         let destinations: &[_] = if selection.terse { &DESTINATIONS } else { &[] };
-        loading::verify(&mut ebpf, &[&tracepoints, destinations].concat()).map_err(refusal)?;
+        loading::verify(&mut ebpf, &[&tracepoints, destinations].concat()).map_err(load_error)?;
         Ok(Self {
-            shared: SharedMemory::map(descriptor(&ebpf, "SHARED")).map_err(refusal)?,
+            shared: SharedMemory::map(descriptor(&ebpf, "SHARED")).map_err(load_error)?,
             _logging: options.verbose.then(|| forward_log(&mut ebpf)).transpose()?,
             ebpf,
             tracepoints,
@@ -112,22 +116,23 @@ impl Probe {
         })
     }
 
-    /// Records the cgroup v2 folder `cgroup`, and all below it, under the number `scope`.
-    pub fn watch(&mut self, cgroup: &Path, scope: u32) -> Result<()> {
+    /// Records the cgroup v2 folder `cgroup`, and all below it, as `sandbox`.
+    pub fn watch(&mut self, cgroup: &Path, sandbox: impl Into<SandboxId>) -> Result<()> {
+        let sandbox = sandbox.into();
         let what = format!("cannot trace {}", cgroup.display());
         let folder = File::open(cgroup).context(&what)?;
         if fstatfs(&folder).context(&what)?.filesystem_type() != CGROUP2_SUPER_MAGIC {
             return Err(Error::new(format!("{what}: it is not in a cgroup v2 hierarchy")));
         }
         let id = folder.metadata().context(&what)?.ino();
-        self.unwatch(scope);
-        // Slots are taken in turn, so that a reader can still collect an ended scope's losses.
+        self.unwatch(sandbox);
+        // Slots are taken in turn, so that a reader can still collect an ended sandbox's losses.
         let slot = (self.next_slot..self.next_slot + SLOTS)
             .map(|slot| slot % SLOTS)
             .find(|slot| self.watches.values().all(|watched| watched.slot != *slot))
             .ok_or_else(|| Error::new(format!("{what}: {SLOTS} sandboxes are traced already")))?;
         self.next_slot = slot + 1;
-        let watch = Watch::new(scope, slot);
+        let watch = Watch::new(sandbox.into(), slot);
         let Slot { watch: owner, lost, stdio: [input, output] } = &self.shared.slots[slot];
         for (word, value) in [(lost, 0), (input, 0), (output, 0), (owner, watch.0)] {
             word.store(value, Ordering::SeqCst);
@@ -136,31 +141,32 @@ impl Probe {
         let mut links = Vec::new();
         for name in self.destinations {
             let program = program::<CgroupSockAddr>(&mut self.ebpf, name);
-            let link = program.attach(&folder, CgroupAttachMode::Single).map_err(refusal)?;
-            links.push(program.take_link(link).map_err(refusal)?);
+            let link = program.attach(&folder, CgroupAttachMode::Single).map_err(load_error)?;
+            links.push(program.take_link(link).map_err(load_error)?);
         }
-        self.watches.insert(scope, Watched { cgroup: id, slot, _links: links });
-        self.arm(id, watch).inspect_err(|_| self.unwatch(scope))
+        self.watches.insert(sandbox, Watched { cgroup: id, slot, _links: links });
+        self.activate(id, watch).inspect_err(|_| self.unwatch(sandbox))
     }
 
-    fn arm(&mut self, cgroup: u64, watch: Watch) -> Result<()> {
-        self.watched_cgroups().insert(cgroup, watch.0, 0).map_err(refusal)?;
-        self.replace_shortcut(cgroup, 0, [cgroup, watch.0]);
+    /// Publishes `watch` to the programs, and attaches them if it is the first.
+    fn activate(&mut self, cgroup: u64, watch: Watch) -> Result<()> {
+        self.watched_cgroups().insert(cgroup, watch.0, 0).map_err(load_error)?;
+        self.replace_cached(cgroup, 0, [cgroup, watch.0]);
         self.publish_oldest()?;
         for name in &self.tracepoints[self.attached.len()..] {
             let program = program::<RawTracePoint>(&mut self.ebpf, name);
             let link =
-                program.attach(if *name == LOG.0 { LOG.1 } else { name }).map_err(refusal)?;
-            self.attached.push(program.take_link(link).map_err(refusal)?);
+                program.attach(if *name == LOG.0 { LOG.1 } else { name }).map_err(load_error)?;
+            self.attached.push(program.take_link(link).map_err(load_error)?);
         }
         Ok(())
     }
 
-    /// Stops recording `scope`, if it is watched.
-    pub fn unwatch(&mut self, scope: u32) {
-        let Some(watched) = self.watches.remove(&scope) else { return };
+    /// Stops recording `sandbox`, if it is watched.
+    pub fn unwatch(&mut self, sandbox: impl Into<SandboxId>) {
+        let Some(watched) = self.watches.remove(&sandbox.into()) else { return };
         _ = self.watched_cgroups().remove(&watched.cgroup);
-        self.replace_shortcut(watched.cgroup, watched.cgroup, [0, 0]);
+        self.replace_cached(watched.cgroup, watched.cgroup, [0, 0]);
         _ = self.publish_oldest();
         if self.watches.is_empty() {
             self.attached.clear();
@@ -187,8 +193,9 @@ impl Probe {
         map.expect("the embedded object has this map")
     }
 
-    /// Writes `entry` at the place for `cgroup`, if the cgroup `holder` has that now.
-    fn replace_shortcut(&mut self, cgroup: u64, holder: u64, entry: [u64; 2]) {
+    /// Writes `entry` at the index for `cgroup` in `WATCH_CACHE`, if the cgroup `holder` is there now.
+    /// A free index holds 0.
+    fn replace_cached(&mut self, cgroup: u64, holder: u64, entry: [u64; 2]) {
         let (map, index) = (self.ebpf.map_mut("WATCH_CACHE"), (cgroup % SLOTS as u64) as u32);
         if let Some(Ok(mut array)) = map.map(Array::<_, [u64; 2]>::try_from)
             && array.get(&index, 0).is_ok_and(|[id, _]| id == holder)
@@ -197,10 +204,11 @@ impl Probe {
         }
     }
 
+    /// The programs skip any cgroup with a smaller ID than all that are watched.
     fn publish_oldest(&mut self) -> Result<()> {
         let oldest = self.watches.values().map(|watched| watched.cgroup).min().unwrap_or(u64::MAX);
         let map = self.ebpf.map_mut("OLDEST_CGROUP").expect("the embedded object has this map");
-        Array::try_from(map).and_then(|mut array| array.set(0, oldest, 0)).map_err(refusal)
+        Array::try_from(map).and_then(|mut array| array.set(0, oldest, 0)).map_err(load_error)
     }
 }
 

@@ -1,4 +1,6 @@
-//! The thread that drains the ring, and merges the notes into each scope's records.
+//! The thread that reads the ring. It works in *batches*: it takes the waiting requests, reads the
+//! records up to where the ring ended at that moment, and then answers the requests. A *stream* is
+//! one sandbox's share of the records, with its notes merged in by time.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,8 +13,9 @@ use rustc_hash::FxHashMap;
 use super::Summary;
 use super::assemble::Assembler;
 use super::event::Sink;
-use super::recorder::{Desk, Order, Station};
-use super::vigil::skipped_runs;
+use super::loss::skipped_runs;
+use super::recorder::{Inbox, RecorderState, Request};
+use detonate_evidence::SandboxId;
 use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::strace::captured::{Items, split};
 use detonate_evidence::strace::note::Note;
@@ -20,12 +23,12 @@ use detonate_evidence::strace::note::Note;
 /// How long records gather before they are read. Waking for each would cost the traced process
 /// many times what the record does.
 const BATCH_TIME: Duration = Duration::from_millis(10);
-/// A batch is read early at this part of the ring.
-const BATCH_PART: u64 = 32;
+/// A batch is read early at this fill, as a divisor of the ring's size.
+const BATCH_SHARE: u64 = 32;
 /// Bounds the delay if a wake-up is missed.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
-struct Scope {
+struct Stream {
     assembler: Assembler,
     sink: Box<dyn Sink>,
     notes: VecDeque<(Timestamp, Note)>,
@@ -33,7 +36,7 @@ struct Scope {
     paused: Duration,
 }
 
-impl Scope {
+impl Stream {
     fn record(&mut self, header: &Header, items: Items, clock: Clock) {
         // The ring is in order of return. Whatever returned before a note's time precedes the first
         // record that began after it.
@@ -54,7 +57,7 @@ impl Scope {
         self.sink.note(time, &note);
     }
 
-    fn settle(&mut self, now: Timestamp, paused: Duration) {
+    fn end_batch(&mut self, now: Timestamp, paused: Duration) {
         if !paused.is_zero() {
             self.notes.push_back((now, Note::Paused { nanoseconds: paused.as_nanos() as u64 }));
         }
@@ -72,92 +75,97 @@ impl Scope {
     }
 }
 
-pub(super) fn run(station: &Station) {
-    let mut scopes = FxHashMap::default();
+pub(super) fn run(state: &RecorderState) {
+    let mut streams = FxHashMap::default();
     loop {
-        let (orders, end) = take_orders(station);
-        let busy = !orders.is_empty() || station.ring.fill() != 0;
-        let later = file_orders(&mut scopes, orders);
-        drain(station, end, &mut scopes);
-        let now = station.clock.now();
-        for (&number, scope) in &mut scopes {
-            let leaving =
-                later.iter().any(|order| matches!(order, Order::Close(n, _) if *n == number));
-            scope.settle(now, station.brake.take_paused(number, leaving));
+        let (requests, end) = take_requests(state);
+        let busy = !requests.is_empty() || state.ring.fill() != 0;
+        let later = apply_early(&mut streams, requests);
+        drain(state, end, &mut streams);
+        let now = state.clock.now();
+        for (&sandbox, stream) in &mut streams {
+            let closing = later
+                .iter()
+                .any(|request| matches!(request, Request::Close(n, _) if *n == sandbox));
+            stream.end_batch(now, state.backpressure.take_paused(sandbox, closing));
         }
-        for order in later {
-            match order {
-                Order::Flush(done) => _ = done.send(()),
-                Order::Close(number, done) => {
-                    station.desk().vigils.remove(&number);
+        for request in later {
+            match request {
+                Request::Flush(done) => _ = done.send(()),
+                Request::Close(sandbox, done) => {
+                    state.inbox().monitors.remove(&sandbox);
                     _ = done.send(
-                        scopes.remove(&number).map(|scope| scope.close(now)).unwrap_or_default(),
+                        streams
+                            .remove(&sandbox)
+                            .map(|stream| stream.close(now))
+                            .unwrap_or_default(),
                     );
                 }
                 _ => return,
             }
         }
-        rest(station, busy);
+        sleep(state, busy);
     }
 }
 
-/// The orders so far, and the ring's end at that moment.
-fn take_orders(station: &Station) -> (Vec<Order>, u64) {
-    let counted = skipped_runs(&station.statistics);
-    let Desk { orders, vigils, idle, skipped } = &mut *station.desk();
+/// The requests so far, and the ring's end at that moment.
+fn take_requests(state: &RecorderState) -> (Vec<Request>, u64) {
+    let counted = skipped_runs(&state.statistics);
+    let Inbox { requests, monitors, idle, skipped } = &mut *state.inbox();
     (*idle, *skipped) = (false, counted);
-    let now = station.clock.now();
-    for (&scope, vigil) in vigils {
-        vigil.check(&station.shared, counted, |note| orders.push(Order::Note(scope, now, note)));
+    let now = state.clock.now();
+    for (&sandbox, monitor) in monitors {
+        monitor
+            .poll(&state.shared, counted, |note| requests.push(Request::Note(sandbox, now, note)));
     }
-    (mem::take(orders), station.ring.end())
+    (mem::take(requests), state.ring.end())
 }
 
-/// Carries out what must precede the records, and gives the rest.
-fn file_orders(scopes: &mut FxHashMap<u32, Scope>, orders: Vec<Order>) -> Vec<Order> {
+/// Carries out the requests that must precede the records, and gives the rest.
+fn apply_early(streams: &mut FxHashMap<SandboxId, Stream>, requests: Vec<Request>) -> Vec<Request> {
     let mut later = Vec::new();
-    for order in orders {
-        match order {
-            Order::Open(number, sink) => {
+    for request in requests {
+        match request {
+            Request::Open(sandbox, sink) => {
                 let (assembler, notes) = (Assembler::default(), VecDeque::new());
-                scopes.insert(
-                    number,
-                    Scope { assembler, sink, notes, lost: 0, paused: Duration::ZERO },
+                streams.insert(
+                    sandbox,
+                    Stream { assembler, sink, notes, lost: 0, paused: Duration::ZERO },
                 );
             }
-            Order::Note(number, time, note) => {
-                if let Some(scope) = scopes.get_mut(&number) {
-                    scope.notes.push_back((time, note));
+            Request::Note(sandbox, time, note) => {
+                if let Some(stream) = streams.get_mut(&sandbox) {
+                    stream.notes.push_back((time, note));
                 }
             }
-            order => later.push(order),
+            request => later.push(request),
         }
     }
     later
 }
 
-fn drain(station: &Station, end: u64, scopes: &mut FxHashMap<u32, Scope>) {
+fn drain(state: &RecorderState, end: u64, streams: &mut FxHashMap<SandboxId, Stream>) {
     let mut deliver = |record: &[u8]| {
         if let Some((header, items)) = split::<Header>(record)
-            && let Some(scope) = scopes.get_mut(&header.sandbox)
+            && let Some(stream) = streams.get_mut(&SandboxId(header.sandbox))
         {
-            scope.record(&header, Items(items), station.clock);
+            stream.record(&header, Items(items), state.clock);
         }
     };
-    while station.ring.read_some(end, &mut deliver) {
-        station.brake.apply(&station.ring);
+    while state.ring.read_some(end, &mut deliver) {
+        state.backpressure.apply(&state.ring);
     }
 }
 
 /// Sleeps until a batch has gathered or, if nothing is going on, until the next record.
-fn rest(station: &Station, busy: bool) {
-    let mark = if busy { station.ring.size / BATCH_PART } else { 0 };
-    station.shared.wake_at.store(mark, Ordering::SeqCst);
-    let mut desk = station.desk();
-    if (busy || desk.orders.is_empty()) && station.ring.fill() <= mark {
-        desk.idle = !busy;
-        drop(desk);
-        station.alarm.sleep(if busy { BATCH_TIME } else { LONGEST_SLEEP });
+fn sleep(state: &RecorderState, busy: bool) {
+    let mark = if busy { state.ring.size / BATCH_SHARE } else { 0 };
+    state.shared.wake_at.store(mark, Ordering::SeqCst);
+    let mut inbox = state.inbox();
+    if (busy || inbox.requests.is_empty()) && state.ring.fill() <= mark {
+        inbox.idle = !busy;
+        drop(inbox);
+        state.waker.sleep(if busy { BATCH_TIME } else { LONGEST_SLEEP });
     }
-    station.shared.wake_at.store(u64::MAX, Ordering::SeqCst);
+    state.shared.wake_at.store(u64::MAX, Ordering::SeqCst);
 }

@@ -1,4 +1,6 @@
-//! The handle through which a session directs the threads that read the ring.
+//! The unprivileged half of tracing. A [`Recorder`] owns two threads, the ring's reader and the one
+//! that applies backpressure. Its methods do not write the trace themselves: they leave *requests*
+//! in an inbox, which the reader takes once in each batch.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -9,50 +11,76 @@ use std::{fmt, io};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
-use super::brake::Brake;
+use super::backpressure::Backpressure;
+use super::canary_watch::CanaryWatch;
 use super::event::Sink;
-use super::evidence::Evidence;
-use super::ring::{Alarm, Ring, SharedMemory};
-use super::vigil::{Vigil, skipped_runs};
-use super::{Handles, ScopeOptions, Summary, reader};
-use detonate_evidence::Log;
+use super::evidence::EvidenceWriter;
+use super::loss::{LossCounter, skipped_runs};
+use super::ring::{Ring, SharedMemory};
+use super::waker::Waker;
+use super::{Handles, RecordOptions, Summary, reader};
 use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::error::{Context, Result};
 use detonate_evidence::strace::note::Note;
+use detonate_evidence::{Log, SandboxId};
 
 /// What the reader is asked to do.
-pub(super) enum Order {
-    Open(u32, Box<dyn Sink>),
-    Note(u32, Timestamp, Note),
+pub(super) enum Request {
+    Open(SandboxId, Box<dyn Sink>),
+    Note(SandboxId, Timestamp, Note),
     Flush(oneshot::Sender<()>),
-    Close(u32, oneshot::Sender<Summary>),
+    Close(SandboxId, oneshot::Sender<Summary>),
     Stop,
 }
 
-/// The orders that wait. The reader notes the ring's end while it holds this, so that every record
-/// before that end has its scope open, and every note has its syscalls before that end.
+/// The requests that wait. The reader notes the ring's end while it holds this, so that every record
+/// before that end has its sandbox open, and every note has its syscalls before that end.
 #[derive(Default)]
-pub(super) struct Desk {
-    pub(super) orders: Vec<Order>,
-    pub(super) vigils: FxHashMap<u32, Vigil>,
+pub(super) struct Inbox {
+    pub(super) requests: Vec<Request>,
+    pub(super) monitors: FxHashMap<SandboxId, Monitor>,
     /// Whether the reader sleeps until it is woken, and not just for a moment.
     pub(super) idle: bool,
     /// The programs' skipped runs, when last counted.
     pub(super) skipped: u64,
 }
 
-/// What the handles and the threads share.
-pub(super) struct Station {
-    pub(super) ring: Ring,
-    pub(super) shared: SharedMemory,
-    pub(super) statistics: Vec<File>,
-    pub(super) alarm: Alarm,
-    pub(super) brake: Brake,
-    pub(super) clock: Clock,
-    desk: Mutex<Desk>,
+/// The sources of a sandbox's notes that are polled, because they do not come through the ring.
+pub(super) struct Monitor {
+    losses: LossCounter,
+    canaries: Option<CanaryWatch>,
 }
 
-impl Station {
+impl Monitor {
+    /// Reports what is new. It never blocks.
+    pub(super) fn poll(
+        &mut self,
+        shared: &SharedMemory,
+        skipped: u64,
+        mut report: impl FnMut(Note),
+    ) {
+        if let count @ 1.. = self.losses.take(shared, skipped) {
+            report(Note::Lost { count });
+        }
+        if let Some(canaries) = &mut self.canaries {
+            canaries.poll(report);
+        }
+    }
+}
+
+/// What the handles and the threads share.
+pub(super) struct RecorderState {
+    pub(super) ring: Ring,
+    pub(super) shared: SharedMemory,
+    /// The `fdinfo` files of the programs whose skipped runs are lost events.
+    pub(super) statistics: Vec<File>,
+    pub(super) waker: Waker,
+    pub(super) backpressure: Backpressure,
+    pub(super) clock: Clock,
+    inbox: Mutex<Inbox>,
+}
+
+impl RecorderState {
     fn new(handles: Handles, clock: Clock) -> io::Result<Self> {
         let mut descriptors = handles.descriptors.into_iter();
         let mut next = || descriptors.next().ok_or(io::ErrorKind::InvalidInput);
@@ -60,21 +88,21 @@ impl Station {
         Ok(Self {
             shared: SharedMemory::map(next()?.as_fd())?,
             statistics: descriptors.map(File::from).collect(),
-            alarm: Alarm::new(&ring)?,
-            brake: Brake::new(&ring)?,
+            waker: Waker::new(&ring)?,
+            backpressure: Backpressure::new(&ring)?,
             ring,
             clock,
-            desk: Mutex::default(),
+            inbox: Mutex::default(),
         })
     }
 
-    pub(super) fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn inbox(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn demand(&self, order: Order) {
-        self.desk().orders.push(order);
-        self.alarm.ring();
+    fn submit(&self, request: Request) {
+        self.inbox().requests.push(request);
+        self.waker.wake();
     }
 }
 
@@ -83,14 +111,14 @@ impl Station {
 pub struct Recorder(Arc<Threads>);
 
 struct Threads {
-    station: Arc<Station>,
+    state: Arc<RecorderState>,
     running: Vec<JoinHandle<()>>,
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.station.demand(Order::Stop);
-        self.station.brake.stop();
+        self.state.submit(Request::Stop);
+        self.state.backpressure.stop();
         for thread in self.running.drain(..) {
             _ = thread.join();
         }
@@ -104,70 +132,84 @@ impl fmt::Debug for Recorder {
 }
 
 impl Recorder {
-    /// Starts the thread. It ends with the last handle.
+    /// Starts the threads. They end with the last handle.
     pub fn start(handles: Handles, clock: Clock) -> Result<Self> {
         const WHAT: &str = "cannot read the tracer's ring";
-        let station = Arc::new(Station::new(handles, clock).context(WHAT)?);
-        let mut threads = Threads { station, running: Vec::new() };
-        let brake = |station: &Station| station.brake.run(&station.ring, &station.shared.freeze_at);
-        for (name, run) in [("recorder", reader::run as fn(&Station)), ("brake", brake)] {
-            let station = Arc::clone(&threads.station);
-            let thread = thread::Builder::new().name(name.into()).spawn(move || run(&station));
+        let state = Arc::new(RecorderState::new(handles, clock).context(WHAT)?);
+        let mut threads = Threads { state, running: Vec::new() };
+        let backpressure =
+            |state: &RecorderState| state.backpressure.run(&state.ring, &state.shared.freeze_at);
+        for (name, run) in
+            [("recorder", reader::run as fn(&RecorderState)), ("backpressure", backpressure)]
+        {
+            let state = Arc::clone(&threads.state);
+            let thread = thread::Builder::new().name(name.into()).spawn(move || run(&state));
             threads.running.push(thread.context(WHAT)?);
         }
         Ok(Self(Arc::new(threads)))
     }
 
-    /// Writes `scope` to `log` from now on, beginning with [`Note::Start`].
-    pub fn open(&self, scope: u32, log: Log, options: ScopeOptions) {
-        let sink = Evidence::new(move |text| log.append(text), options.canaries.clone());
-        self.open_with(scope, Box::new(sink), options);
+    /// Writes `sandbox` to `log` from now on, beginning with [`Note::Start`].
+    pub fn open(&self, sandbox: impl Into<SandboxId>, log: Log, options: RecordOptions) {
+        let sink = EvidenceWriter::new(move |text| log.append(text), options.canaries.clone());
+        self.open_with(sandbox.into(), Box::new(sink), options);
     }
 
-    pub(super) fn open_with(&self, scope: u32, sink: Box<dyn Sink>, options: ScopeOptions) {
-        let station = &self.0.station;
+    pub(super) fn open_with(
+        &self,
+        sandbox: SandboxId,
+        sink: Box<dyn Sink>,
+        options: RecordOptions,
+    ) {
+        let state = &self.0.state;
         if let Some(freezer) = options.freezer {
-            station.brake.add(scope, freezer.into());
+            state.backpressure.add(sandbox, freezer.into());
         }
-        let skipped = skipped_runs(&station.statistics);
-        let mut desk = station.desk();
-        desk.vigils.insert(scope, Vigil::new(scope, skipped, options.witness, options.canaries));
-        desk.orders.push(Order::Open(scope, sink));
-        desk.orders.push(Order::Note(scope, station.clock.now(), Note::Start { scope }));
-        station.alarm.ring();
+        let losses = LossCounter::new(sandbox, skipped_runs(&state.statistics));
+        let canaries =
+            options.witness.and_then(|inotify| CanaryWatch::new(inotify, options.canaries));
+        let mut inbox = state.inbox();
+        inbox.monitors.insert(sandbox, Monitor { losses, canaries });
+        inbox.requests.push(Request::Open(sandbox, sink));
+        inbox.requests.push(Request::Note(
+            sandbox,
+            state.clock.now(),
+            Note::Start { scope: sandbox.into() },
+        ));
+        state.waker.wake();
     }
 
     /// Writes `note` below every syscall that returned before `time`. It never blocks.
-    pub fn note(&self, scope: u32, time: Timestamp, note: Note) {
-        let station = &self.0.station;
-        let Desk { orders, vigils, idle, skipped } = &mut *station.desk();
-        // What was lost or witnessed until now belongs above a marker.
-        if let Some(vigil) = vigils.get_mut(&scope) {
-            vigil.check(&station.shared, *skipped, |note| {
-                orders.push(Order::Note(scope, time, note))
+    pub fn note(&self, sandbox: impl Into<SandboxId>, time: Timestamp, note: Note) {
+        let (sandbox, state) = (sandbox.into(), &self.0.state);
+        let Inbox { requests, monitors, idle, skipped } = &mut *state.inbox();
+        // What was lost or opened until now belongs above this note.
+        if let Some(monitor) = monitors.get_mut(&sandbox) {
+            monitor.poll(&state.shared, *skipped, |note| {
+                requests.push(Request::Note(sandbox, time, note))
             });
         }
-        orders.push(Order::Note(scope, time, note));
+        requests.push(Request::Note(sandbox, time, note));
         if std::mem::take(idle) {
-            station.alarm.ring();
+            state.waker.wake();
         }
     }
 
     /// Waits until all that has happened so far is written.
     pub async fn flush(&self) {
         let (done, wait) = oneshot::channel();
-        self.0.station.demand(Order::Flush(done));
+        self.0.state.submit(Request::Flush(done));
         _ = wait.await;
     }
 
-    /// Writes the rest of `scope`, and [`Note::End`].
-    pub async fn close(&self, scope: u32) -> Summary {
-        self.order_close(scope).await.unwrap_or_default()
+    /// Writes the rest of `sandbox`, and [`Note::End`].
+    pub async fn close(&self, sandbox: impl Into<SandboxId>) -> Summary {
+        self.request_close(sandbox.into()).await.unwrap_or_default()
     }
 
-    pub(super) fn order_close(&self, scope: u32) -> oneshot::Receiver<Summary> {
+    pub(super) fn request_close(&self, sandbox: SandboxId) -> oneshot::Receiver<Summary> {
         let (done, wait) = oneshot::channel();
-        self.0.station.demand(Order::Close(scope, done));
+        self.0.state.submit(Request::Close(sandbox, done));
         wait
     }
 }

@@ -1,22 +1,19 @@
-//! Maps the ring and the memory that is shared with the kernel programs.
+//! Maps the ring and the memory that is shared with the kernel programs, and reads records from the
+//! ring. Its *fill* is the distance between the producer's position and the consumer's.
 //!
 //! aya's reader would need the `bpf` syscall, which an unprivileged process may lack. It also hides
-//! the two positions, and the brake and the drain depend on those.
+//! the two positions, which the backpressure and the ordering of notes depend on.
 
 use std::io;
-use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::time::Duration;
 
 use detonate_common::config::Shared;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use memmap2::{MmapOptions, MmapRaw};
 use nix::unistd::{SysconfVar, sysconf};
 
+/// `BPF_RINGBUF_HDR_SZ`, and the bits that the kernel sets in the length that starts that header.
 const HEADER: u64 = 8;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
@@ -32,45 +29,19 @@ pub(super) fn page_size() -> usize {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
 }
 
-struct Mapping {
-    start: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: the memory belongs to no thread, and whatever changes in it is accessed atomically.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    fn new(map: BorrowedFd, offset: usize, len: usize, access: ProtFlags) -> io::Result<Self> {
-        let size = NonZeroUsize::new(len).ok_or(io::ErrorKind::InvalidInput)?;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap(None, size, access, MapFlags::MAP_SHARED, map, offset as i64) }?;
-        Ok(Self { start: start.cast(), len })
-    }
-
-    /// The position that starts a page of the ring.
-    fn position(&self) -> &AtomicU64 {
-        // SAFETY: a mapping is at least a page long, and aligned.
-        unsafe { self.start.cast().as_ref() }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: every reference into the mapping borrows `self`.
-        _ = unsafe { munmap(self.start.cast(), self.len) };
-    }
+/// The position that starts the producer's or the consumer's page.
+fn position_in(page: &MmapRaw) -> &AtomicU64 {
+    // SAFETY: a mapping is at least a page long and aligned, and the kernel accesses this word
+    // atomically too.
+    unsafe { &*page.as_ptr().cast() }
 }
 
 /// The programs' [`Shared`].
-pub(super) struct SharedMemory(Mapping);
+pub(super) struct SharedMemory(MmapRaw);
 
 impl SharedMemory {
     pub(super) fn map(map: BorrowedFd) -> io::Result<Self> {
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        Mapping::new(map, 0, size_of::<Shared>(), access).map(Self)
+        MmapOptions::new().len(size_of::<Shared>()).map_raw(&map).map(Self)
     }
 }
 
@@ -79,53 +50,50 @@ impl Deref for SharedMemory {
 
     fn deref(&self) -> &Shared {
         // SAFETY: the mapping is aligned and long enough, and `Shared` is all atomic integers.
-        unsafe { self.0.start.cast().as_ref() }
+        unsafe { &*self.0.as_ptr().cast() }
     }
 }
 
 /// The ring of records. Only one thread may read it.
 pub(super) struct Ring {
     map: OwnedFd,
-    consumer: Mapping,
+    consumer: MmapRaw,
     /// The producer's page, the data, and the start of the data again, so that no record wraps.
-    producer: Mapping,
+    producer: MmapRaw,
     pub(super) size: u64,
 }
 
 impl Ring {
     pub(super) fn map(map: OwnedFd, size: u32) -> io::Result<Self> {
-        let (page, read) = (page_size(), ProtFlags::PROT_READ);
-        let consumer = Mapping::new(map.as_fd(), 0, page, read | ProtFlags::PROT_WRITE)?;
-        let producer = Mapping::new(
-            map.as_fd(),
-            page,
-            page + (u64::from(size) + overhang(size.into())) as usize,
-            read,
-        )?;
+        let (page, data) = (page_size(), (u64::from(size) + overhang(size.into())) as usize);
+        let consumer = MmapOptions::new().len(page).map_raw(&map)?;
+        let producer =
+            MmapOptions::new().offset(page as u64).len(page + data).map_raw_read_only(&map)?;
         Ok(Self { map, consumer, producer, size: size.into() })
     }
 
     /// The position after the last record that has been begun.
     pub(super) fn end(&self) -> u64 {
-        self.producer.position().load(Ordering::Acquire)
+        position_in(&self.producer).load(Ordering::Acquire)
     }
 
     /// The bytes that are not yet read.
     pub(super) fn fill(&self) -> u64 {
-        let start = self.consumer.position().load(Ordering::Acquire);
+        let start = position_in(&self.consumer).load(Ordering::Acquire);
         self.end().wrapping_sub(start)
     }
 
-    /// Hands over the next few records before `end`. Tells whether there may be more.
+    /// Calls `each` with the next few records before `end`. Tells whether there may be more.
     pub(super) fn read_some(&self, end: u64, mut each: impl FnMut(&[u8])) -> bool {
-        let mut position = self.consumer.position().load(Ordering::Acquire);
+        let mut position = position_in(&self.consumer).load(Ordering::Acquire);
         let stop = end.min(position + STRIDE);
-        let data = self.producer.len - (self.size + overhang(self.size)) as usize;
+        let data = self.producer.len() - (self.size + overhang(self.size)) as usize;
         while position < stop {
             // SAFETY: the offset is inside the first copy of the data, and a multiple of eight.
             let (record, header) = unsafe {
-                let record = self.producer.start.add(data + (position & (self.size - 1)) as usize);
-                (record, record.cast::<AtomicU32>().as_ref().load(Ordering::Acquire))
+                let record =
+                    self.producer.as_ptr().add(data + (position & (self.size - 1)) as usize);
+                (record, (*record.cast::<AtomicU32>()).load(Ordering::Acquire))
             };
             if header & BUSY != 0 {
                 // Its writer is in the middle of a copy, and may have been preempted.
@@ -137,39 +105,18 @@ impl Ring {
                 // SAFETY: the record ends inside the overhang, and the kernel leaves it alone
                 // until the position has passed it.
                 each(unsafe {
-                    std::slice::from_raw_parts(record.add(HEADER as usize).as_ptr(), len as usize)
+                    std::slice::from_raw_parts(record.add(HEADER as usize), len as usize)
                 });
             }
             position += (HEADER + len).next_multiple_of(8);
         }
-        self.consumer.position().store(position, Ordering::Release);
+        position_in(&self.consumer).store(position, Ordering::Release);
         position < end
     }
 }
 
-/// Lets a thread sleep until the programs or another thread wake it.
-pub(super) struct Alarm {
-    epoll: Epoll,
-    bell: EventFd,
-}
-
-impl Alarm {
-    pub(super) fn new(ring: &Ring) -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        // On edges only: records that are waiting must not end the sleep.
-        for source in [ring.map.as_fd(), bell.as_fd()] {
-            epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
-        }
-        Ok(Self { epoll, bell })
-    }
-
-    pub(super) fn ring(&self) {
-        _ = self.bell.write(1);
-    }
-
-    pub(super) fn sleep(&self, at_most: Duration) {
-        let timeout = EpollTimeout::try_from(at_most).unwrap_or(EpollTimeout::NONE);
-        _ = self.epoll.wait(&mut [EpollEvent::empty(); 2], timeout);
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.as_fd()
     }
 }

@@ -1,4 +1,4 @@
-//! No bytes from the ring can forge or break a line.
+//! Tests that no bytes from the ring can forge or break a line of the trace.
 
 use bytemuck::Zeroable;
 use detonate_common::record::{Header, kind};

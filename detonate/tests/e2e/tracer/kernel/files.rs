@@ -1,13 +1,13 @@
-//! Paths, and the files that they lead to.
+//! A trace shows each path as it was asked for, and the file that it really led to.
 
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
-use detonate::tracer::{CanaryFile, ScopeOptions};
+use detonate::tracer::{CanaryFile, RecordOptions};
 use rustix::fs::inotify;
 
-use super::rig::{SHARED, Scope, trace};
+use super::harness::{SHARED, TestCgroup, trace};
 
 #[test]
 fn arguments_are_read_once_paged_in_and_marked_if_unreadable_or_cut() {
@@ -21,10 +21,10 @@ fn arguments_are_read_once_paged_in_and_marked_if_unreadable_or_cut() {
     ]);
 }
 
-/// Plants `Decoy` as a canary, beside an ordinary `decoy`.
-fn open_with_canary(scope: &Scope) {
+/// Plants `Decoy` as a canary, beside an ordinary file `decoy`.
+fn open_with_canary(cgroup: &TestCgroup) {
     let [_, path] = ["decoy", "Decoy"].map(|name| {
-        let path = scope.folder.path().join(name);
+        let path = cgroup.folder.path().join(name);
         fs::write(&path, name).unwrap();
         path
     });
@@ -32,14 +32,14 @@ fn open_with_canary(scope: &Scope) {
     let watch = inotify::add_watch(&witness, &path, inotify::WatchFlags::OPEN).ok();
     let file = fs::metadata(path).unwrap();
     let canary = CanaryFile { path: "/planted".into(), dev: file.dev(), ino: file.ino(), watch };
-    scope.open(ScopeOptions { canaries: vec![canary], witness: Some(witness), freezer: None });
+    cgroup.open(RecordOptions { canaries: vec![canary], witness: Some(witness), freezer: None });
 }
 
 #[test]
 fn a_racing_thread_cannot_disguise_the_file_that_was_opened() {
-    let scope = SHARED.scope();
-    open_with_canary(&scope);
-    let trace = scope.finish(&["race"]);
+    let cgroup = SHARED.cgroup();
+    open_with_canary(&cgroup);
+    let trace = cgroup.finish(&["race"]);
     let truth: usize = trace.stdout.parse().unwrap();
     assert_eq!(trace.lines("openat(*) = #<*/Decoy>").len(), truth);
     assert_eq!(trace.lines(r#"--- detonate: file dev=# ino=# canary="/planted" ---"#).len(), truth);
@@ -47,11 +47,11 @@ fn a_racing_thread_cannot_disguise_the_file_that_was_opened() {
 
 #[test]
 fn a_canary_has_a_witness_that_needs_no_syscall_record() {
-    let scope = SHARED.scope();
-    open_with_canary(&scope);
-    fs::read(scope.folder.path().join("decoy")).unwrap();
-    fs::read(scope.folder.path().join("Decoy")).unwrap();
-    let trace = scope.finish(&["nothing"]);
+    let cgroup = SHARED.cgroup();
+    open_with_canary(&cgroup);
+    fs::read(cgroup.folder.path().join("decoy")).unwrap();
+    fs::read(cgroup.folder.path().join("Decoy")).unwrap();
+    let trace = cgroup.finish(&["nothing"]);
     assert_eq!(trace.lines(r#"--- detonate: witness canary="/planted" ---"#).len(), 1);
     assert!(!trace.text.contains("ecoy"));
 }

@@ -1,10 +1,10 @@
 //! What a tracer could miss, each case done by a program and looked for in the trace.
 //!
-//! These tests need only root, cgroup v2 and the test program, so they run in a bare machine too.
+//! These tests need only root, cgroup v2 and the test program, so they run in a minimal virtual machine too.
 
-mod bare;
 mod files;
-mod flow;
+mod harness;
 mod network;
 mod processes;
-mod rig;
+mod recording;
+mod strace;

@@ -1,6 +1,6 @@
-//! Destinations and outcomes.
+//! A trace shows where each socket really sent or connected, and how a connection came out.
 
-use super::rig::trace;
+use super::harness::trace;
 
 #[test]
 fn every_way_to_send_names_its_destination() {

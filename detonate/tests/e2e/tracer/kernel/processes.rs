@@ -1,9 +1,10 @@
-//! Refusals, execs, numbering, signals and endings.
+//! A trace shows refused syscalls, every kind of exec, signals and exits, with one numbering of
+//! processes.
 
-use super::rig::{Trace, trace};
+use super::harness::{Trace, trace};
 
 #[test]
-fn a_call_that_seccomp_refuses_is_recorded_with_its_arguments() {
+fn a_syscall_that_seccomp_refuses_is_recorded_with_its_arguments() {
     trace(&["refused"]).has(&[
         "unshare(CLONE_NEWUSER) = -1 EPERM (Operation not permitted)",
         "clone3({flags=CLONE_NEWNET, *}, 64) = -1 ENOSYS (Function not implemented)",
@@ -14,7 +15,7 @@ fn a_call_that_seccomp_refuses_is_recorded_with_its_arguments() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn a_call_of_another_abi_is_decoded_with_its_own_table() {
+fn a_syscall_of_another_abi_is_decoded_with_its_own_table() {
     trace(&["compat"]).has(&[
         "[ Process PID=# runs in 32 bit mode. ]",
         r#"open("/dev/null", O_WRONLY) = #</dev/null>"#,
@@ -47,7 +48,7 @@ fn every_kind_of_exec_shows_its_arguments_and_its_real_image() {
     ]);
 }
 
-/// What the last call that matches returned.
+/// What the last syscall that matches returned.
 fn result(trace: &Trace, call: &str) -> u32 {
     let line = trace.lines(call).pop().unwrap_or_else(|| panic!("no {call} in\n{}", trace.text));
     line.rsplit_once(" = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
@@ -71,7 +72,7 @@ fn processes_in_a_pid_namespace_have_one_number_throughout() {
 }
 
 #[test]
-fn an_interrupted_call_shows_its_restart_code_and_a_blocked_one_no_result() {
+fn an_interrupted_syscall_shows_its_restart_code_and_a_blocked_one_no_result() {
     let trace = trace(&["blocked"]);
     trace.has(&[
         r#"openat(*, "fifo", O_RDONLY) = ? ERESTARTSYS (To be restarted if SA_RESTART is set)"#,

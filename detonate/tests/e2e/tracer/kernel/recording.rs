@@ -1,4 +1,5 @@
-//! What is in a scope and what is not, and what happens under a flood.
+//! Which processes are recorded, how notes are ordered among their syscalls, and what happens under
+//! a flood.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -8,9 +9,9 @@ use std::process::{Command, Stdio};
 use detonate::clock::Timestamp;
 use detonate::strace::note::Note;
 use detonate::strace::parse;
-use detonate::tracer::{ScopeOptions, Summary};
+use detonate::tracer::{RecordOptions, Summary};
 
-use super::rig::{Rig, SHARED, Scope, block_on, read_all, trace};
+use super::harness::{Harness, SHARED, TestCgroup, block_on, read_all, trace};
 use crate::support::wait_until;
 use crate::tracer::subject::{SUBJECT, assert_lines};
 
@@ -21,10 +22,10 @@ fn a_busy_process_outside_the_cgroup_never_appears() {
     let mut outsider = Command::new(&*SUBJECT);
     let mut outsider =
         outsider.arg("echo").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let scope = SHARED.scope();
-    scope.open(ScopeOptions::default());
+    let cgroup = SHARED.cgroup();
+    cgroup.open(RecordOptions::default());
     let mut insider =
-        scope.command(&["echo"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        cgroup.command(&["echo"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     for _ in 0..500 {
         for (child, path) in [(&mut outsider, "/outside\n"), (&mut insider, "/inside\n")] {
             child.stdin.as_mut().unwrap().write_all(path.as_bytes()).unwrap();
@@ -32,8 +33,8 @@ fn a_busy_process_outside_the_cgroup_never_appears() {
         }
     }
     assert!(outsider.wait().unwrap().success() && insider.wait().unwrap().success());
-    assert_eq!(scope.close().pids, [insider.id()]);
-    let text = scope.text();
+    assert_eq!(cgroup.close().pids, [insider.id()]);
+    let text = cgroup.text();
     assert_eq!(text.matches(r#""/inside", F_OK"#).count(), 500);
     assert!(!text.contains("outside"));
     assert!(
@@ -44,8 +45,8 @@ fn a_busy_process_outside_the_cgroup_never_appears() {
 
 #[test]
 fn the_trace_starts_with_the_exec_and_covers_child_cgroups() {
-    let scope = SHARED.scope();
-    let trace = scope.run(&["descend", scope.cgroup.to_str().unwrap()]);
+    let cgroup = SHARED.cgroup();
+    let trace = cgroup.run(&["descend", cgroup.path.to_str().unwrap()]);
     assert!(trace.text.lines().nth(1).unwrap().contains(" execve("), "{}", trace.text);
     assert!(trace.summary.entrypoint_seen);
     trace.has(&[
@@ -57,28 +58,28 @@ fn the_trace_starts_with_the_exec_and_covers_child_cgroups() {
 
 #[test]
 fn a_program_that_runs_elsewhere_does_not_look_clean() {
-    let scope = SHARED.scope();
-    scope.open(ScopeOptions::default());
+    let cgroup = SHARED.cgroup();
+    cgroup.open(RecordOptions::default());
     assert!(Command::new(&*SUBJECT).arg("nothing").status().unwrap().success());
-    assert!(!scope.close().entrypoint_seen);
-    let error = SHARED.probe.lock().unwrap().watch(scope.folder.path(), 0).unwrap_err();
+    assert!(!cgroup.close().entrypoint_seen);
+    let error = SHARED.tracer.lock().unwrap().watch(cgroup.folder.path(), 0).unwrap_err();
     assert!(error.message.contains("not in a cgroup v2 hierarchy"), "{error}");
 }
 
 #[test]
-fn a_marker_has_every_earlier_call_above_it_and_every_later_one_below() {
-    let scope = SHARED.scope();
-    scope.open(ScopeOptions::default());
+fn a_note_has_every_earlier_syscall_above_it_and_every_later_one_below() {
+    let cgroup = SHARED.cgroup();
+    cgroup.open(RecordOptions::default());
     let mut child =
-        scope.command(&["echo"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        cgroup.command(&["echo"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
     for round in 0..300 {
         writeln!(child.stdin.as_mut().unwrap(), "/round/{round}").unwrap();
         answers.next().unwrap().unwrap();
-        SHARED.recorder.note(scope.number, SHARED.clock.now(), Note::Sync);
+        SHARED.recorder.note(cgroup.sandbox, SHARED.clock.now(), Note::Sync);
     }
     block_on(SHARED.recorder.flush());
-    let text = scope.text();
+    let text = cgroup.text();
     assert_eq!(text.matches("detonate: sync").count(), 300);
     for (round, part) in text.split("detonate: sync").take(300).enumerate() {
         assert!(part.contains(&format!(r#""/round/{round}", F_OK"#)), "{round}: {part}");
@@ -88,24 +89,24 @@ fn a_marker_has_every_earlier_call_above_it_and_every_later_one_below() {
         &[r#"read(0<pipe:[#]>, "/round/0\n", #) = 9"#, r#"write(1<pipe:[#]>, "done\n", 5) = 5"#],
     );
     child.wait().unwrap();
-    scope.close();
+    cgroup.close();
 }
 
 #[test]
 fn the_entrypoints_pipes_are_followed_to_other_descriptors() {
-    let scope = SHARED.scope();
-    scope.open(ScopeOptions::default());
-    scope.command(&["moved"]).stdin(Stdio::piped()).output().unwrap();
-    scope.close();
+    let cgroup = SHARED.cgroup();
+    cgroup.open(RecordOptions::default());
+    cgroup.command(&["moved"]).stdin(Stdio::piped()).output().unwrap();
+    cgroup.close();
     assert_lines(
-        &scope.text(),
+        &cgroup.text(),
         &[r#"read(8<pipe:[#]>, "", 1) = 0"#, r#"write(9<pipe:[#]>, "out", 3) = 3"#],
     );
-    assert!(!scope.text().contains(r#""p""#));
+    assert!(!cgroup.text().contains(r#""p""#));
 }
 
 #[test]
-fn a_call_is_stamped_with_the_time_that_the_program_saw() {
+fn a_syscall_is_stamped_with_the_time_that_the_program_saw() {
     let trace = trace(&["timed"]);
     let time = parse::line(trace.lines(r#"chdir("/timed") = *"#)[0]).unwrap().time;
     let seen: Vec<Timestamp> = trace.stdout.split(' ').map(|time| time.parse().unwrap()).collect();
@@ -120,46 +121,46 @@ fn records_of_concurrent_processes_stay_whole() {
     assert_eq!(trace.text.matches(OPEN).count(), 8000);
 }
 
-/// Floods `scope` while its trace is not being read, until `stalled` returns.
+/// Floods `cgroup` while its trace is not being read, until `stalled` returns.
 fn flood(
-    scope: &Scope,
+    cgroup: &TestCgroup,
     count: &str,
-    options: ScopeOptions,
+    options: RecordOptions,
     stalled: impl FnOnce(),
 ) -> (String, Summary) {
     let (reader, writer) = std::io::pipe().unwrap();
-    scope.open_on(File::from(OwnedFd::from(writer)), options);
-    let mut child = scope.command(&["flood", "/dev/null", count, "2"]).spawn().unwrap();
+    cgroup.open_on(File::from(OwnedFd::from(writer)), options);
+    let mut child = cgroup.command(&["flood", "/dev/null", count, "2"]).spawn().unwrap();
     stalled();
     let text = std::thread::spawn(|| read_all(reader));
     assert!(child.wait().unwrap().success());
-    let summary = scope.close();
+    let summary = cgroup.close();
     (text.join().unwrap(), summary)
 }
 
-fn wait_for(scope: &Scope, state: &str) {
+fn wait_for(cgroup: &TestCgroup, state: &str) {
     wait_until(state, || {
-        fs::read_to_string(scope.cgroup.join("cgroup.events")).unwrap().contains(state)
+        fs::read_to_string(cgroup.path.join("cgroup.events")).unwrap().contains(state)
     });
 }
 
 #[test]
 fn a_flood_freezes_the_cgroup_and_loses_nothing() {
-    let scope = Rig::load(None).scope();
-    let freezer = Some(File::create(scope.cgroup.join("cgroup.freeze")).unwrap().into());
-    let options = ScopeOptions { freezer, ..Default::default() };
-    let (text, summary) = flood(&scope, "45000", options, || wait_for(&scope, "frozen 1"));
+    let cgroup = Harness::load(None).cgroup();
+    let freezer = Some(File::create(cgroup.path.join("cgroup.freeze")).unwrap().into());
+    let options = RecordOptions { freezer, ..Default::default() };
+    let (text, summary) = flood(&cgroup, "45000", options, || wait_for(&cgroup, "frozen 1"));
     assert_eq!((text.matches(OPEN).count(), summary.lost), (90_000, 0));
     assert!(!summary.paused.is_zero() && text.contains("--- detonate: paused nanoseconds="));
 }
 
 #[test]
 fn an_overflow_is_counted_exactly_and_hides_no_rare_event() {
-    let rig = Rig::load(Some(1 << 16));
-    let (scope, quiet) = (rig.scope(), rig.scope());
-    quiet.open(ScopeOptions::default());
+    let harness = Harness::load(Some(1 << 16));
+    let (cgroup, quiet) = (harness.cgroup(), harness.cgroup());
+    quiet.open(RecordOptions::default());
     let (text, summary) =
-        flood(&scope, "5000", ScopeOptions::default(), || wait_for(&scope, "populated 0"));
+        flood(&cgroup, "5000", RecordOptions::default(), || wait_for(&cgroup, "populated 0"));
     let recorded = text.matches(OPEN).count() as u64;
     // The only other common events are the parent's two SIGCHLD.
     let signals = text.matches("--- SIGCHLD").count() as u64;

@@ -1,10 +1,10 @@
-//! `detonate strace` itself, on whatever kernel this is.
+//! Tests of `detonate strace` that need no other program, and so run on every kernel that we test.
 
 use crate::support::Detonate;
 use crate::tracer::subject::{SUBJECT, assert_lines};
 
 #[test]
-fn the_bare_tracer_decodes_what_a_sandbox_leaves_out() {
+fn detonate_strace_decodes_what_a_sandbox_leaves_out() {
     let subject = SUBJECT.to_str().unwrap();
     let outcome = Detonate::new("native").run(&["strace", "-y", subject, "descriptors"]).exits(0);
     assert_lines(
@@ -22,7 +22,7 @@ fn the_bare_tracer_decodes_what_a_sandbox_leaves_out() {
 
 /// A refusal would go unnoticed otherwise, since the slower programs then take over.
 #[test]
-fn verbose_shows_the_probes_diagnostics_and_no_refusal_by_the_verifier() {
+fn verbose_shows_the_kernel_programs_diagnostics_and_no_refusal_by_the_verifier() {
     let subject = SUBJECT.to_str().unwrap();
     let trace = ["-v", "strace", "-o", "/dev/null", subject, "descriptors"];
     let outcome = Detonate::new("native").run(&trace).exits(0);

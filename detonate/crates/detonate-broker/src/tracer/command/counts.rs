@@ -1,4 +1,5 @@
-//! The table of `strace -c`.
+//! The summary that `strace -c` prints: for each syscall, how often it was made, how often it
+//! failed, and how long it took.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +8,7 @@ use detonate_evidence::strace::print::Text;
 use detonate_evidence::strace::table::Syscall;
 
 const HEADER: &str = "% time     seconds  usecs/call     calls    errors syscall\n";
-const RULE: &str = "------ ----------- ----------- --------- --------- ----------------\n";
+const SEPARATOR: &str = "------ ----------- ----------- --------- --------- ----------------\n";
 
 #[derive(Clone, Copy, Default)]
 struct Count {
@@ -16,7 +17,7 @@ struct Count {
     errors: u64,
 }
 
-/// The calls that returned, by ABI and number.
+/// The syscalls that returned, by ABI and number.
 #[derive(Default)]
 pub(super) struct Counts(FxHashMap<(bool, u32), Count>);
 
@@ -44,11 +45,11 @@ impl Counts {
                 errors: sum.errors + count.errors,
             });
             out.put(if compat { "System call usage summary for 32 bit mode:\n" } else { "" });
-            out.put(HEADER).put(RULE);
+            out.put(HEADER).put(SEPARATOR);
             for (number, count) in rows {
                 row(out, count, total).display(Syscall::numbered(number, compat)).put("\n");
             }
-            row(out.put(RULE), total, total).put("total\n");
+            row(out.put(SEPARATOR), total, total).put("total\n");
         }
     }
 }

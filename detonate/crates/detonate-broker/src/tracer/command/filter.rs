@@ -1,4 +1,5 @@
-//! strace's `-e trace=SET`.
+//! Parses strace's `-e trace=SET`, which chooses syscalls by name, number, `%class` or `/regex`. A
+//! leading `!` negates the set, and a `?` allows a name that is unknown.
 
 use std::fmt;
 
@@ -27,7 +28,7 @@ const CLASSES: &[(&str, u32)] = &[
     ("%statfs", class::STATFS | class::FSTATFS | class::USTAT),
 ];
 /// The classes that may be written without their `%`.
-const OLD_CLASSES: [&str; 7] = ["file", "desc", "process", "network", "signal", "ipc", "memory"];
+const BARE_CLASSES: [&str; 7] = ["file", "desc", "process", "network", "signal", "ipc", "memory"];
 
 /// A set of syscalls.
 #[derive(Clone)]
@@ -87,7 +88,7 @@ impl Filter {
 type Matcher<'a> = Box<dyn Fn(&Syscall) -> bool + 'a>;
 
 fn matcher(word: &str) -> Result<Matcher<'_>, String> {
-    let class = word.strip_prefix('%').or_else(|| OLD_CLASSES.contains(&word).then_some(word));
+    let class = word.strip_prefix('%').or_else(|| BARE_CLASSES.contains(&word).then_some(word));
     Ok(if let Some(&(_, classes)) = CLASSES.iter().find(|(name, _)| Some(*name) == class) {
         Box::new(move |syscall| syscall.is(classes))
     } else if let Some(pattern) = word.strip_prefix('/') {

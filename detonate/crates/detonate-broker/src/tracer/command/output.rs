@@ -1,4 +1,5 @@
-//! Chooses the events that strace's flags ask for, and writes them.
+//! The sink of `detonate strace`. It chooses the events that strace's flags ask for, and writes
+//! them or counts them.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write as _};
@@ -8,15 +9,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::Filter;
 use super::counts::Counts;
-use crate::tracer::event::{Event, Sink, What};
-use crate::tracer::evidence::BUFFER;
+use crate::tracer::event::{Event, EventKind, Sink};
+use crate::tracer::evidence::FLUSH_BYTES;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::captured::Call;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::strace::print::{PidStyle, Printer, Style};
 use detonate_evidence::strace::table::class;
 
-/// Which calls to show, by how they ended.
+/// Which syscalls to show, by how they ended.
 #[derive(Clone, Copy, Debug)]
 pub enum Outcomes {
     /// Every one.
@@ -29,12 +30,12 @@ pub enum Outcomes {
 
 /// What to print.
 #[derive(Debug)]
-pub struct Wishes {
+pub struct OutputOptions {
     /// How lines look. Without PIDs, a line still gets one while several threads are traced.
     pub style: Style,
-    /// Which calls, by name.
+    /// Which syscalls, by name.
     pub filter: Filter,
-    /// Which calls, by result.
+    /// Which syscalls, by result.
     pub outcomes: Outcomes,
     /// Whether to show every thread, and not only the first.
     pub follow: bool,
@@ -47,7 +48,7 @@ pub struct Wishes {
 }
 
 pub(super) struct Output {
-    wishes: Wishes,
+    options: OutputOptions,
     printer: Printer,
     /// It is dropped when a write fails.
     file: Option<File>,
@@ -57,14 +58,14 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(wishes: Wishes, file: File) -> Self {
-        let (printer, counts) = (Printer::new(wishes.style), Counts::default());
-        Self { wishes, printer, file: Some(file), first: None, threads: 1, counts }
+    pub(super) fn new(options: OutputOptions, file: File) -> Self {
+        let (printer, counts) = (Printer::new(options.style), Counts::default());
+        Self { options, printer, file: Some(file), first: None, threads: 1, counts }
     }
 
     fn wants(&self, call: &Call) -> bool {
-        self.wishes.filter.accepts(call.syscall)
-            && match self.wishes.outcomes {
+        self.options.filter.accepts(call.syscall)
+            && match self.options.outcomes {
                 Outcomes::All => true,
                 Outcomes::Successful => call.succeeded(),
                 Outcomes::Failed => call.errno().is_some(),
@@ -72,26 +73,26 @@ impl Output {
     }
 
     fn print(&mut self, event: &Event) {
-        if self.wishes.style.pid == PidStyle::None {
+        if self.options.style.pid == PidStyle::None {
             self.printer.style.pid =
                 if self.threads > 1 { PidStyle::Bracketed } else { PidStyle::None };
         }
-        if !self.wishes.summary {
+        if !self.options.summary {
             event.print(&mut self.printer);
         }
     }
 
     fn syscall(&mut self, event: &Event, call: &Call) {
         match self.wants(call) {
-            true if self.wishes.summary => self.counts.add(call),
+            true if self.options.summary => self.counts.add(call),
             true => self.print(event),
             false => {}
         }
         if let Some(child @ 1..) = call.result.filter(|_| call.syscall.is(class::SCHEDULER))
-            && self.wishes.follow
+            && self.options.follow
         {
             self.threads += 1;
-            if self.wishes.remarks {
+            if self.options.remarks {
                 self.printer.text.put("strace: Process ").number(child).put(" attached\n");
             }
         }
@@ -100,33 +101,33 @@ impl Output {
 
 impl Sink for Output {
     fn event(&mut self, event: &Event) {
-        if *self.first.get_or_insert(event.tid) != event.tid && !self.wishes.follow {
+        if *self.first.get_or_insert(event.tid) != event.tid && !self.options.follow {
             return;
         }
-        match event.what {
-            What::Syscall(call) | What::Exec(call, _) => self.syscall(event, call),
-            What::Personality(_) if !self.wishes.remarks => {}
-            What::Exit(status) => {
+        match event.kind {
+            EventKind::Syscall(call) | EventKind::Exec(call, _) => self.syscall(event, call),
+            EventKind::Personality(_) if !self.options.remarks => {}
+            EventKind::Exit(status) => {
                 // A death by a signal is always shown.
-                if self.wishes.exits || status & 0x7f != 0 {
+                if self.options.exits || libc::WTERMSIG(status as i32) != 0 {
                     self.print(event);
                 }
                 self.threads = self.threads.saturating_sub(1);
             }
-            What::Superseded(_) => {
+            EventKind::Superseded(_) => {
                 self.threads = self.threads.saturating_sub(1);
                 self.print(event);
             }
             _ => self.print(event),
         }
-        if self.printer.text.0.len() >= BUFFER {
+        if self.printer.text.0.len() >= FLUSH_BYTES {
             self.flush();
         }
     }
 
     fn note(&mut self, time: Timestamp, note: &Note) {
         match note {
-            Note::Lost { .. } if !self.wishes.summary => self.printer.note(0, time, note),
+            Note::Lost { .. } if !self.options.summary => self.printer.note(0, time, note),
             Note::End { .. } => self.counts.print(&mut self.printer.text),
             _ => {}
         }
