@@ -1,4 +1,5 @@
-//! The kernel's type information.
+//! Any bytes are either refused as BTF, the kernel's type information, or searched without a panic
+//! or an endless loop.
 
 #![no_main]
 

@@ -1,4 +1,6 @@
-//! `detonate clean`.
+//! `detonate clean`, which removes what detonate keeps between runs. The user's caches need no
+//! privilege. Our Docker images, and the containers and cgroups that a crash left, are the broker's
+//! to remove.
 
 use std::io;
 use std::os::unix::fs::PermissionsExt as _;
@@ -6,7 +8,7 @@ use std::path::Path;
 
 use crate::console::print;
 use crate::error::{Context as _, Result};
-use crate::privileged::{Broker, as_root, drop_to_caller};
+use crate::privileged::{Broker, drop_to_caller, sudo_command};
 use crate::sandbox::{CACHE_ENTRIES, cache_dir};
 
 const EXAMPLES: &str = "\
@@ -37,19 +39,19 @@ pub(super) fn run(_args: Args) -> Result<u8> {
     ));
 
     let Ok(broker) = broker else {
-        log::info!("images, and what a crash left, need root: {}", as_root("clean"));
+        log::info!("images, and what a crash left, need root: {}", sudo_command("clean"));
         return Ok(0);
     };
     let runtime = tokio::runtime::Builder::new_current_thread().build();
-    let swept = runtime.context("cannot start")?.block_on(async {
-        let swept = broker.clean().await;
+    let removed = runtime.context("cannot start")?.block_on(async {
+        let removed = broker.clean().await;
         broker.shutdown().await;
-        swept
+        removed
     })?;
-    print(format!("removed images: {}\n", swept.images));
+    print(format!("removed images: {}\n", removed.images));
     print(format!(
         "removed after crashes: {} containers, {} cgroups\n",
-        swept.containers, swept.cgroups
+        removed.containers, removed.cgroups
     ));
     Ok(0)
 }

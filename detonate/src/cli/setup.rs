@@ -1,14 +1,17 @@
-//! `detonate setup`.
+//! `detonate setup`, which installs or removes the *grant*: a set-uid copy of the broker that lets
+//! chosen users start sandboxes without sudo. An agent starts the proxy as its own user, so it
+//! needs this.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use nix::unistd::{Uid, User};
 
 use crate::console::print;
 use crate::error::{Error, Result};
 use crate::privileged::grant::{self, Grant};
-use crate::privileged::{as_root, sudo_user};
-use crate::sandbox::Settings;
+use crate::privileged::{sudo_command, sudo_user};
+use crate::sandbox::EngineSettings;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,7 +35,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     if !Uid::effective().is_root() {
-        return Err(Error::new("`detonate setup` needs root").remedy(as_root(if args.undo {
+        return Err(Error::new("`detonate setup` needs root").remedy(sudo_command(if args.undo {
             "setup --undo"
         } else {
             "setup"
@@ -41,18 +44,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let folder = grant::folder();
     let named = args.user.iter().map(|user| find_user(user)).collect::<Result<BTreeSet<_>>>()?;
     if args.undo {
-        let rest = if named.is_empty() { None } else { Grant::read(&folder)? };
-        let rest = rest.map(|grant| Grant { users: &grant.users - &named, ..grant });
-        match rest.filter(|grant| !grant.users.is_empty()) {
-            Some(grant) => {
-                grant.install(&folder)?;
-                print(format!("The grant now covers only {}.\n", names(&grant.users)));
-            }
-            None if Grant::remove(&folder)? => {
-                print(format!("Removed the grant in {}.\n", folder.display()))
-            }
-            None => print(format!("There is no grant in {}.\n", folder.display())),
-        }
+        undo(&folder, &named)?;
         return Ok(0);
     }
 
@@ -63,10 +55,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
         return Err(Error::usage("root needs no grant, and no other user was named")
             .remedy("add --user NAME"));
     }
-    let grant = Grant { users, engine: Settings::from_env(), images: args.images };
+    let grant = Grant { users, engine: EngineSettings::from_env(), images: args.images };
     grant.install(&folder)?;
     print(format!(
-        "Installed a set-uid helper in {folder}.\n\
+        "Installed a set-uid broker in {folder}.\n\
          It lets {users} start sandboxes, and trace those sandboxes, without sudo.\n  \
          A server runs as the user who started it, and reaches only files that this user can.\n  \
          The Docker engine is {host}, whatever that user's DOCKER_HOST says.\n  \
@@ -80,9 +72,26 @@ pub(super) fn run(args: Args) -> Result<u8> {
                 "Any image may be pulled and run, so every image that the engine has can be read.",
             false => "`image:` servers still need sudo.",
         },
-        undo = as_root("setup --undo"),
+        undo = sudo_command("setup --undo"),
     ));
     Ok(0)
+}
+
+/// Takes the grant from the users that are `named`, or from everyone if none is.
+fn undo(folder: &Path, named: &BTreeSet<u32>) -> Result<()> {
+    let rest = if named.is_empty() { None } else { Grant::read(folder)? };
+    let rest = rest.map(|grant| Grant { users: &grant.users - named, ..grant });
+    match rest.filter(|grant| !grant.users.is_empty()) {
+        Some(grant) => {
+            grant.install(folder)?;
+            print(format!("The grant now covers only {}.\n", names(&grant.users)));
+        }
+        None if Grant::remove(folder)? => {
+            print(format!("Removed the grant in {}.\n", folder.display()))
+        }
+        None => print(format!("There is no grant in {}.\n", folder.display())),
+    }
+    Ok(())
 }
 
 fn find_user(user: &str) -> Result<u32> {

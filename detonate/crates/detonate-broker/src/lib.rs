@@ -4,6 +4,7 @@
 //! an unprivileged detonate. This crate depends neither on the analysis nor on the gateway, so none
 //! of their parsers can run in that process.
 
+mod netlink;
 pub mod privileged;
 pub mod redirect;
 pub mod sandbox;

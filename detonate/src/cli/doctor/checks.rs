@@ -1,31 +1,31 @@
-//! The checks, in the order in which they depend on each other.
+//! The doctor's checks, in the order in which they depend on each other. Their names are part of
+//! the JSON output: the one called `probe` loads the tracer.
 
 use super::{Check, trial};
 use crate::clock::Clock;
 use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::privileged::Broker;
-use crate::sandbox::Hierarchies;
-use crate::sandbox::{Choice, Kind, Prepared, Spec};
+use crate::sandbox::{CgroupHierarchies, Choice, Kind, Prepared, Spec};
 use crate::tracer::{Recorder, TracerOptions};
 
-/// The first with `mount_setattr` and `cgroup.kill` that is still maintained.
+/// The first kernel with `mount_setattr` and `cgroup.kill` that is still maintained.
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
 
-/// Those that need the broker.
+/// The checks that need the broker.
 const PRIVILEGED: [&str; 7] = ["probe", "native", "docker", "node", "python", "sinkhole", "trace"];
 
 pub(super) async fn all(broker: Result<Broker>, choice: Choice) -> Vec<Check> {
     let cgroups =
-        Hierarchies::find().map(|found| format!("version 2 at {}", found.unified.display()));
+        CgroupHierarchies::find().map(|found| format!("version 2 at {}", found.unified.display()));
     let mut checks = vec![
         Check::required("kernel", kernel()),
         Check::required("btf", btf()),
         Check::required("cgroups", cgroups),
     ];
-    let admitted = async { broker.as_ref().map_err(Error::clone)?.authority().await };
-    let admitted = admitted.await;
-    checks.push(Check::required("privileges", admitted.clone()));
-    if let (Ok(broker), Ok(_)) = (&broker, admitted) {
+    let privileges = async { broker.as_ref().map_err(Error::clone)?.privilege_source().await };
+    let privileges = privileges.await;
+    checks.push(Check::required("privileges", privileges.clone()));
+    if let (Ok(broker), Ok(_)) = (&broker, privileges) {
         with_broker(broker, choice, &mut checks).await;
         broker.shutdown().await;
     }
@@ -60,13 +60,35 @@ fn btf() -> Result<String> {
 async fn with_broker(broker: &Broker, choice: Choice, checks: &mut Vec<Check>) {
     let options =
         TracerOptions { verbose: log::log_enabled!(log::Level::Debug), ..Default::default() };
-    let recorder = broker.load_probe(options).await;
+    let recorder = broker.load_tracer(options).await;
     let recorder = recorder.and_then(|handles| Recorder::start(handles, Clock::start()));
     let loaded = recorder.as_ref().map(|_| "loaded and attached".into());
     checks.push(Check::required("probe", loaded.map_err(Error::clone)));
 
-    let native = sandbox(broker, Choice::Native, choice).await;
-    let docker = sandbox(broker, Choice::Docker, choice).await;
+    let Some(prepared) = sandboxes(broker, choice, checks).await else { return };
+
+    for (name, program, needs) in [
+        ("node", "node", "install Node, for npm: servers and the demonstrations"),
+        ("python", "python3", "install Python 3, for pypi: servers"),
+    ] {
+        let version =
+            trial::output(broker, &prepared, &[program, "--version"], Spec::default()).await;
+        let version = version.map(|version| format!("{version} runs in the sandbox"));
+        checks.push(Check::optional(name, version.remedy(needs)));
+    }
+    let sinkhole = Spec { sinkhole: true, ..Spec::default() };
+    let sinkhole = trial::output(broker, &prepared, &["true"], sinkhole).await;
+    checks.push(Check::optional("sinkhole", sinkhole.map(|_| "traffic can be redirected".into())));
+    if let Ok(recorder) = recorder {
+        checks
+            .push(Check::required("trace", trial::traced_open(broker, &prepared, &recorder).await));
+    }
+}
+
+/// Tries the sandboxes that `choice` allows, and gives the one that a run would use, if it works.
+async fn sandboxes(broker: &Broker, choice: Choice, checks: &mut Vec<Check>) -> Option<Prepared> {
+    let native = try_sandbox(broker, Choice::Native, choice).await;
+    let docker = try_sandbox(broker, Choice::Docker, choice).await;
     let needed = match (choice, &docker) {
         (Choice::Docker, _) | (Choice::Auto, Some(Ok(_))) => Kind::Docker,
         _ => Kind::Native,
@@ -88,28 +110,11 @@ async fn with_broker(broker: &Broker, choice: Choice, checks: &mut Vec<Check>) {
             checks.push(Check::optional(name, result));
         }
     }
-    let Some(prepared) = chosen else { return };
-
-    for (name, program, needs) in [
-        ("node", "node", "install Node, for npm: servers and the demonstrations"),
-        ("python", "python3", "install Python 3, for pypi: servers"),
-    ] {
-        let version =
-            trial::output(broker, &prepared, &[program, "--version"], Spec::default()).await;
-        let version = version.map(|version| format!("{version} runs in the sandbox"));
-        checks.push(Check::optional(name, version.remedy(needs)));
-    }
-    let sinkhole = Spec { sinkhole: true, ..Spec::default() };
-    let sinkhole = trial::output(broker, &prepared, &["true"], sinkhole).await;
-    checks.push(Check::optional("sinkhole", sinkhole.map(|_| "traffic can be redirected".into())));
-    if let Ok(recorder) = recorder {
-        checks
-            .push(Check::required("trace", trial::traced_open(broker, &prepared, &recorder).await));
-    }
+    chosen
 }
 
 /// Runs a process in the sandbox `kind`, unless `choice` rules that out.
-async fn sandbox(broker: &Broker, kind: Choice, choice: Choice) -> Option<Result<Prepared>> {
+async fn try_sandbox(broker: &Broker, kind: Choice, choice: Choice) -> Option<Result<Prepared>> {
     let tried = async {
         let prepared = broker.prepare(kind, None, false).await?;
         trial::output(broker, &prepared, &["true"], Spec::default()).await.map(|_| prepared)

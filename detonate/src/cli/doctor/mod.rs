@@ -1,4 +1,5 @@
-//! `detonate doctor`.
+//! `detonate doctor`, which checks whether this host can trace, and names a remedy for what fails.
+//! A *check* is required or optional, and only a required one that fails changes the exit status.
 
 mod checks;
 mod trial;

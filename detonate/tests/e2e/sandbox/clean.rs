@@ -1,9 +1,10 @@
-//! `detonate clean`.
+//! `detonate clean` removes our caches, our images and what a crash left, and nothing of the user's
+//! or of a live run.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::engine::{Engine, HOLLOW};
+use super::engine::{EMPTY_IMAGE, Engine};
 use super::users::User;
 use super::{Inside, run};
 use crate::support::{Detonate, Footprint, Outcome};
@@ -19,12 +20,13 @@ fn it_removes_ours_and_nothing_else() {
     std::os::unix::fs::symlink(detonate.path("linked"), detonate.path("cache/packages/link"))
         .unwrap();
     // As our build leaves an image, and as a user's build on top of it does.
-    for (name, from) in [("detonate-sandbox:0123", HOLLOW), ("mine", "detonate-sandbox:0123")] {
+    for (name, from) in [("detonate-sandbox:0123", EMPTY_IMAGE), ("mine", "detonate-sandbox:0123")]
+    {
         detonate.write("image/Dockerfile", format!("FROM {from}\nLABEL detonate.base={name}\n"));
         let mut docker = engine.with(detonate.program("docker"));
         run(docker.env("DOCKER_BUILDKIT", "0").args(["build", "--tag", name, "image"]));
     }
-    engine.docker(&["create", "--name", "detonate-mine", HOLLOW]).exits(0);
+    engine.docker(&["create", "--name", "detonate-mine", EMPTY_IMAGE]).exits(0);
 
     let (elsewhere, crashing) = (Detonate::new("native"), Detonate::new("native"));
     let mut running = Inside::start(&elsewhere, &[]);
@@ -48,7 +50,10 @@ fn it_removes_ours_and_nothing_else() {
     assert_eq!(kept, ["notes.txt"]);
     assert!(linked.exists());
     let images = engine.docker(&["images", "--format", "{{.Repository}}"]).exits(0).stdout;
-    assert_eq!(images.lines().collect::<std::collections::BTreeSet<_>>(), [HOLLOW, "mine"].into());
+    assert_eq!(
+        images.lines().collect::<std::collections::BTreeSet<_>>(),
+        [EMPTY_IMAGE, "mine"].into()
+    );
     engine.docker(&["rm", "detonate-mine"]).exits(0);
 }
 

@@ -1,4 +1,5 @@
-//! Each wall of the sandbox, tried from inside.
+//! What a server cannot do: gain privilege, write outside its folders, or see the host. Each is
+//! tried from inside the sandbox.
 
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt as _;

@@ -1,4 +1,4 @@
-//! `detonate doctor`.
+//! `detonate doctor` passes on a host that can trace, and names a remedy for each check that fails.
 
 use serde_json::Value;
 

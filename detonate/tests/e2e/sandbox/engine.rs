@@ -1,4 +1,5 @@
-//! An engine of a test's own, which it may stop and clean.
+//! A Docker engine of a test's own, which it may stop and clean without disturbing other tests. It
+//! has one image, with no files.
 
 use std::process::{Child, Command, Stdio};
 
@@ -10,7 +11,7 @@ use super::{Inside, inside, run};
 use crate::support::{Detonate, Footprint, Outcome, wait_until};
 
 /// An image with no file in it. It runs the host's programs, if `/usr` is mounted.
-pub const HOLLOW: &str = "hollow";
+pub const EMPTY_IMAGE: &str = "empty";
 
 pub struct Engine {
     pub detonate: Detonate,
@@ -26,12 +27,12 @@ impl Engine {
         engine
     }
 
-    /// Makes [`HOLLOW`], with what the shell's `script` puts in its root, and `more` settings.
+    /// Makes [`EMPTY_IMAGE`], with what the shell's `script` puts in its root, and `more` settings.
     pub fn import(&self, script: &str, more: &[&str]) {
         let import = format!(
             r#"cd "$(mktemp -d -p .)"; chmod 755 .; for name in bin lib lib64; do ln -s usr/$name .; done
             {script}
-            tar -c . | docker import "$@" - hollow"#
+            tar -c . | docker import "$@" - empty"#
         );
         let changes = [
             r#"ENTRYPOINT ["python3", "-B"]"#,
@@ -58,7 +59,7 @@ impl Engine {
         Outcome::of(self.with(Command::new("docker")).args(args))
     }
 
-    /// `detonate SUBCOMMAND` on the server of `inside.py`, in [`HOLLOW`].
+    /// `detonate SUBCOMMAND` on the server of `inside.py`, in [`EMPTY_IMAGE`].
     pub fn inside(&self, subcommand: &str, flags: &[&str]) -> Command {
         inside(&self.detonate, subcommand, &[]);
         let mut command = self.with(self.detonate.command(&[subcommand, "--out", "out"]));
@@ -67,7 +68,7 @@ impl Engine {
             "/usr:/usr",
             "--mount",
             "server:/app",
-            &format!("image:{HOLLOW}"),
+            &format!("image:{EMPTY_IMAGE}"),
         ]);
         command.args(flags);
         command

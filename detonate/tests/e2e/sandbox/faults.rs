@@ -20,12 +20,12 @@ in_both_sandboxes!(
 );
 
 /// Starts a child that outlives its parent's input and ignores what it can.
-const STUBBORN: &str =
+const LINGERING_CHILD: &str =
     "subprocess.Popen('trap \"\" TERM HUP; setsid sleep 1000', shell=True).pid > 0";
 
 fn a_killed_proxy_takes_all_with_it(detonate: Detonate) {
     let mut server = Inside::start(&detonate, &[]);
-    server.expect(&[(STUBBORN, "True")]);
+    server.expect(&[(LINGERING_CHILD, "True")]);
     let footprint = Footprint::of_live(server.proxy.pid());
     server.proxy.signal(Signal::SIGKILL);
     footprint.vanishes();
@@ -33,13 +33,13 @@ fn a_killed_proxy_takes_all_with_it(detonate: Detonate) {
 
 fn sandboxes_end_even_if_the_broker_is_killed(detonate: Detonate) {
     let mut server = Inside::start(&detonate, &[]);
-    server.expect(&[(STUBBORN, "True")]);
+    server.expect(&[(LINGERING_CHILD, "True")]);
     let footprint = Footprint::of_live(server.proxy.pid());
     kill(Pid::from_raw(footprint.broker().unwrap()), Signal::SIGKILL).unwrap();
     wait_until("the sandbox is empty", || footprint.is_empty());
     server.proxy.send_call("late", "attempt", json!({ "code": "1" }));
     let response = server.proxy.response("late").to_string();
-    assert!(response.contains("privileged helper"), "{response}");
+    assert!(response.contains("the broker has ended"), "{response}");
     server.proxy.finish();
     assert_eq!(detonate.report()["capture"]["complete"], false);
 
@@ -64,12 +64,12 @@ fn a_frozen_sandbox_goes_with_a_killed_proxy(detonate: Detonate) {
 }
 
 #[test]
-fn so_does_one_that_was_frozen_before_its_server_started() {
+fn a_sandbox_frozen_before_its_release_goes_with_a_killed_caller() {
     let detonate = Detonate::new("native");
     let flags = ["--timeout", "1000s", "--call", &call("time.sleep(1000)")];
     let mut child = inside(&detonate, "trace", &flags).stderr(Stdio::null()).spawn().unwrap();
     let (pid, footprint) = (Pid::from_raw(child.id().cast_signed()), Footprint::of(child.id()));
-    wait_until("the sandbox is ordered", || !footprint.cgroups().is_empty());
+    wait_until("the sandbox is requested", || !footprint.cgroups().is_empty());
     kill(pid, Signal::SIGSTOP).unwrap();
     wait_until("it is built and watched", || footprint.descriptors().contains("tp_name"));
     freeze(&footprint);

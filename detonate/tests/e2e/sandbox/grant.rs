@@ -1,4 +1,5 @@
-//! `detonate setup`, as an ordinary user meets it.
+//! The grant that `detonate setup` installs lets a user start sandboxes, and gives that user
+//! nothing else.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt};
@@ -6,7 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
-use super::engine::{Engine, HOLLOW};
+use super::engine::{EMPTY_IMAGE, Engine};
 use super::users::{UID, User};
 use super::{Inside, answer, call, run};
 use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes, wait_until};
@@ -33,10 +34,10 @@ fn granted(sandbox: &'static str) -> User {
 fn one_setup_lets_the_user_start_the_proxy(detonate: Detonate) {
     let user = granted(detonate.sandbox);
     // The engine is the one that root named, so this one is never called.
-    let decoy = user.detonate.path("decoy.sock");
-    let listener = UnixListener::bind(&decoy).unwrap();
+    let other_engine = user.detonate.path("other.sock");
+    let listener = UnixListener::bind(&other_engine).unwrap();
     let mut proxy = user.inside("proxy", &["--out", "out"]);
-    proxy.env("DOCKER_HOST", format!("unix://{}", decoy.display()));
+    proxy.env("DOCKER_HOST", format!("unix://{}", other_engine.display()));
     let mut server = Inside::behind(proxy);
     server.expect(&[("os.getuid(), write('/sandbox-data/new')", &format!("({UID}, 'ok')"))]);
     server.proxy.finish().exits(0);
@@ -102,13 +103,13 @@ fn the_grant_is_sandboxes_for_one_user_and_no_more() {
     other.uid(1).gid(1);
     denied(other, "granted nothing to the user 1");
     // Only root's word about sudo counts.
-    let mut pretender =
+    let mut fake_sudo =
         user.inside("trace", &["--sandbox", "native", "--call", &call("os.getuid()")]);
-    assert_eq!(answer(&Outcome::of(pretender.env("SUDO_UID", "1"))), UID.to_string());
+    assert_eq!(answer(&Outcome::of(fake_sudo.env("SUDO_UID", "1"))), UID.to_string());
 
     for role in ["trace", "setup", "strace", "--internal-native-init"] {
-        let mut helper = Command::new(user.detonate.path("grant/broker"));
-        Outcome::of(helper.arg(role).uid(UID).gid(UID)).exits(2).says("only serves");
+        let mut broker = Command::new(user.detonate.path("grant/broker"));
+        Outcome::of(broker.arg(role).uid(UID).gid(UID)).exits(2).says("only serves");
     }
 }
 
@@ -140,7 +141,7 @@ fn an_image_gives_its_user_no_device() {
     run(setup.args(["setup", "--user", "nobody", "--images"]));
 
     let mounts = ["--mount", "/usr:/usr", "--mount", "../server:/app"];
-    let image = format!("image:{HOLLOW}");
+    let image = format!("image:{EMPTY_IMAGE}");
     let mut server = Inside::behind(user.command(&[&["proxy", &image][..], &mounts].concat()));
     server.expect(&[("open('/zero')", "EACCES"), ("os.listdir('/state')", "[]")]);
 
@@ -155,37 +156,37 @@ fn an_image_gives_its_user_no_device() {
     };
     read("dev/zero").exits(0);
     read("zero").exits(1).says("Permission denied");
-    // Until the root is inert there is only init, which the user cannot read, and so not enter.
+    // Until the root is `nodev` there is only init, which the user cannot read, and so not enter.
     let executed = std::fs::metadata(format!("/proc/{init}/exe")).unwrap();
     assert_eq!((executed.uid(), executed.mode() & 0o777), (0, 0o711));
 }
 
 #[test]
 fn a_user_has_only_so_many_brokers_at_once() {
-    // A user of this test's own, who takes no other test's seats.
-    const CROWDED: u32 = 60_123;
+    // A user of this test's own, who uses up no other test's quota.
+    const OWN_UID: u32 = 60_123;
     let user = User::new("native");
-    setup(&user, &["--user", &CROWDED.to_string()]).exits(0);
-    std::os::unix::fs::chown(user.home(), Some(CROWDED), None).unwrap();
+    setup(&user, &["--user", &OWN_UID.to_string()]).exits(0);
+    std::os::unix::fs::chown(user.home(), Some(OWN_UID), None).unwrap();
     let start = |_| {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let mut broker = Command::new(user.detonate.path("grant/broker"));
-        broker.arg("--internal-broker").stdin(OwnedFd::from(theirs)).uid(CROWDED).gid(CROWDED);
+        broker.arg("--internal-broker").stdin(OwnedFd::from(theirs)).uid(OWN_UID).gid(OWN_UID);
         (ours, broker.spawn().unwrap())
     };
     let mut proxy = user.inside("proxy", &[]);
-    proxy.uid(CROWDED).gid(CROWDED);
+    proxy.uid(OWN_UID).gid(OWN_UID);
     let _working = Inside::behind(proxy);
     let mut brokers: Vec<_> = (1..128).map(start).collect();
     for (_, broker) in &brokers {
-        wait_until("the broker has a seat", || {
+        wait_until("the broker counts against the quota", || {
             let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", broker.id())).unwrap();
             let mut facts =
                 descriptors.flatten().flat_map(|one| std::fs::read_to_string(one.path()));
             facts.any(|facts| facts.contains("OFDLCK"))
         });
     }
-    let trace = || Outcome::of(user.inside("trace", &[]).uid(CROWDED).gid(CROWDED));
+    let trace = || Outcome::of(user.inside("trace", &[]).uid(OWN_UID).gid(OWN_UID));
     trace().exits(4).says("already runs detonate 128 times");
     let end = |(socket, mut broker): (UnixStream, std::process::Child)| {
         drop(socket);

@@ -1,4 +1,5 @@
-//! Building our image, and running a user's.
+//! Our own image is built only when its base changes. A user's image brings its settings, but
+//! cannot run code as init.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! The sandboxes, the broker, and the commands around them.
+//! Tests of the two sandboxes, the broker, and the commands around them. Most use the server in
+//! `fixtures/sandbox/inside.py`, whose one tool evaluates a Python expression inside the sandbox.
 
 mod choice;
 mod clean;

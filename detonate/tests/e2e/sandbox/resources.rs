@@ -1,4 +1,4 @@
-//! Each limit holds, and reaching it is told.
+//! Each limit on a sandbox's resources holds, and a run that reaches one says so and is incomplete.
 
 use super::{Inside, answer, call, inside, trace};
 use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes};
@@ -9,9 +9,9 @@ in_both_sandboxes!(
     too_much_memory_ends_the_server,
     a_child_killed_for_memory_is_a_gap,
     a_growing_data_folder_ends_the_server,
-    so_do_empty_files_and_folders_too_deep_to_measure,
+    empty_files_and_folders_too_deep_to_measure_end_the_server,
     deleted_files_count_while_they_are_mapped,
-    limits_too_small_for_a_server_are_told,
+    limits_too_small_for_a_server_are_refused,
 );
 
 fn processes_scratch_and_files_are_limited(detonate: Detonate) {
@@ -63,7 +63,7 @@ fn a_growing_data_folder_ends_the_server(detonate: Detonate) {
     assert!(!detonate.path("out/sandbox-data/99").exists());
 }
 
-fn so_do_empty_files_and_folders_too_deep_to_measure(detonate: Detonate) {
+fn empty_files_and_folders_too_deep_to_measure_end_the_server(detonate: Detonate) {
     let empty =
         "[open(f'/sandbox-data/{number}', 'w').close() for number in range(2000)], time.sleep(100)";
     let deep = "os.chdir('/sandbox-data'), [os.mkdir('d' * 250) or os.chdir('d' * 250) for _ in range(20)], fill('.', 100)";
@@ -103,7 +103,7 @@ fn the_user_may_write_again_what_the_user_deleted_in_a_mount() {
     Outcome::of(&mut command).exits(0);
 }
 
-fn limits_too_small_for_a_server_are_told(detonate: Detonate) {
+fn limits_too_small_for_a_server_are_refused(detonate: Detonate) {
     for limit in [["--max-memory", "64KiB"], ["--max-processes", "1"]] {
         let (outcome, footprint) = Footprint::of_run(inside(&detonate, "trace", &limit));
         footprint.is_gone();

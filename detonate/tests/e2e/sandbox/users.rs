@@ -1,4 +1,4 @@
-//! An ordinary user, and detonate under that user's sudo.
+//! Runs detonate as an ordinary user, directly or through that user's sudo.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt as _;

@@ -1,4 +1,5 @@
-//! Who started detonate, and becoming that user under sudo.
+//! Finds out which user started detonate. Under sudo that is not root: once the broker is running,
+//! the caller becomes that user, so its files are theirs and it can open only what they can.
 
 use std::ffi::CString;
 use std::path::Path;
@@ -37,7 +38,7 @@ pub(super) fn account() -> Account {
 /// Under sudo, becomes the calling user for good. Call it before any thread starts.
 pub fn drop_to_caller() -> Result<()> {
     let Some(uid) = sudo_user() else { return Ok(()) };
-    account().assume().context(format!("cannot become the user {uid}"))?;
+    account().switch_to().context(format!("cannot become the user {uid}"))?;
     if let Ok(Some(user)) = User::from_uid(uid) {
         let name = user.name.as_ref();
         // With `sudo -E` or `sudo HOME=…`, the home is already the one that the user wants.
@@ -53,7 +54,7 @@ pub fn drop_to_caller() -> Result<()> {
 }
 
 /// The command that runs detonate as root with `args`. sudo's `PATH` has only system folders.
-pub fn as_root(args: &str) -> String {
+pub fn sudo_command(args: &str) -> String {
     let on_path = |program: &Path| {
         let folders = ["/usr/local/bin", "/usr/bin"];
         folders.iter().any(|folder| program == Path::new(folder).join("detonate"))

@@ -1,5 +1,6 @@
-//! What `detonate setup` installs: a set-uid copy of detonate that can only be the broker, and
-//! beside it a file that says whom it serves and which engine it uses.
+//! The *grant*, which lets chosen users start sandboxes without sudo. `detonate setup` installs it:
+//! a set-uid copy of detonate that can only be the broker, and beside it a file that says whom it
+//! serves and which engine it uses.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -11,14 +12,14 @@ use nix::unistd::Uid;
 use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
-use super::as_root;
-use crate::sandbox::docker::Settings;
+use super::sudo_command;
+use crate::sandbox::docker::EngineSettings;
 use detonate_evidence::atomic_file;
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
 const DEFAULT_FOLDER: &str = "/usr/local/libexec/detonate";
-const HELPER: &str = "broker";
-const TERMS: &str = "grant.json";
+const BROKER_FILE: &str = "broker";
+const GRANT_FILE: &str = "grant.json";
 
 /// Who may start sandboxes without sudo.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Grant {
     /// Their user IDs.
     pub users: BTreeSet<u32>,
     /// The engine that their sandboxes use.
-    pub engine: Settings,
+    pub engine: EngineSettings,
     /// Whether they may run `image:` servers.
     pub images: bool,
 }
@@ -38,17 +39,17 @@ pub fn folder() -> PathBuf {
 }
 
 /// The installed broker, for a user who is not root.
-pub(super) fn helper() -> Result<PathBuf> {
-    let helper = folder().join(HELPER);
-    if helper.exists() {
-        return Ok(helper);
+pub(super) fn installed_broker() -> Result<PathBuf> {
+    let broker = folder().join(BROKER_FILE);
+    if broker.exists() {
+        return Ok(broker);
     }
     let command = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     Err(Error::new("cannot start a traced sandbox: permission denied")
         .detail("detonate needs root, or the grant that `detonate setup` installs")
         .remedy(match command.as_str() {
-            "proxy" => as_root("setup"),
-            _ => format!("{}, or once: {}", as_root(&command), as_root("setup")),
+            "proxy" => sudo_command("setup"),
+            _ => format!("{}, or once: {}", sudo_command(&command), sudo_command("setup")),
         }))
 }
 
@@ -56,11 +57,11 @@ impl Grant {
     /// The grant beside the running binary, if it names `user`.
     pub(super) fn for_user(user: Uid) -> Result<Self> {
         if !Uid::effective().is_root() {
-            return Err(Error::new("the helper that `detonate setup` installed did not get root")
+            return Err(Error::new("the broker that `detonate setup` installed did not get root")
                 .detail("set-uid has no effect under no_new_privs, or on a nosuid file system")
                 .remedy("start detonate outside other sandboxes, or with sudo"));
         }
-        let binary = std::env::current_exe().context("cannot find the helper's folder")?;
+        let binary = std::env::current_exe().context("cannot find the broker's folder")?;
         let grant = Self::read(binary.parent().unwrap_or(&binary))?;
         grant.filter(|grant| grant.users.contains(&user.as_raw())).ok_or_else(|| {
             Error::new(format!("`detonate setup` granted nothing to the user {user}"))
@@ -70,7 +71,7 @@ impl Grant {
 
     /// The grant that is installed in `folder`, if there is one.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let file = folder.join(TERMS);
+        let file = folder.join(GRANT_FILE);
         if !file.exists() {
             return Ok(None);
         }
@@ -80,7 +81,7 @@ impl Grant {
         grant.map(Some).remedy("sudo detonate setup --undo, and then set up again")
     }
 
-    /// Installs this binary with these terms, in place of any earlier one.
+    /// Installs this binary with this grant, in place of any earlier one.
     pub fn install(&self, folder: &Path) -> Result<()> {
         let what = format!("cannot install in {}", folder.display());
         let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
@@ -92,19 +93,19 @@ impl Grant {
         }
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         fs::create_dir_all(folder).context(&what)?;
-        let terms = serde_json::to_vec_pretty(self).context(&what)?;
-        atomic_file::copy(terms.as_slice(), &folder.join(TERMS), 0o644).context(&what)?;
-        check_only_root_writes(&folder.join(TERMS).canonicalize().context(&what)?)?;
+        let json = serde_json::to_vec_pretty(self).context(&what)?;
+        atomic_file::copy(json.as_slice(), &folder.join(GRANT_FILE), 0o644).context(&what)?;
+        check_only_root_writes(&folder.join(GRANT_FILE).canonicalize().context(&what)?)?;
         let binary = File::open("/proc/self/exe").context(&what)?;
-        disarm(&folder.join(HELPER));
-        atomic_file::copy(binary, &folder.join(HELPER), 0o4755).context(&what)
+        clear_set_uid(&folder.join(BROKER_FILE));
+        atomic_file::copy(binary, &folder.join(BROKER_FILE), 0o4755).context(&what)
     }
 
     /// Removes the grant, and tells whether there was one.
     pub fn remove(folder: &Path) -> Result<bool> {
-        disarm(&folder.join(HELPER));
+        clear_set_uid(&folder.join(BROKER_FILE));
         let mut found = false;
-        for file in [HELPER, TERMS].map(|name| folder.join(name)) {
+        for file in [BROKER_FILE, GRANT_FILE].map(|name| folder.join(name)) {
             match fs::remove_file(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 result => {
@@ -121,10 +122,10 @@ impl Grant {
     }
 }
 
-/// A hard link to an old helper would otherwise keep its power.
-fn disarm(helper: &Path) {
-    if helper.symlink_metadata().is_ok_and(|file| file.is_file()) {
-        _ = fs::set_permissions(helper, Permissions::from_mode(0o755));
+/// A hard link to an old broker would otherwise stay set-uid.
+fn clear_set_uid(broker: &Path) {
+    if broker.symlink_metadata().is_ok_and(|file| file.is_file()) {
+        _ = fs::set_permissions(broker, Permissions::from_mode(0o755));
     }
 }
 
@@ -132,9 +133,9 @@ fn disarm(helper: &Path) {
 fn check_only_root_writes(path: &Path) -> Result<()> {
     for part in path.ancestors() {
         let status = part.symlink_metadata().context(format!("cannot check {}", part.display()))?;
-        let sticky = status.is_dir() && status.mode() & 0o1000 != 0;
-        let group_writes = status.mode() & 0o020 != 0 && status.gid() != 0;
-        if status.uid() != 0 || (!sticky && (group_writes || status.mode() & 0o002 != 0)) {
+        let sticky = status.is_dir() && status.mode() & libc::S_ISVTX != 0;
+        let group_writes = status.mode() & libc::S_IWGRP != 0 && status.gid() != 0;
+        if status.uid() != 0 || (!sticky && (group_writes || status.mode() & libc::S_IWOTH != 0)) {
             let part = part.display();
             return Err(Error::new(format!(
                 "cannot trust {part}: a user other than root can change it"

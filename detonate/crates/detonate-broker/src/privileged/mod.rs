@@ -1,47 +1,49 @@
-//! The only code that runs as root: the broker, a process that makes sandboxes and loads the probe.
+//! The *broker*, the root process that builds sandboxes and loads the kernel programs, and the
+//! handles through which its *caller*, the unprivileged detonate that started it, asks for those.
 //!
-//! It opens no path for its caller and parses nothing of a server's. It hands back descriptors,
-//! and removes all that it made as soon as its caller's socket closes, however the caller ended.
+//! The broker opens no path for its caller and parses nothing of a server's. It hands back
+//! descriptors, and removes all that it made as soon as its caller's socket closes, however the
+//! caller ended. Its root comes from a caller that starts as root, or from the *grant* that
+//! `detonate setup` installs.
 //!
 //! | Side | Modules |
 //! |---|---|
-//! | The caller's | `caller` drops privilege, `client` is the interface, `link` carries it |
-//! | The broker's | `daemon` is the process, `seats` counts them, `service` takes requests, `keeper` holds one sandbox |
-//! | Both | `protocol`, and `grant`, which is what `detonate setup` installs |
+//! | The caller's | `caller` drops privilege, `handle` is the interface, `connection` carries it |
+//! | The broker's | `startup`, `quota`, then `service`, which uses the `factory` and a `worker` for each sandbox |
+//! | Both | `protocol`, `grant` |
 
 mod caller;
-mod client;
-mod daemon;
+mod connection;
+mod factory;
 pub mod grant;
-mod keeper;
-mod link;
+mod handle;
 mod protocol;
-mod seats;
+mod quota;
 mod service;
-mod supply;
+mod startup;
+mod worker;
 
 use std::process::ExitCode;
 
-pub use caller::drop_to_caller;
-pub use caller::{as_root, sudo_user};
-pub use client::{Broker, Control, Sandbox};
+pub use caller::{drop_to_caller, sudo_command, sudo_user};
+pub use handle::{Broker, Control, Sandbox};
 
 use crate::sandbox::init::Role;
 
 /// The argument that starts the broker.
-const BROKER: &str = "--internal-broker";
+const BROKER_ARGUMENT: &str = "--internal-broker";
 
-/// Runs this process in an internal role if it was started as one.
+/// Runs this process as the broker or as a sandbox's init, if it was started as one.
 pub fn internal_role() -> Option<ExitCode> {
     let argument = std::env::args_os().nth(1).unwrap_or_default();
     let argument = argument.to_str().unwrap_or_default();
-    let played = if argument == BROKER {
-        daemon::run()
+    let result = if argument == BROKER_ARGUMENT {
+        startup::run()
     } else if caller::is_set_uid() {
         eprintln!("error: this copy of detonate only serves `detonate setup`'s grant");
         return Some(ExitCode::from(detonate_evidence::error::Status::Usage as u8));
     } else {
-        Role::from_argument(argument)?.play()
+        Role::from_argument(argument)?.run()
     };
-    Some(if played.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Some(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,28 +1,36 @@
 //! What the caller and the broker say to each other.
+//!
+//! The caller sends a [`Hello`], and then any number of [`Request`]s without waiting. The broker
+//! sends [`BrokerMessage`]s. Both sides are the same build, so the format may change freely, but for
+//! the two messages by which different builds find that out: `Hello` and `Refused`.
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::docker::Settings;
-use crate::sandbox::order::Order;
+use crate::sandbox::docker::EngineSettings;
+use crate::sandbox::wire_spec::WireSpec;
 use crate::sandbox::{Account, Choice, Exit};
 use crate::tracer::TracerOptions;
-use detonate_evidence::error::Result;
+use detonate_evidence::SandboxId;
+use detonate_evidence::error::{Error, Result};
 
-/// The caller's first message.
+/// The caller's first message. The JSON names of its fields never change.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
-    /// [`build`]. It comes first and never changes, so that any two versions can tell they differ.
+    /// [`build`].
     pub(super) build: String,
-    /// The JSON of [`Terms`].
-    pub(super) terms: serde_json::Value,
+    /// A [`BrokerConfig`], which is parsed only once the builds are known to match.
+    #[serde(rename = "terms")]
+    pub(super) config: serde_json::Value,
 }
 
-/// Whom the broker serves, and with what. It believes this only from root.
+/// Whom the broker serves, and with what. Under a grant, it takes only `pid` and `verbose` from its
+/// caller.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct BrokerConfig {
     pub(super) caller: Account,
+    /// The caller's process.
     pub(super) pid: u32,
-    pub(super) engine: Settings,
+    pub(super) engine: EngineSettings,
     /// Whether the caller may name an image.
     pub(super) images: bool,
     /// Whether the caller has only the grant of `setup`, and is not root.
@@ -30,68 +38,65 @@ pub(super) struct Terms {
     pub(super) verbose: bool,
 }
 
-/// Tells one build from another, since the two sides share the layout of the probe's records.
+/// Tells one build from another.
 pub(super) fn build() -> String {
     let size = std::fs::metadata("/proc/self/exe").map_or(0, |binary| binary.len());
     format!("{}+{size}", env!("CARGO_PKG_VERSION"))
 }
 
-/// A request. The reply, if it has one, bears the same `id`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Request {
-    pub(super) id: u64,
-    pub(super) ask: Ask,
-}
+/// Pairs a reply with its request.
+pub(super) type RequestId = u64;
+
+/// Names one sandbox on this connection. Unlike a [`SandboxId`], it is never used twice.
+pub(super) type HandleId = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Ask {
-    /// Gives nothing, to a caller that the broker serves.
+pub(super) struct Request {
+    pub(super) id: RequestId,
+    pub(super) operation: Operation,
+}
+
+/// What a request asks for, and what its reply holds.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Operation {
+    /// Gives nothing. That it is answered shows that the broker serves this caller.
     Ping,
     /// Gives a `Prepared`.
     Prepare { choice: Choice, image: Option<String>, skip_build: bool },
-    /// Gives a `HandleInfo`, with the probe's descriptors.
-    LoadProbe(TracerOptions),
-    /// Comes with the mounts' descriptors, and gives a `Description` with the sandbox's.
-    Create { sandbox: u64, scope: u32, order: Box<Order> },
+    /// Gives a `HandleInfo`, with the tracer's descriptors.
+    LoadTracer(TracerOptions),
+    /// Comes with the mounts' descriptors, and gives a `SandboxInfo` with the sandbox's.
+    Create { handle: HandleId, sandbox: SandboxId, spec: Box<WireSpec> },
     /// Acts on a sandbox, once all that was asked of it earlier is done.
-    Control { sandbox: u64, action: Action },
+    Control { handle: HandleId, action: Action },
     /// Destroys a sandbox that nothing more will be asked of. It has no reply.
-    Forget { sandbox: u64 },
-    /// Gives a `Swept`.
+    Forget { handle: HandleId },
+    /// Gives a `Removed`.
     Clean,
 }
 
+/// What can be done to a sandbox.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Action {
+    /// Starts its entrypoint.
     Release,
     /// Has no reply.
     Signal(i32),
     /// Gives a `Vec<Reached>`.
-    Inspect,
+    LimitsReached,
     Destroy,
 }
 
-/// What the broker says.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Notice {
-    /// Why it serves this caller nothing.
-    Refused(detonate_evidence::error::Error),
-    Reply {
-        id: u64,
-        result: Result<serde_json::Value>,
-    },
+pub(super) enum BrokerMessage {
+    /// Why it does not serve this caller. It exits after this.
+    Refused(Error),
+    /// The result of a request.
+    Reply { id: RequestId, result: Result<serde_json::Value> },
     /// A sandbox's entrypoint has ended.
-    Exited {
-        sandbox: u64,
-        exit: Exit,
-    },
+    Exited { handle: HandleId, exit: Exit },
     /// So have all of its processes.
-    Drained {
-        sandbox: u64,
-    },
+    Drained { handle: HandleId },
     /// A line for the caller's log, with the name of its level.
-    Log {
-        level: String,
-        text: String,
-    },
+    Log { level: String, text: String },
 }

@@ -1,5 +1,5 @@
-//! Takes the caller's requests. Whatever may take time gets a thread, so the end of the socket is
-//! always noticed at once.
+//! The broker's main loop, which takes the caller's requests. Whatever may take time gets a thread,
+//! so the end of the socket is always noticed at once, and then every sandbox is removed.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -8,130 +8,139 @@ use std::thread::{self, JoinHandle};
 
 use serde::Serialize;
 
-use super::keeper::{Keeper, SharedProbe};
-use super::protocol::{Action, Ask, Notice, Request, Terms};
-use super::supply::Supply;
+use super::factory::SandboxFactory;
+use super::protocol::{
+    Action, BrokerConfig, BrokerMessage, HandleId, Operation, Request, RequestId,
+};
+use super::worker::{SandboxWorker, SharedTracer};
 use crate::sandbox::channel::Channel;
-use crate::sandbox::residue;
+use crate::sandbox::cleanup;
 use crate::tracer::{Tracer, TracerOptions};
 use detonate_evidence::error::{Context as _, Error, Result};
 
 pub(super) struct Service {
-    caller: Caller,
-    supply: Arc<Supply>,
-    probe: Option<SharedProbe>,
-    sandboxes: HashMap<u64, mpsc::Sender<(u64, Action)>>,
+    responder: Responder,
+    factory: Arc<SandboxFactory>,
+    tracer: Option<SharedTracer>,
+    /// Leads to each sandbox's worker, which destroys the sandbox when this is dropped.
+    workers: HashMap<HandleId, mpsc::Sender<(RequestId, Action)>>,
     /// The threads that must finish before the process does.
-    workers: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
-/// The way back to the caller. One that is gone is not an error: its sandboxes are about to go.
+/// Sends messages to the caller. One that is gone is not an error: its sandboxes are about to go.
 #[derive(Clone)]
-pub(super) struct Caller(Arc<Channel>);
+pub(super) struct Responder(Arc<Channel>);
 
-impl Caller {
-    pub(super) fn notify(&self, notice: &Notice) {
-        _ = self.0.tell(notice);
+impl Responder {
+    pub(super) fn notify(&self, message: &BrokerMessage) {
+        _ = self.0.send(message);
     }
 
-    pub(super) fn reply(&self, id: u64, result: Result<impl Serialize>) {
+    pub(super) fn reply(&self, id: RequestId, result: Result<impl Serialize>) {
         self.reply_with(id, result.map(|value| (value, Vec::new())));
     }
 
-    pub(super) fn reply_with(&self, id: u64, result: Result<(impl Serialize, Vec<OwnedFd>)>) {
+    pub(super) fn reply_with(&self, id: RequestId, result: Result<(impl Serialize, Vec<OwnedFd>)>) {
         let sent = result.and_then(|(value, fds)| {
             let result = serde_json::to_value(value).context("cannot reply");
-            self.0.send(&Notice::Reply { id, result }, &fds).context("cannot reply")
+            self.0.send_with_fds(&BrokerMessage::Reply { id, result }, &fds).context("cannot reply")
         });
         if let Err(error) = sent {
-            self.notify(&Notice::Reply { id, result: Err(error) });
+            self.notify(&BrokerMessage::Reply { id, result: Err(error) });
+        }
+    }
+
+    /// Answers an action on a sandbox that is gone.
+    pub(super) fn reply_gone(&self, id: RequestId, action: Action) {
+        match action {
+            Action::Release | Action::LimitsReached => {
+                self.reply(id, Err::<(), _>(Error::new("the sandbox is gone")))
+            }
+            Action::Destroy => self.reply(id, Ok(())),
+            Action::Signal(_) => {}
         }
     }
 }
 
 impl Service {
-    pub(super) fn new(channel: Arc<Channel>, terms: Terms) -> Result<Self> {
-        let supply = Arc::new(Supply::new(terms)?);
-        let (probe, sandboxes, workers) = Default::default();
-        Ok(Self { caller: Caller(channel), supply, probe, sandboxes, workers })
+    pub(super) fn new(channel: Arc<Channel>, config: BrokerConfig) -> Result<Self> {
+        let factory = Arc::new(SandboxFactory::new(config)?);
+        let (tracer, workers, threads) = Default::default();
+        Ok(Self { responder: Responder(channel), factory, tracer, workers, threads })
     }
 
     pub(super) fn run(mut self) {
-        while let Ok((request, fds)) = self.caller.0.receive() {
-            self.workers.retain(|worker| !worker.is_finished());
-            self.take(request, fds);
+        while let Ok((request, fds)) = self.responder.0.receive() {
+            self.threads.retain(|thread| !thread.is_finished());
+            self.dispatch(request, fds);
         }
-        self.sandboxes.clear();
-        self.probe = None;
-        for worker in self.workers {
-            _ = worker.join();
+        self.workers.clear();
+        self.tracer = None;
+        for thread in self.threads {
+            _ = thread.join();
         }
-        self.supply.claim.settle();
+        self.factory.state.close();
     }
 
-    fn take(&mut self, Request { id, ask }: Request, fds: Vec<OwnedFd>) {
-        let (caller, supply) = (self.caller.clone(), Arc::clone(&self.supply));
-        match ask {
-            Ask::Ping => caller.reply(id, Ok(())),
-            Ask::Prepare { choice, image, skip_build } => {
-                self.workers.push(thread::spawn(|| {
-                    if let Err(error) = residue::sweep_abandoned() {
+    fn dispatch(&mut self, Request { id, operation }: Request, fds: Vec<OwnedFd>) {
+        let (responder, factory) = (self.responder.clone(), Arc::clone(&self.factory));
+        match operation {
+            Operation::Ping => responder.reply(id, Ok(())),
+            Operation::Prepare { choice, image, skip_build } => {
+                self.threads.push(thread::spawn(|| {
+                    if let Err(error) = cleanup::remove_abandoned() {
                         log::debug!("{}", error.message);
                     }
                 }));
                 // Not waited for: the engine gives up a build when its connection closes.
                 thread::spawn(move || {
-                    caller.reply(id, supply.prepare(choice, image.as_deref(), skip_build));
+                    responder.reply(id, factory.prepare(choice, image.as_deref(), skip_build));
                 });
             }
-            Ask::Clean => {
-                self.workers.push(thread::spawn(move || caller.reply(id, supply.clean())))
+            Operation::Clean => {
+                self.threads.push(thread::spawn(move || responder.reply(id, factory.clean())))
             }
-            Ask::LoadProbe(options) => self.load_probe(id, options),
-            Ask::Create { sandbox, scope, order } => {
+            Operation::LoadTracer(options) => self.load_tracer(id, options),
+            Operation::Create { handle, sandbox, spec } => {
                 let (sender, actions) = mpsc::channel();
-                self.sandboxes.insert(sandbox, sender);
-                let keeper = Keeper { caller, supply, probe: self.probe.clone(), sandbox, scope };
-                self.workers.push(thread::spawn(move || keeper.run(id, *order, fds, &actions)));
+                self.workers.insert(handle, sender);
+                let worker = SandboxWorker {
+                    responder,
+                    factory,
+                    tracer: self.tracer.clone(),
+                    handle,
+                    sandbox,
+                };
+                self.threads.push(thread::spawn(move || worker.run(id, *spec, fds, &actions)));
             }
-            Ask::Control { sandbox, action } => {
-                let keeper = self.sandboxes.get(&sandbox);
-                if keeper.is_none_or(|keeper| keeper.send((id, action)).is_err()) {
-                    answer_for_the_dead(&caller, id, action);
+            Operation::Control { handle, action } => {
+                let worker = self.workers.get(&handle);
+                if worker.is_none_or(|worker| worker.send((id, action)).is_err()) {
+                    responder.reply_gone(id, action);
                 }
             }
-            Ask::Forget { sandbox } => _ = self.sandboxes.remove(&sandbox),
+            Operation::Forget { handle } => _ = self.workers.remove(&handle),
         }
     }
 
-    fn load_probe(&mut self, id: u64, mut options: TracerOptions) {
-        // A grant is for one probe in each broker, with a ring of the default size.
-        if self.supply.terms.granted {
-            if self.probe.is_some() {
+    fn load_tracer(&mut self, id: RequestId, mut options: TracerOptions) {
+        // A grant is for one tracer in each broker, with a ring of the default size.
+        if self.factory.config.granted {
+            if self.tracer.is_some() {
                 return self
-                    .caller
-                    .reply(id, Err::<(), _>(Error::new("a probe is loaded already")));
+                    .responder
+                    .reply(id, Err::<(), _>(Error::new("a tracer is loaded already")));
             }
             options.ring_bytes = None;
         }
-        let (caller, slot) = (self.caller.clone(), Arc::new(OnceLock::new()));
-        self.probe = Some(Arc::clone(&slot));
+        let (responder, slot) = (self.responder.clone(), Arc::new(OnceLock::new()));
+        self.tracer = Some(Arc::clone(&slot));
         thread::spawn(move || {
-            let probe = Tracer::load(&options);
-            let handles = probe.as_ref().map_err(Error::clone).and_then(Tracer::handles);
-            _ = slot.set(probe.map(Mutex::new));
-            caller.reply_with(id, handles.map(|handles| (handles.info, handles.descriptors)));
+            let tracer = Tracer::load(&options);
+            let handles = tracer.as_ref().map_err(Error::clone).and_then(Tracer::handles);
+            _ = slot.set(tracer.map(Mutex::new));
+            responder.reply_with(id, handles.map(|handles| (handles.info, handles.descriptors)));
         });
-    }
-}
-
-/// Answers a request for a sandbox that is gone.
-pub(super) fn answer_for_the_dead(caller: &Caller, id: u64, action: Action) {
-    match action {
-        Action::Release | Action::Inspect => {
-            caller.reply(id, Err::<(), _>(Error::new("the sandbox is gone")))
-        }
-        Action::Destroy => caller.reply(id, Ok(())),
-        Action::Signal(_) => {}
     }
 }

@@ -1,10 +1,11 @@
-//! The user that the server runs as.
+//! A user and its groups: the caller's, and the one that its servers run as. A server never runs as
+//! root.
 
 use nix::unistd::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-/// Stands in for root. Distributions give no user this number, and it owns no file.
-const STAND_IN: u32 = 10001;
+/// The user and group of root's servers. Distributions give no user this number, and it owns no file.
+const UNPRIVILEGED_ID: u32 = 10001;
 
 /// A user, with all of its groups.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ impl Account {
     }
 
     /// Makes this process that user, for good.
-    pub(crate) fn assume(&self) -> nix::Result<()> {
+    pub(crate) fn switch_to(&self) -> nix::Result<()> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         nix::unistd::setgroups(
             &self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
@@ -45,7 +46,7 @@ impl Account {
     /// groups stay too, because a group can also take access away.
     pub(crate) fn for_server(&self) -> Self {
         if self.is_root() {
-            return Self { uid: STAND_IN, gid: STAND_IN, groups: Vec::new() };
+            return Self { uid: UNPRIVILEGED_ID, gid: UNPRIVILEGED_ID, groups: Vec::new() };
         }
         self.clone()
     }

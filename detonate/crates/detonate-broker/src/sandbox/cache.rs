@@ -1,4 +1,5 @@
-//! Where the calling user's caches live.
+//! Where the calling user's caches live: fetched packages, and what is known of the host's
+//! interpreters. The broker never reads them.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,5 @@
-//! Control groups, on hosts with only version 2 and on hybrid ones.
+//! Creates, limits, inspects and removes sandboxes' cgroups, on hosts with only version 2 and on
+//! *hybrid* ones, where some controllers are still mounted in version 1 (*legacy*).
 //!
 //! The tracer's filter and the freezer always use version 2. A limit goes to version 1 where its
 //! controller is mounted there.
@@ -11,7 +12,12 @@ use std::time::{Duration, Instant};
 use super::Limits;
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
+/// The kernel's default period, which a bare quota refers to.
 pub(super) const CPU_PERIOD_MICROS: u64 = 100_000;
+
+/// How long a cgroup may stay busy, and how often its removal is tried meanwhile.
+const REMOVE_TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_DELAY: Duration = Duration::from_millis(2);
 
 impl Limits {
     /// Microseconds of CPU time in each period.
@@ -20,16 +26,16 @@ impl Limits {
     }
 }
 
-/// Where the hierarchies are mounted.
+/// Where the cgroup hierarchies are mounted.
 #[derive(Debug)]
-pub struct Hierarchies {
+pub struct CgroupHierarchies {
     /// The version 2 mount.
     pub unified: PathBuf,
     /// The version 1 mounts, each with its options, which name its controllers.
     legacy: Vec<(PathBuf, String)>,
 }
 
-impl Hierarchies {
+impl CgroupHierarchies {
     /// Reads them from this process's mounts.
     pub fn find() -> Result<Self> {
         let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
@@ -54,7 +60,7 @@ impl Hierarchies {
     }
 
     fn legacy(&self, controller: &str) -> Option<&Path> {
-        let found = self.legacy.iter().find(|(_, options)| has(options, controller));
+        let found = self.legacy.iter().find(|(_, options)| list_contains(options, controller));
         found.map(|(path, _)| path.as_path())
     }
 
@@ -64,7 +70,7 @@ impl Hierarchies {
         let processes = limits.processes.to_string();
         let quota = limits.cpu_quota().to_string();
         let mut folders = vec![self.unified.join(name)];
-        make(&folders[0])?;
+        create_cgroup(&folders[0])?;
         // The controller, then its file and value in version 2, then in version 1.
         let settings = [
             ("memory", ("memory.max", &*memory), ("memory.limit_in_bytes", &*memory)),
@@ -78,7 +84,7 @@ impl Hierarchies {
                 None => (self.enable(controller)?.join(name), modern),
             };
             if !folders.contains(&folder) {
-                make(&folder)?;
+                create_cgroup(&folder)?;
                 folders.push(folder.clone());
             }
             // A kernel that does not count swap has no file for it.
@@ -92,7 +98,7 @@ impl Hierarchies {
 
     fn enable(&self, controller: &str) -> Result<&Path> {
         let file = self.unified.join("cgroup.subtree_control");
-        if !fs::read_to_string(&file).is_ok_and(|enabled| has(&enabled, controller)) {
+        if !fs::read_to_string(&file).is_ok_and(|enabled| list_contains(&enabled, controller)) {
             fs::write(&file, format!("+{controller}"))
                 .context(format!("cannot enable the {controller} controller in {}", self.unified.display()))
                 .remedy(format!(
@@ -127,7 +133,9 @@ impl Hierarchies {
         };
         let folder = self.unified.join(path_in(&str::is_empty)?);
         let counter = |controller, modern, legacy| match self.legacy(controller) {
-            Some(top) => Some(top.join(path_in(&|list| has(list, controller))?).join(legacy)),
+            Some(top) => {
+                Some(top.join(path_in(&|list| list_contains(list, controller))?).join(legacy))
+            }
             None => Some(folder.join(modern)),
         };
         Some(Cgroup {
@@ -167,11 +175,11 @@ fn has_counted(file: &Path, event: &str) -> bool {
     counters.lines().any(|line| line.strip_prefix(event).is_some_and(|count| count != "0"))
 }
 
-fn has(list: &str, word: &str) -> bool {
-    list.split([',', ' ', '\n']).any(|item| item == word)
+fn list_contains(list: &str, word: &str) -> bool {
+    list.split([',', ' ', '\n']).any(|entry| entry == word)
 }
 
-fn make(folder: &Path) -> Result<()> {
+fn create_cgroup(folder: &Path) -> Result<()> {
     fs::create_dir(folder)
         .context(format!("cannot make the cgroup {}", folder.display()))
         .remedy("run on the host, or in a container started with --privileged --cgroupns=host")
@@ -179,14 +187,14 @@ fn make(folder: &Path) -> Result<()> {
 
 /// A cgroup stays busy for a moment after its last process was killed.
 fn remove(folder: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(20);
+    let deadline = Instant::now() + REMOVE_TIMEOUT;
     loop {
         match fs::remove_dir(folder) {
             Err(error)
                 if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
             {
                 _ = fs::write(folder.join("cgroup.kill"), "1");
-                std::thread::sleep(Duration::from_millis(2));
+                std::thread::sleep(RETRY_DELAY);
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => return Ok(()),
@@ -204,7 +212,8 @@ mod tests {
 
     #[test]
     fn systemd_on_pure_version_2() {
-        let hierarchies = Hierarchies::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap();
+        let hierarchies =
+            CgroupHierarchies::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap();
         let cgroup = hierarchies.membership("0::/system.slice/docker-ab.scope\n").unwrap();
         assert_eq!(cgroup.oom_counter, Path::new("/cg/system.slice/docker-ab.scope/memory.events"));
     }
@@ -212,7 +221,7 @@ mod tests {
     #[test]
     fn hybrid() {
         let hierarchies =
-            Hierarchies::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap();
+            CgroupHierarchies::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap();
         assert_eq!(hierarchies.legacy("cpu"), Some(Path::new("/cg/cpu,cpuacct")));
         let cgroup = hierarchies.membership("4:memory:/docker/ab\n0::/docker/ab\n").unwrap();
         assert_eq!(cgroup.folder, Path::new("/cg/unified/docker/ab"));
@@ -221,6 +230,6 @@ mod tests {
 
     #[test]
     fn version_1_alone_is_refused() {
-        assert!(Hierarchies::parse(LEGACY).unwrap_err().message.contains("cgroup v2"));
+        assert!(CgroupHierarchies::parse(LEGACY).unwrap_err().message.contains("cgroup v2"));
     }
 }

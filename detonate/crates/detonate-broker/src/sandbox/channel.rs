@@ -1,4 +1,6 @@
-//! Messages and descriptors over a Unix stream socket: a 32-bit length, then JSON.
+//! Messages and descriptors over a Unix stream socket. The broker talks to its caller and to each
+//! sandbox's init in this way. A message is a 32-bit length and then JSON, and its descriptors
+//! travel as `SCM_RIGHTS` with its first byte.
 
 use std::io::{self, IoSlice, IoSliceMut, Read as _, Write as _};
 use std::mem::MaybeUninit;
@@ -14,6 +16,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Enough for a spec with the most files that may be copied in, as base64.
 const MAX_BYTES: usize = 64 << 20;
 
 /// The kernel's limit for one message, `SCM_MAX_FD`.
@@ -31,7 +34,11 @@ impl Channel {
         Self { socket: socket.into(), sending: Mutex::new(()) }
     }
 
-    pub(crate) fn send(&self, message: &impl Serialize, fds: &[impl AsFd]) -> io::Result<()> {
+    pub(crate) fn send_with_fds(
+        &self,
+        message: &impl Serialize,
+        fds: &[impl AsFd],
+    ) -> io::Result<()> {
         let mut frame = vec![0; 4];
         serde_json::to_writer(&mut frame, message)?;
         let length = frame.len() - 4;
@@ -45,7 +52,7 @@ impl Channel {
         }
         frame[..4].copy_from_slice(&(length as u32).to_ne_bytes());
 
-        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
         let data = [IoSlice::new(&frame)];
         let sent = rustix::io::retry_on_intr(|| {
             rustix::net::sendmsg(&self.socket, &data, &mut control, SendFlags::NOSIGNAL)
@@ -54,8 +61,8 @@ impl Channel {
     }
 
     /// Sends a message that carries no descriptor.
-    pub(crate) fn tell(&self, message: &impl Serialize) -> io::Result<()> {
-        self.send(message, &[] as &[OwnedFd])
+    pub(crate) fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        self.send_with_fds(message, &[] as &[OwnedFd])
     }
 
     /// The next message, or `UnexpectedEof` once the other end is gone.
@@ -114,8 +121,8 @@ mod tests {
         let long = "x".repeat(1 << 20);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                left.tell(&"first").unwrap();
-                left.send(&long, &[writer]).unwrap();
+                left.send(&"first").unwrap();
+                left.send_with_fds(&long, &[writer]).unwrap();
                 left.hang_up();
             });
             assert!(right.receive::<String>().unwrap().1.is_empty());

@@ -14,25 +14,28 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::cgroup::Cgroup;
-use super::order::{Item, Order};
+use super::wire_spec::{Entry, WireSpec};
 
+/// How often the disks are looked at.
 const INTERVAL_MILLIS: u16 = 100;
 
 /// What a file counts for besides its content, since a disk can also run out of inodes.
 const INODE_BYTES: u64 = 4096;
 
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
+
 /// A disk with less left for ordinary users is nearly full.
 const RESERVE_BYTES: u64 = 256 << 20;
 const RESERVE_INODES: u64 = 4096;
 
-/// A writable mount.
 #[derive(Debug)]
-struct Watched {
+struct WritableMount {
     source: OwnedFd,
-    /// The disk's room at the start, less the limit.
+    /// The disk's [`headroom`] at the start, less the limit.
     floor: u64,
-    /// Its room when last looked at.
-    room: AtomicU64,
+    /// Its headroom when last looked at.
+    headroom: AtomicU64,
     /// How much further it may fall before the mount is measured.
     allowance: AtomicU64,
     /// Whether only servers write there. Elsewhere, what the user deletes may be written again.
@@ -41,7 +44,7 @@ struct Watched {
 
 #[derive(Debug)]
 pub(super) struct DiskWatch {
-    mounts: Vec<Watched>,
+    mounts: Vec<WritableMount>,
     limit: u64,
     scratch: Vec<OwnedFd>,
     scratch_was_full: AtomicBool,
@@ -50,18 +53,24 @@ pub(super) struct DiskWatch {
 }
 
 impl DiskWatch {
-    pub(super) fn new(order: &Order, sources: &[OwnedFd], scratch: Vec<OwnedFd>) -> Self {
-        let limit = order.limits.disk_bytes;
-        let writable = order.items.values().filter_map(|item| match *item {
-            Item::Mount { source, writable: true, ours } => {
+    pub(super) fn new(spec: &WireSpec, sources: &[OwnedFd], scratch: Vec<OwnedFd>) -> Self {
+        let limit = spec.limits.disk_bytes;
+        let writable = spec.entries.values().filter_map(|entry| match *entry {
+            Entry::Mount { source, writable: true, ours } => {
                 Some((sources.get(source)?.try_clone().ok()?, ours))
             }
             _ => None,
         });
         let mounts = writable.map(|(source, ours)| {
-            let room = room(&source);
-            let floor = room.saturating_sub(limit);
-            Watched { source, floor, room: room.into(), allowance: limit.into(), ours }
+            let headroom = headroom(&source);
+            let floor = headroom.saturating_sub(limit);
+            WritableMount {
+                source,
+                floor,
+                headroom: headroom.into(),
+                allowance: limit.into(),
+                ours,
+            }
         });
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let (since, scratch_was_full) = (now.as_secs().cast_signed() - 1, AtomicBool::new(false));
@@ -88,12 +97,12 @@ impl DiskWatch {
         false
     }
 
-    fn exceeded(&self, mount: &Watched, cgroup: &Cgroup) -> bool {
-        let now = room(&mount.source);
+    fn exceeded(&self, mount: &WritableMount, cgroup: &Cgroup) -> bool {
+        let now = headroom(&mount.source);
         if now < mount.floor && is_nearly_full(&mount.source) {
             return true;
         }
-        let before = mount.room.swap(now, Ordering::Relaxed);
+        let before = mount.headroom.swap(now, Ordering::Relaxed);
         let rise = if mount.ours { 0 } else { now.saturating_sub(before) };
         let allowance = mount.allowance.load(Ordering::Relaxed).saturating_add(rise);
         let left = allowance.checked_sub(before.saturating_sub(now));
@@ -126,7 +135,9 @@ impl DiskWatch {
             .filter_map(|entry| entry.ok()?.path().metadata().ok())
             .filter(|file| file.nlink() == 0 && file.dev() == device && seen.insert(file.ino()));
         let recent = named.chain(deleted).filter(|file| file.ctime() >= self.since);
-        let sum = recent.map(|file| file.blocks() * 512 / file.nlink().max(1) + INODE_BYTES).sum();
+        let sum = recent
+            .map(|file| file.blocks() * BLOCK_BYTES / file.nlink().max(1) + INODE_BYTES)
+            .sum();
         // What lies beyond the longest path cannot be measured, and the disk has shrunk.
         if too_deep { u64::MAX } else { sum }
     }
@@ -145,7 +156,8 @@ fn is_nearly_full(file: &OwnedFd) -> bool {
 }
 
 /// Free space and free inodes together. Only its changes mean anything.
-fn room(file: &OwnedFd) -> u64 {
+fn headroom(file: &OwnedFd) -> u64 {
+    // Some file systems report nearly `u64::MAX`, which would overflow below.
     let inodes = rustix::fs::fstatvfs(file).map_or(0, |disk| disk.f_ffree.min(1 << 48));
     free_space(file).saturating_add(inodes * INODE_BYTES)
 }

@@ -1,4 +1,5 @@
-//! One sandbox of either kind, as the broker holds it from its start to its removal.
+//! One sandbox of either backend, as the broker holds it from its start to its removal. A
+//! [`Backend`] supplies a confined init, and all that follows is the same for both.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -13,33 +14,37 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::{Cgroup, Hierarchies};
+use super::cgroup::{Cgroup, CgroupHierarchies};
 use super::channel::Channel;
 use super::disk_watch::DiskWatch;
-use super::furnish::furnish;
-use super::init::{Launch, Release, Report};
-use super::order::{Item, Order};
+use super::init::{InitMessage, Release};
+use super::launch::Launch;
+use super::populate::populate;
 use super::process::Process;
+use super::wire_spec::{Entry, WireSpec};
 use super::{Account, Exit, FileIdentity, HOME, Limits, PATH, Reached};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
+/// How long a killed sandbox may take to end. A process in uninterruptible sleep delays it.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
+
 /// What differs between the sandboxes: how the confined init comes to be, and what is left of it.
-pub(crate) trait Shell: Send {
+pub(crate) trait Backend: Send {
     /// Starts init as `account`, confined and waiting.
-    fn start(&mut self, account: &Account, limits: &Limits) -> Result<Started>;
+    fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle>;
 
     /// What an image brings.
-    fn defaults(&self) -> Defaults {
-        Defaults::default()
+    fn defaults(&self) -> ImageDefaults {
+        ImageDefaults::default()
     }
 
-    /// Removes all that [`Shell::start`] made, even if it failed half way.
+    /// Removes all that [`Backend::start`] made, even if it failed half way.
     fn remove(&mut self) -> Result<()>;
 }
 
 /// An image's own settings.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Defaults {
+pub(crate) struct ImageDefaults {
     pub(super) entrypoint: Vec<String>,
     pub(super) args: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
@@ -49,18 +54,19 @@ pub(crate) struct Defaults {
 
 /// A running init.
 #[derive(Debug)]
-pub(crate) struct Started {
+pub(crate) struct InitHandle {
     /// A name that the path of its cgroup contains.
     pub(super) id: String,
     pub(super) pid: u32,
     pub(super) channel: Channel,
 }
 
-impl Started {
-    pub(super) fn instruct(&self, instruction: &impl Serialize, fds: &[OwnedFd]) -> Result<()> {
-        let sent = self.channel.send(instruction, fds);
+impl InitHandle {
+    /// Sends init a request, and waits for its result.
+    pub(super) fn request(&self, request: &impl Serialize, fds: &[OwnedFd]) -> Result<()> {
+        let sent = self.channel.send_with_fds(request, fds);
         match sent.and_then(|()| self.channel.receive()) {
-            Ok((Report::Done(result), _)) => result,
+            Ok((InitMessage::Done(result), _)) => result,
             _ => Err(Error::new("the sandbox ended before the server could start")
                 .remedy("raise --max-memory or --max-processes")),
         }
@@ -69,7 +75,7 @@ impl Started {
 
 /// What the caller learns of a new sandbox.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Description {
+pub(crate) struct SandboxInfo {
     pub(crate) container: String,
     pub(crate) cgroup: PathBuf,
     pub(crate) cgroup_id: u64,
@@ -79,24 +85,24 @@ pub(crate) struct Description {
 }
 
 /// A new sandbox.
-pub(crate) struct Built {
+pub(crate) struct NewSandbox {
     pub(crate) instance: Instance,
-    pub(crate) description: Description,
-    /// Standard input, output and error, the freezer, and the witness if there is a canary.
+    pub(crate) info: SandboxInfo,
+    /// Standard input, output and error, the freezer, and inotify if there is a canary.
     pub(crate) descriptors: Vec<OwnedFd>,
 }
 
-/// Removes the shell, at the latest when dropped.
-struct Owned(Mutex<Option<Box<dyn Shell>>>);
+/// Removes what the backend made, at the latest when dropped.
+struct BackendGuard(Mutex<Option<Box<dyn Backend>>>);
 
-impl Owned {
+impl BackendGuard {
     fn remove(&self) -> Result<()> {
-        let mut shell = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        shell.take().map_or(Ok(()), |mut shell| shell.remove())
+        let mut backend = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        backend.take().map_or(Ok(()), |mut backend| backend.remove())
     }
 }
 
-impl Drop for Owned {
+impl Drop for BackendGuard {
     fn drop(&mut self) {
         if let Err(error) = self.remove() {
             log::warn!("{}", error.message);
@@ -105,56 +111,56 @@ impl Drop for Owned {
 }
 
 pub(crate) struct Instance {
-    started: Started,
+    handle: InitHandle,
     init: Process,
     cgroup: Cgroup,
     disk: DiskWatch,
     disk_full: AtomicBool,
     destroyed: AtomicBool,
-    shell: Owned,
+    backend: BackendGuard,
 }
 
 impl Instance {
     /// Builds the sandbox, and holds it just before its entrypoint.
     pub(crate) fn build(
-        mut shell: Box<dyn Shell>,
-        mut order: Order,
+        mut backend: Box<dyn Backend>,
+        mut spec: WireSpec,
         sources: Vec<OwnedFd>,
         caller: &Account,
-    ) -> Result<Built> {
+    ) -> Result<NewSandbox> {
         let account = caller.for_server();
-        let defaults = shell.defaults();
-        let started = shell.start(&account, &order.limits);
-        let shell = Owned(Mutex::new(Some(shell)));
-        let started = started?;
-        let (init, cgroup) = inspect(&started, &account)?;
+        let defaults = backend.defaults();
+        let handle = backend.start(&account, &spec.limits);
+        let backend = BackendGuard(Mutex::new(Some(backend)));
+        let handle = handle?;
+        let (init, cgroup) = verify_init(&handle, &account)?;
 
         for volume in &defaults.volumes {
-            order.items.entry(volume.clone()).or_insert(Item::Scratch);
+            spec.entries.entry(volume.clone()).or_insert(Entry::Scratch);
         }
         let namespace = init.file("ns/mnt").context("cannot reach the sandbox")?;
-        let furnished = furnish(namespace.as_fd(), &order, &sources, caller)?;
-        let disk = DiskWatch::new(&order, &sources, furnished.scratch);
-        let launch = launch(order, defaults);
+        let populated = populate(namespace.as_fd(), &spec, &sources, caller)?;
+        let disk = DiskWatch::new(&spec, &sources, populated.scratch);
+        let launch = launch(spec, defaults);
         let (mut descriptors, theirs) =
             pipes(&account).context("cannot make the server's pipes")?;
-        started.instruct(&launch, &theirs)?;
+        handle.request(&launch, &theirs)?;
 
         let what = format!("cannot open the cgroup {}", cgroup.folder.display());
         let freezer = File::options().write(true).open(cgroup.folder.join("cgroup.freeze"));
         descriptors.push(freezer.context(&what)?.into());
-        descriptors.extend(furnished.witness);
-        let description = Description {
-            container: started.id.clone(),
+        descriptors.extend(populated.inotify);
+        let info = SandboxInfo {
+            container: handle.id.clone(),
             cgroup: cgroup.folder.clone(),
             cgroup_id: cgroup.folder.metadata().context(&what)?.ino(),
-            init_pid: started.pid,
+            init_pid: handle.pid,
             command: launch.argv,
-            canaries: furnished.canaries,
+            canaries: populated.canaries,
         };
         let (disk_full, destroyed) = Default::default();
-        let instance = Self { started, init, cgroup, disk, disk_full, destroyed, shell };
-        Ok(Built { instance, description, descriptors })
+        let instance = Self { handle, init, cgroup, disk, disk_full, destroyed, backend };
+        Ok(NewSandbox { instance, info, descriptors })
     }
 
     pub(crate) fn cgroup(&self) -> &Path {
@@ -166,25 +172,26 @@ impl Instance {
     }
 
     pub(crate) fn release(&self) -> Result<()> {
-        self.started.instruct(&Release, &[])
+        self.handle.request(&Release, &[])
     }
 
     /// After the release: calls `exited` when the entrypoint ends, and returns when all else has.
     pub(crate) fn supervise(&self, exited: impl FnOnce(Exit)) {
-        let exit = match self.next_report() {
-            Some(Report::Exited(exit)) => exit,
+        let exit = match self.next_message() {
+            Some(InitMessage::Exited(exit)) => exit,
             _ => Exit {
                 signal: Some(libc::SIGKILL),
                 vanished: !self.destroyed.load(Ordering::Relaxed),
                 ..Exit::default()
             },
         };
-        let too_long = exit.signal == Some(libc::SIGXFSZ);
-        let disk_full = self.disk_full.fetch_or(too_long, Ordering::Relaxed) || too_long;
+        let file_too_large = exit.signal == Some(libc::SIGXFSZ);
+        let disk_full =
+            self.disk_full.fetch_or(file_too_large, Ordering::Relaxed) || file_too_large;
         let oom = !exit.success() && self.cgroup.hit_memory_limit();
         exited(Exit { oom, disk_full, vanished: exit.vanished && !oom, ..exit });
-        if self.next_report().is_none() {
-            self.init.ends_within(Duration::from_secs(20));
+        if self.next_message().is_none() {
+            self.init.ends_within(EXIT_TIMEOUT);
         }
     }
 
@@ -198,14 +205,14 @@ impl Instance {
         limits.into_iter().filter_map(|(limit, reached)| reached.then_some(limit)).collect()
     }
 
-    fn next_report(&self) -> Option<Report> {
-        while self.disk.exceeded_before(self.started.channel.as_fd(), &self.cgroup) {
+    fn next_message(&self) -> Option<InitMessage> {
+        while self.disk.exceeded_before(self.handle.channel.as_fd(), &self.cgroup) {
             if !self.disk_full.swap(true, Ordering::Relaxed) {
                 log::warn!("the server wrote more to its mounts than the disk limit allows");
             }
             self.signal(Signal::KILL);
         }
-        self.started.channel.receive().ok().map(|(report, _)| report)
+        self.handle.channel.receive().ok().map(|(message, _)| message)
     }
 
     /// Signals every process but init.
@@ -213,7 +220,7 @@ impl Instance {
         let others = self.cgroup.members().into_iter().filter(|&pid| pid != self.init.pid);
         for process in others.filter_map(|pid| Process::open(pid).ok()) {
             // The number may have passed to a process outside since it was listed.
-            if process.read("cgroup").is_ok_and(|listing| listing.contains(&self.started.id)) {
+            if process.read("cgroup").is_ok_and(|listing| listing.contains(&self.handle.id)) {
                 process.signal(signal);
             }
         }
@@ -223,24 +230,24 @@ impl Instance {
     pub(crate) fn kill(&self) {
         self.destroyed.store(true, Ordering::Relaxed);
         self.init.signal(Signal::KILL);
-        self.init.ends_within(Duration::from_secs(20));
+        self.init.ends_within(EXIT_TIMEOUT);
     }
 
     /// Removes what is left after [`Instance::kill`].
     pub(crate) fn remove(&self) -> Result<()> {
-        self.shell.remove()
+        self.backend.remove()
     }
 }
 
-fn inspect(started: &Started, account: &Account) -> Result<(Process, Cgroup)> {
+/// Finds init's process and cgroup on the host, and checks that it is confined.
+fn verify_init(handle: &InitHandle, account: &Account) -> Result<(Process, Cgroup)> {
     let remedy = "use an engine on this kernel with runc or crun, or --sandbox native";
-    let init = Process::open(started.pid)
-        .context("cannot find the sandbox on this host")
-        .remedy(remedy)?;
+    let init =
+        Process::open(handle.pid).context("cannot find the sandbox on this host").remedy(remedy)?;
     let listing = init.read("cgroup").context("cannot read the sandbox's cgroup")?;
-    let cgroup = Hierarchies::find()?
+    let cgroup = CgroupHierarchies::find()?
         .membership(&listing)
-        .filter(|cgroup| cgroup.folder.to_string_lossy().contains(&started.id))
+        .filter(|cgroup| cgroup.folder.to_string_lossy().contains(&handle.id))
         .ok_or_else(|| {
             Error::new("cannot trace the sandbox: it has no version 2 cgroup of its own")
                 .remedy(remedy)
@@ -249,20 +256,21 @@ fn inspect(started: &Started, account: &Account) -> Result<(Process, Cgroup)> {
     Ok((init, cgroup))
 }
 
-fn launch(order: Order, image: Defaults) -> Launch {
-    let argv = match (order.command.is_empty(), order.args.is_empty()) {
+/// The spec's command and variables, over the image's and over our defaults.
+fn launch(spec: WireSpec, image: ImageDefaults) -> Launch {
+    let argv = match (spec.command.is_empty(), spec.args.is_empty()) {
         (true, true) => [image.entrypoint, image.args],
-        (true, false) => [image.entrypoint, order.args],
-        (false, _) => [order.command, order.args],
+        (true, false) => [image.entrypoint, spec.args],
+        (false, _) => [spec.command, spec.args],
     };
     let pairs =
         |pairs: [(&str, &str); 2]| pairs.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut env = BTreeMap::from(pairs([("PATH", PATH), ("LANG", "C.UTF-8")]));
     env.extend(image.env);
     env.extend(pairs([("HOME", HOME), ("USER", "sandbox")]));
-    env.extend(order.env);
-    let workdir = order.workdir.or(image.workdir).unwrap_or_else(|| HOME.into());
-    Launch { argv: argv.concat(), env, workdir, file_bytes: order.limits.disk_bytes }
+    env.extend(spec.env);
+    let workdir = spec.workdir.or(image.workdir).unwrap_or_else(|| HOME.into());
+    Launch { argv: argv.concat(), env, workdir, file_bytes: spec.limits.disk_bytes }
 }
 
 /// Our ends and the server's. It owns the pipes, or it could not reopen `/dev/stdout`.

@@ -9,11 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use super::native::SYSTEM;
-use super::{Mount, Prepared, Runtime, cache_dir};
-
-/// The first folder of the sandbox's `PATH`.
-const LINKS: &str = "/opt/detonate/bin";
+use super::{Runtime, cache_dir};
 
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
@@ -62,48 +58,49 @@ fn folders() -> Vec<PathBuf> {
         let entries = home.join(versions).read_dir().into_iter().flatten().flatten();
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by_cached_key(|entry| {
-            std::cmp::Reverse(numbers(&entry.file_name().to_string_lossy()))
+            std::cmp::Reverse(version_numbers(&entry.file_name().to_string_lossy()))
         });
         folders.extend(entries.iter().map(|entry| entry.path().join(programs)));
     }
     folders
 }
 
-fn numbers(version: &str) -> Vec<u32> {
+fn version_numbers(version: &str) -> Vec<u32> {
     version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
 }
 
 fn find(name: &str, args: &[&str]) -> Option<Runtime> {
     let candidates = folders().into_iter().map(|folder| folder.join(name));
-    candidates.filter(|program| program.is_file()).find_map(|program| remembered(&program, args))
+    candidates.filter(|program| program.is_file()).find_map(|program| query_cached(&program, args))
 }
 
-/// Asking a version manager's shim takes longer than starting a sandbox, so the answer is kept.
-fn remembered(program: &Path, args: &[&str]) -> Option<Runtime> {
+/// The answer of [`query`]. Asking a version manager's shim takes longer than starting a sandbox,
+/// so it is cached.
+fn query_cached(program: &Path, args: &[&str]) -> Option<Runtime> {
     let file = cache_dir().ok().map(|folder| folder.join("interpreters.json"));
     let mut known: BTreeMap<PathBuf, (String, Runtime)> = file
         .as_ref()
         .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok())
         .unwrap_or_default();
-    if let Some((stamp, runtime)) = known.get(program)
-        && *stamp == stamp_of(program, runtime)
+    if let Some((key, runtime)) = known.get(program)
+        && *key == cache_key(program, runtime)
     {
         return Some(runtime.clone());
     }
-    let runtime = ask(program, args)?;
-    known.insert(program.to_owned(), (stamp_of(program, &runtime), runtime.clone()));
+    let runtime = query(program, args)?;
+    known.insert(program.to_owned(), (cache_key(program, &runtime), runtime.clone()));
     let save = |file: &Path| -> std::io::Result<()> {
         std::fs::create_dir_all(file.parent().unwrap_or(file))?;
         detonate_evidence::atomic_file::replace(file, |out| Ok(serde_json::to_writer(out, &known)?))
     };
     if let Some(Err(error)) = file.as_deref().map(save) {
-        log::debug!("cannot remember the interpreters: {error}");
+        log::debug!("cannot cache the interpreters: {error}");
     }
     Some(runtime)
 }
 
 /// Changes when the program is replaced, or when a version manager would choose another.
-fn stamp_of(program: &Path, runtime: &Runtime) -> String {
+fn cache_key(program: &Path, runtime: &Runtime) -> String {
     use std::os::unix::fs::MetadataExt as _;
     let home = std::env::home_dir().unwrap_or_default();
     let choices = [
@@ -122,71 +119,12 @@ fn stamp_of(program: &Path, runtime: &Runtime) -> String {
     format!("{states:?} {variables:?}")
 }
 
-fn ask(program: &Path, args: &[&str]) -> Option<Runtime> {
+/// Runs `program`, which `args` make print its version and its real path.
+fn query(program: &Path, args: &[&str]) -> Option<Runtime> {
     // In `/`, no project's file can steer a version manager.
     let mut command = Command::new(program);
     command.args(args).current_dir("/").env_remove("NODE_OPTIONS").env("PATH", search_path());
     let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
     let (version, path) = str::from_utf8(&output.stdout).ok()?.trim_end().split_once(' ')?;
     Some(Runtime { version: version.to_owned(), program: Path::new(path).canonicalize().ok()? })
-}
-
-/// What the native sandbox needs beyond the system's folders.
-#[derive(Debug, Default)]
-pub(super) struct Exposed {
-    pub(super) mounts: Vec<Mount>,
-    /// Each symlink, and its target.
-    pub(super) links: Vec<(PathBuf, PathBuf)>,
-}
-
-/// Shows each interpreter at its own path, which is built into it, and puts it on `PATH`.
-pub(super) fn expose(prepared: &Prepared) -> Exposed {
-    let mut exposed = Exposed::default();
-    if let Some(node) = &prepared.node {
-        exposed.add(node, &["node"], &["lib/node_modules/npm", "include/node"]);
-        for name in ["npm", "npx"] {
-            let script = prefix(node).join(format!("lib/node_modules/npm/bin/{name}-cli.js"));
-            exposed.links.extend(script.exists().then(|| (Path::new(LINKS).join(name), script)));
-        }
-    }
-    if let Some(python) = &prepared.python {
-        let series = python.version.rsplit_once('.').map_or("", |(series, _)| series);
-        let parts = ["lib", "lib64", "include"].map(|folder| format!("{folder}/python{series}"));
-        exposed.add(python, &["python", "python3"], &parts.each_ref().map(String::as_str));
-    }
-    exposed.mounts.sort_by(|left, right| left.host.cmp(&right.host));
-    exposed.mounts.dedup_by(|inner, outer| inner.host.starts_with(&outer.host));
-    exposed
-}
-
-fn prefix(runtime: &Runtime) -> &Path {
-    runtime.program.ancestors().nth(2).unwrap_or(Path::new("/"))
-}
-
-impl Exposed {
-    fn add(&mut self, runtime: &Runtime, names: &[&str], parts: &[&str]) {
-        let program = &runtime.program;
-        self.links.extend(names.iter().map(|name| (Path::new(LINKS).join(name), program.clone())));
-        if SYSTEM.iter().any(|folder| program.starts_with(Path::new("/").join(folder))) {
-            return;
-        }
-        // Homebrew's programs use its own loader, and libraries from its other packages.
-        if let Some(cellar) = program.ancestors().find(|folder| folder.ends_with("Cellar")) {
-            let parts = ["Cellar", "opt", "lib"].map(|part| cellar.with_file_name(part));
-            let parts = parts.iter().filter(|path| path.exists());
-            return self.mounts.extend(parts.map(|path| Mount::read_only(path, path)));
-        }
-        // The prefix may be the home folder itself, or hold a `pip.conf` or an `etc/npmrc` with a
-        // token. Its `lib` is shown whole only where the interpreter's shared libraries are in it.
-        let prefix = prefix(runtime);
-        let mut libraries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
-        let shared = libraries.any(|entry| {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            name.contains(".so") && (name.starts_with("libpython") || name.starts_with("libnode"))
-        });
-        let whole = (shared || prefix.join("conda-meta").exists()).then_some("lib");
-        let parts = parts.iter().copied().chain(whole).map(|part| prefix.join(part));
-        let paths = parts.filter(|path| path.exists()).chain([program.clone()]);
-        self.mounts.extend(paths.map(|path| Mount::read_only(&path, &path)));
-    }
 }

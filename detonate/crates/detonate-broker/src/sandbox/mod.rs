@@ -1,46 +1,49 @@
-//! Two sandboxes with one policy.
+//! Builds sandboxes: one policy, with two *backends*, Docker and our own native one.
 //!
-//! A [`Spec`] describes a sandbox, and [`crate::privileged::Broker`] builds it in three steps:
+//! A [`Spec`] describes a sandbox, and [`crate::privileged::Broker`] builds it in three steps. Only
+//! the first differs between the backends.
 //!
-//! 1. `docker` or `native` makes an empty, confined room whose first process is our own `init`.
-//! 2. `furnish` adds the writable folders, the planted files and the caller's mounts from outside.
-//! 3. `init` starts the entrypoint when it is told to.
+//! 1. `docker` or `native` starts *init*, our own first process, confined and with nothing to run.
+//! 2. `populate` adds the writable folders, the planted files and the caller's mounts from outside.
+//! 3. When the sandbox is *released*, init starts the *entrypoint*, the server's command.
 //!
-//! Only the first step differs between the two.
+//! A *guest* path is one inside the sandbox. A *scratch* folder is a writable tmpfs.
 
 mod account;
 mod cache;
 pub(crate) mod cgroup;
 pub(crate) mod channel;
+pub(crate) mod cleanup;
 mod disk_watch;
 pub(crate) mod docker;
-mod furnish;
 pub(crate) mod init;
 pub(crate) mod instance;
 pub mod interpreters;
+mod launch;
 mod mounts;
 pub(crate) mod native;
-pub(crate) mod order;
-mod owners;
+mod ownership;
+mod populate;
 mod process;
-pub(crate) mod residue;
 mod seccomp;
 mod spec;
+pub(crate) mod wire_spec;
 
 pub(crate) use account::Account;
 pub use cache::{CACHE_ENTRIES, cache_dir};
-pub use cgroup::Hierarchies;
-pub use docker::Settings;
-pub use residue::Swept;
+pub use cgroup::CgroupHierarchies;
+pub use cleanup::Removed;
+pub use detonate_evidence::paths::HOME;
+pub use docker::EngineSettings;
 pub use spec::{
-    Choice, Exit, FileIdentity, FilledFolder, HOME, Kind, Limits, Mount, PATH, PlantedFile,
-    Prepared, Reached, Runtime, Spec,
+    Choice, Exit, FileIdentity, FilledFolder, Kind, Limits, Mount, PATH, PlantedFile, Prepared,
+    Reached, Runtime, Spec,
 };
 
 /// A folder of ours inside every sandbox, which the server cannot enter.
-const BACKSTAGE: &str = "/dev/.detonate";
+const INIT_DIR: &str = "/dev/.detonate";
 
-/// An image's folder that is covered until init runs.
-const SETTINGS: &str = "/etc";
+/// An image's `/etc` is covered until init runs, so that no `ld.so.preload` can inject code into it.
+const ETC: &str = "/etc";
 
 const HOSTNAME: &str = "sandbox";

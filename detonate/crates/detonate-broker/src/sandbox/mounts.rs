@@ -1,4 +1,6 @@
-//! The descriptor-based mount API. No path is looked up twice, so none can be swapped.
+//! Wraps the descriptor-based mount API (`fsopen`, `open_tree`, `move_mount`, `mount_setattr`). No
+//! path is looked up twice, so none can be swapped between a check and its use. A *restricted*
+//! mount is `nosuid` and `nodev`.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd as _, BorrowedFd, OwnedFd};
@@ -9,14 +11,14 @@ use rustix::mount::{
 };
 
 /// No set-uid program and no device works on a mount with these.
-const INERT: MountAttrFlags =
+const NOSUID_NODEV: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 /// A mount that is not attached anywhere yet.
 #[derive(Debug)]
-pub(super) struct Tree(OwnedFd);
+pub(super) struct DetachedMount(OwnedFd);
 
-impl Tree {
+impl DetachedMount {
     /// A new file system.
     pub(super) fn new(kind: &str, options: &[(&str, &str)]) -> io::Result<Self> {
         let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -24,7 +26,7 @@ impl Tree {
             fsconfig_set_string(&context, key, value)?;
         }
         fsconfig_create(&context)?;
-        Ok(Self(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, INERT)?))
+        Ok(Self(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, NOSUID_NODEV)?))
     }
 
     /// A copy of `source` and of the mounts below it. Leaving those out would uncover what they
@@ -35,11 +37,11 @@ impl Tree {
         Ok(tree)
     }
 
-    /// A [`Tree::copy`] on which no set-uid program and no device works.
-    pub(super) fn inert_copy(source: impl AsFd, writable: bool) -> io::Result<Self> {
+    /// A [`DetachedMount::copy`] on which no set-uid program and no device works.
+    pub(super) fn restricted_copy(source: impl AsFd, writable: bool) -> io::Result<Self> {
         let tree = Self::copy(source)?;
         let read_only = if writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
-        tree.change(|attr| attr.attr_set = u64::from(INERT.bits()) | read_only)?;
+        tree.change(|attr| attr.attr_set = u64::from(NOSUID_NODEV.bits()) | read_only)?;
         Ok(tree)
     }
 
@@ -78,8 +80,8 @@ impl Tree {
 }
 
 /// Makes set-uid programs and devices useless on the attached `mount`, but not on those below it.
-pub(super) fn make_inert(mount: impl AsFd) -> io::Result<()> {
-    change(mount.as_fd(), 0, |attr| attr.attr_set = INERT.bits().into())
+pub(super) fn restrict(mount: impl AsFd) -> io::Result<()> {
+    change(mount.as_fd(), 0, |attr| attr.attr_set = NOSUID_NODEV.bits().into())
 }
 
 fn change(
@@ -97,7 +99,7 @@ fn change(
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-impl AsFd for Tree {
+impl AsFd for DetachedMount {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -1,4 +1,5 @@
-//! A sandbox's first process, held so that its number cannot come to mean another.
+//! A process of a sandbox, held by a pidfd and by its folder in `/proc`. Its number may pass to
+//! another process, but these two keep meaning this one.
 
 use std::fs::File;
 use std::io;

@@ -1,4 +1,5 @@
-//! The one seccomp profile. Docker reads it as it is, and the native sandbox compiles it here.
+//! Applies the seccomp profile to a native sandbox. There is one profile, in Docker's format: the
+//! engine reads it as it is, and here it is compiled to BPF with the same meaning.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +37,7 @@ struct Group {
 enum Action {
     #[serde(rename = "SCMP_ACT_ALLOW")]
     Allow,
-    /// The profile uses this only for `ENOSYS`, which makes a caller fall back to an older call.
+    /// The profile uses this only for `ENOSYS`, which makes a program fall back to an older syscall.
     #[serde(rename = "SCMP_ACT_ERRNO")]
     Absent,
 }
@@ -86,7 +87,7 @@ fn compile(profile: &Profile) -> Result<[BpfProgram; 2], seccompiler::BackendErr
             }
         }
     }
-    // Like runc, treat calls that are newer than the profile as not implemented.
+    // Like runc, treat syscalls that are newer than the profile as not implemented.
     let newest = allowed.keys().chain(absent.keys()).copied().max().unwrap_or_default();
     absent.extend((1..=FUTURE_SYSCALLS).map(|step| (newest + step, Vec::new())));
 
@@ -96,19 +97,19 @@ fn compile(profile: &Profile) -> Result<[BpfProgram; 2], seccompiler::BackendErr
         SeccompFilter::new(rules, otherwise, matched, arch)?.try_into()
     };
     // The kernel remembers a verdict unless it depends on an argument, as that of `openat` does. So
-    // each filter begins with that call alone, in a program that lacks its last instruction, the
-    // verdict on other calls.
-    let opening = |rules| {
+    // each filter begins with that syscall alone, in a program that lacks its last instruction, the
+    // verdict on other syscalls.
+    let prologue = |rules| {
         let rules = BTreeMap::from([(libc::SYS_openat, rules)]);
-        let mut opening = program(rules, errno(libc::EPERM), SeccompAction::Allow)?;
-        opening.pop();
-        Ok::<_, seccompiler::BackendError>(opening)
+        let mut prologue = program(rules, errno(libc::EPERM), SeccompAction::Allow)?;
+        prologue.pop();
+        Ok::<_, seccompiler::BackendError>(prologue)
     };
     let open_rules = allowed.get(&libc::SYS_openat).cloned().unwrap_or_default();
     Ok([
-        [opening(open_rules)?, program(allowed, errno(libc::EPERM), SeccompAction::Allow)?]
+        [prologue(open_rules)?, program(allowed, errno(libc::EPERM), SeccompAction::Allow)?]
             .concat(),
-        [opening(Vec::new())?, program(absent, SeccompAction::Allow, errno(libc::ENOSYS))?]
+        [prologue(Vec::new())?, program(absent, SeccompAction::Allow, errno(libc::ENOSYS))?]
             .concat(),
     ])
 }

@@ -1,4 +1,5 @@
-//! The one description that drives both sandboxes.
+//! The public description of a sandbox, which is the same for both backends: what the caller asks
+//! for ([`Spec`]), what it is built from ([`Prepared`]), and how its server ended ([`Exit`]).
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,8 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// The server's home folder: writable, in memory, and new for each sandbox.
-pub const HOME: &str = "/home/sandbox";
+use detonate_evidence::{Gap, GapKind};
 
 /// The server's `PATH`, unless its image or its [`Spec`] sets one.
 pub const PATH: &str =
@@ -80,19 +80,19 @@ pub struct Spec {
     pub args: Vec<String>,
     /// Variables, over the image's own and over `PATH`, `HOME`, `USER` and `LANG`.
     pub env: BTreeMap<String, String>,
-    /// The working directory. By default the image's, or else [`HOME`].
+    /// The working directory. By default the image's, or else [`HOME`](super::HOME).
     pub workdir: Option<PathBuf>,
     /// The host's files and folders that the server sees.
     pub mounts: Vec<Mount>,
     /// Files that exist only in this sandbox.
     pub files: Vec<PlantedFile>,
-    /// Writable folders in memory, besides `/tmp` and [`HOME`].
+    /// Writable folders in memory, besides `/tmp` and [`HOME`](super::HOME).
     pub folders: Vec<FilledFolder>,
     /// Whether the gateway's sockets are opened in the sandbox's network.
     pub sinkhole: bool,
     /// The ports of the sandbox's loopback on which the gateway listens too.
     pub loopback_ports: Vec<u16>,
-    /// Whether the probe leaves this sandbox alone.
+    /// Whether the tracer leaves this sandbox alone.
     pub untraced: bool,
     /// The limits on resources.
     pub limits: Limits,
@@ -199,22 +199,37 @@ pub enum Reached {
 }
 
 impl Reached {
-    /// The kind of gap that it leaves in the evidence, and the gap's text.
+    /// The gap that it leaves in the evidence.
+    pub fn to_gap(self) -> Gap {
+        let (kind, detail) = self.describe();
+        Gap::of(kind, detail)
+    }
+
+    /// The kind of that gap, and its text.
+    #[deprecated(note = "use `to_gap`")]
     pub fn gap(self) -> (&'static str, &'static str) {
+        let (kind, detail) = self.describe();
+        (kind.name(), detail)
+    }
+
+    fn describe(self) -> (GapKind, &'static str) {
         match self {
             Self::Memory => (
-                "memory-limit",
+                GapKind::MemoryLimit,
                 "a process was killed at the sandbox's memory limit; raise --max-memory",
             ),
-            Self::Processes => {
-                ("process-limit", "the sandbox refused a process or thread; raise --max-processes")
-            }
-            Self::Scratch => {
-                ("scratch-limit", "/tmp or another folder in memory was full; raise --max-scratch")
-            }
-            Self::Disk => {
-                ("disk-limit", "the server was ended at the sandbox's disk limit; raise --max-disk")
-            }
+            Self::Processes => (
+                GapKind::ProcessLimit,
+                "the sandbox refused a process or thread; raise --max-processes",
+            ),
+            Self::Scratch => (
+                GapKind::ScratchLimit,
+                "/tmp or another folder in memory was full; raise --max-scratch",
+            ),
+            Self::Disk => (
+                GapKind::DiskLimit,
+                "the server was ended at the sandbox's disk limit; raise --max-disk",
+            ),
         }
     }
 }
@@ -228,7 +243,7 @@ pub struct FileIdentity {
     pub dev: u64,
     /// `st_ino`.
     pub ino: u64,
-    /// Its watch descriptor in the inotify witness.
+    /// Its watch descriptor in the inotify instance that watches the canaries.
     pub watch: i32,
 }
 

@@ -27,7 +27,8 @@ impl LossCounter {
     /// How many events were lost since this was last asked.
     pub(super) fn take(&mut self, shared: &Shared, skipped: u64) -> u64 {
         let is_ours = |slot: &usize| {
-            shared.slots[*slot].watch.load(Ordering::Acquire) == Watch::new(self.sandbox.into(), *slot).0
+            shared.slots[*slot].watch.load(Ordering::Acquire)
+                == Watch::new(self.sandbox.into(), *slot).0
         };
         self.slot = self.slot.filter(is_ours).or_else(|| (0..shared.slots.len()).rfind(is_ours));
         let dropped = self.slot.map_or(0, |slot| shared.slots[slot].lost.load(Ordering::Acquire));

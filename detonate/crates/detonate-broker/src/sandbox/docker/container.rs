@@ -1,4 +1,6 @@
-//! One container, whose first process is our init.
+//! One container, whose first process is our init. init connects back to the broker through a Unix
+//! socket that is mounted into the container, and the socket's credentials tell which host process
+//! it is.
 
 use std::collections::HashMap;
 use std::os::fd::AsFd as _;
@@ -15,43 +17,41 @@ use bollard::query_parameters::CreateContainerOptions;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::engine::IF_DOWN;
-use super::loader::Portable;
+use super::init_binary::InitBinary;
 use super::{Engine, Image, OWNER_LABEL};
 use crate::sandbox::cgroup::CPU_PERIOD_MICROS;
 use crate::sandbox::channel::Channel;
+use crate::sandbox::cleanup::StateDir;
 use crate::sandbox::init::Role;
-use crate::sandbox::instance::{Defaults, Shell, Started};
-use crate::sandbox::residue::Claim;
-use crate::sandbox::{Account, HOSTNAME, Limits, SETTINGS, seccomp};
+use crate::sandbox::instance::{Backend, ImageDefaults, InitHandle};
+use crate::sandbox::{Account, ETC, HOSTNAME, Limits, seccomp};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
-/// How often to ask whether an init that has not called yet still runs.
+/// How often to ask whether an init that has not connected yet still runs.
 const CHECK_MILLIS: u16 = 500;
 
 #[derive(Debug)]
 pub(crate) struct Container {
     engine: Engine,
     image: Image,
-    claim: Arc<Claim>,
+    state: Arc<StateDir>,
     name: String,
 }
 
 impl Container {
-    pub(crate) fn new(engine: Engine, image: Image, claim: Arc<Claim>) -> Self {
-        Self { engine, image, name: claim.next_name(), claim }
+    pub(crate) fn new(engine: Engine, image: Image, state: Arc<StateDir>) -> Self {
+        Self { engine, image, name: state.next_name(), state }
     }
 
     fn socket(&self) -> PathBuf {
-        self.claim.folder().join(&self.name)
+        self.state.folder().join(&self.name)
     }
 
-    fn describe(&self, account: &Account, limits: &Limits) -> Result<ContainerCreateBody> {
-        let portable = self
-            .claim
-            .disk_folder()
-            .and_then(|spare| Portable::this_program(&spare, self.socket()));
-        let Portable { files, command } =
-            portable.context("cannot put detonate's binary in the container")?;
+    fn configuration(&self, account: &Account, limits: &Limits) -> Result<ContainerCreateBody> {
+        let init =
+            self.state.disk_folder().and_then(|copies| InitBinary::prepare(&copies, self.socket()));
+        let InitBinary { files, command } =
+            init.context("cannot put detonate's binary in the container")?;
         let mounts = files.iter().map(|(host, guest)| Mount {
             typ: Some(MountType::BIND),
             source: Some(host.display().to_string()),
@@ -59,10 +59,10 @@ impl Container {
             read_only: Some(true),
             ..Mount::default()
         });
-        // None of the image's files may steer init: not `/etc/ld.so.preload`, and not a volume,
+        // None of the image's files may affect init: not `/etc/ld.so.preload`, and not a volume,
         // which a link can lead to anywhere.
         let mut emptied = self.image.defaults.volumes.clone();
-        emptied.insert(SETTINGS.into());
+        emptied.insert(ETC.into());
         let mounts = mounts.chain(emptied.iter().map(|guest| Mount {
             typ: Some(MountType::TMPFS),
             target: Some(guest.display().to_string()),
@@ -109,14 +109,14 @@ impl Container {
                 test: Some(vec!["NONE".into()]),
                 ..Default::default()
             }),
-            labels: Some(HashMap::from([(OWNER_LABEL.into(), self.claim.id().into())])),
+            labels: Some(HashMap::from([(OWNER_LABEL.into(), self.state.id().into())])),
             stop_signal: Some("SIGKILL".into()),
             host_config: Some(host_config),
             ..ContainerCreateBody::default()
         })
     }
 
-    fn await_init(&self, listener: &UnixListener) -> Result<UnixStream> {
+    fn accept_init(&self, listener: &UnixListener) -> Result<UnixStream> {
         while poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CHECK_MILLIS) != Ok(1) {
             let found = self.engine.wait(self.engine.api.inspect_container(&self.name, None));
             if found.ok().and_then(|container| container.state?.running) != Some(true) {
@@ -128,35 +128,36 @@ impl Container {
     }
 }
 
-impl Shell for Container {
-    fn start(&mut self, account: &Account, limits: &Limits) -> Result<Started> {
-        self.claim.note_engine(&self.engine)?;
+impl Backend for Container {
+    fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle> {
+        self.state.record_engine(&self.engine)?;
         let listener = UnixListener::bind(self.socket()).context("cannot make a socket")?;
         std::fs::set_permissions(self.socket(), std::fs::Permissions::from_mode(0o666))
             .context("cannot make a socket")?;
 
         let Self { engine, name, .. } = &*self;
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        let created = engine.api.create_container(Some(options), self.describe(account, limits)?);
+        let created =
+            engine.api.create_container(Some(options), self.configuration(account, limits)?);
         let id = engine.wait(created).context("cannot create the container").remedy(IF_DOWN)?.id;
         engine
             .wait(engine.api.start_container(&id, None))
             .context("cannot start the container")
             .remedy("check the engine's log, or use --sandbox native")?;
 
-        let stream = self.await_init(&listener)?;
+        let stream = self.accept_init(&listener)?;
         let peer =
             nix::sys::socket::getsockopt(&stream, nix::sys::socket::sockopt::PeerCredentials);
         let pid = peer.context("cannot identify the container")?.pid().cast_unsigned();
-        Ok(Started { id, pid, channel: Channel::new(stream) })
+        Ok(InitHandle { id, pid, channel: Channel::new(stream) })
     }
 
-    fn defaults(&self) -> Defaults {
+    fn defaults(&self) -> ImageDefaults {
         self.image.defaults.clone()
     }
 
     fn remove(&mut self) -> Result<()> {
         _ = std::fs::remove_file(self.socket());
-        self.engine.remove_container(&self.name).inspect_err(|_| self.claim.unsettle())
+        self.engine.remove_container(&self.name).inspect_err(|_| self.state.mark_dirty())
     }
 }

@@ -1,4 +1,5 @@
-//! Finds the engine, and refuses one whose containers this kernel cannot trace.
+//! Connects to the Docker engine, and refuses one whose containers this kernel cannot trace. The
+//! broker uses threads, so each of bollard's futures is run to its end by [`Engine::wait`].
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
@@ -18,21 +19,26 @@ use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const DEFAULT_BASE: &str = "node:24-bookworm";
 
-const PING_PATIENCE: Duration = Duration::from_secs(20);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const RETRY_DELAY: Duration = Duration::from_millis(5);
+
+/// The engine's HTTP statuses. A conflict means that the thing is in use, or is being removed.
+pub(super) const NOT_FOUND: u16 = 404;
+pub(super) const CONFLICT: u16 = 409;
 
 pub(super) const IF_DOWN: &str = "start the engine, set DOCKER_HOST, or use --sandbox native";
 const IF_ELSEWHERE: &str = "run detonate on the engine's own Linux host, or use --sandbox native";
 
 /// Which engine and base image to use. Only root chooses them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
+pub struct EngineSettings {
     /// The engine's address, as in `DOCKER_HOST`.
     pub host: String,
     pub(crate) base_image: String,
 }
 
-impl Settings {
+impl EngineSettings {
     /// What this process's environment chooses.
     pub fn from_env() -> Self {
         let variable = |name, default: &str| {
@@ -45,7 +51,7 @@ impl Settings {
     }
 }
 
-/// A local engine that root runs, behind blocking calls.
+/// A local engine that root runs, behind blocking methods.
 #[derive(Clone, Debug)]
 pub(crate) struct Engine {
     pub(super) api: Docker,
@@ -54,7 +60,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn connect(settings: &Settings) -> Result<Self> {
+    pub(crate) fn connect(settings: &EngineSettings) -> Result<Self> {
         let host = &settings.host;
         let socket = host.strip_prefix("unix://").ok_or_else(|| {
             Error::new(format!("cannot use the Docker engine at {host}: it is remote"))
@@ -73,15 +79,15 @@ impl Engine {
                 .remedy(IF_ELSEWHERE));
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (path, seconds) = (socket.to_string_lossy(), REQUEST_PATIENCE.as_secs());
+        let (path, seconds) = (socket.to_string_lossy(), REQUEST_TIMEOUT.as_secs());
         let engine = Self {
             api: Docker::connect_with_unix(&path, seconds, bollard::API_DEFAULT_VERSION)
                 .context(&what)?,
             runtime: Arc::new(runtime.context(&what)?),
             socket: socket.to_owned(),
         };
-        let impatient = engine.api.clone().with_timeout(PING_PATIENCE);
-        engine.wait(impatient.ping()).context(&what).remedy(IF_DOWN)?;
+        let pinging = engine.api.clone().with_timeout(PING_TIMEOUT);
+        engine.wait(pinging.ping()).context(&what).remedy(IF_DOWN)?;
         Ok(engine)
     }
 
@@ -95,14 +101,14 @@ impl Engine {
 
     /// Waits until the container is gone, even if the engine was already removing it.
     pub(super) fn remove_container(&self, name: &str) -> Result<()> {
-        let deadline = Instant::now() + REQUEST_PATIENCE;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         loop {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             let result = self.wait(self.api.remove_container(name, Some(options)));
             match result.as_ref().err().and_then(status_of) {
-                Some(404) => return Ok(()),
-                Some(409) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(5));
+                Some(NOT_FOUND) => return Ok(()),
+                Some(CONFLICT) if Instant::now() < deadline => {
+                    std::thread::sleep(RETRY_DELAY);
                 }
                 _ => return result.context(format!("cannot remove the container {name}")),
             }

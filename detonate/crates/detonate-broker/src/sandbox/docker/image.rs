@@ -1,7 +1,9 @@
-//! Builds the sandbox's image, or finds or pulls the user's.
+//! Finds the image that a container starts from. The *standard* one is ours, built from the
+//! embedded Dockerfile on a base image. A *named* one is the user's, and is pulled if the engine
+//! lacks it.
 
 use std::collections::{HashMap, VecDeque};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{
@@ -11,9 +13,10 @@ use futures_util::StreamExt as _;
 use sha2::{Digest as _, Sha256};
 
 use super::Engine;
-use super::engine::{IF_DOWN, status_of};
-use crate::sandbox::instance::Defaults;
-use crate::sandbox::{Runtime, residue};
+use super::engine::{CONFLICT, IF_DOWN, NOT_FOUND, status_of};
+use crate::sandbox::instance::ImageDefaults;
+use crate::sandbox::wire_spec::normalise;
+use crate::sandbox::{Runtime, cleanup};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
 const DOCKERFILE: &str = include_str!("../../../docker/Dockerfile");
@@ -22,14 +25,14 @@ const REPOSITORY: &str = "detonate-sandbox";
 /// On our images, with the ID of the base.
 const BASE_LABEL: &str = "detonate.base";
 
-/// How much of a build's output is kept, for its error or its last words.
+/// How much of a build's output is kept, for its error, or for the versions that it prints last.
 const KEPT_LINES: usize = 12;
 
 /// An image that the engine has.
 #[derive(Clone, Debug)]
 pub(crate) struct Image {
     pub(crate) id: String,
-    pub(super) defaults: Defaults,
+    pub(super) defaults: ImageDefaults,
     labels: HashMap<String, String>,
 }
 
@@ -51,7 +54,7 @@ impl Image {
         if skip_build {
             return Err(missing(&tag));
         }
-        let _turn = residue::turn_to_build()?;
+        let _building = cleanup::lock_image_build()?;
         if let Some(image) = current()? {
             return Ok(image);
         }
@@ -93,12 +96,12 @@ impl Image {
 
     fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
         let found = match engine.wait(engine.api.inspect_image(name)) {
-            Err(error) if status_of(&error) == Some(404) => return Ok(None),
+            Err(error) if status_of(&error) == Some(NOT_FOUND) => return Ok(None),
             found => found.context(format!("cannot inspect the image {name}")).remedy(IF_DOWN)?,
         };
         let config = found.config.unwrap_or_default();
         let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
-        let defaults = Defaults {
+        let defaults = ImageDefaults {
             env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             entrypoint: config.entrypoint.unwrap_or_default(),
             args: config.cmd.unwrap_or_default(),
@@ -134,7 +137,9 @@ impl Image {
                 image.repo_tags.iter().filter(|tag| tag.split(':').next() == Some(REPOSITORY));
             for name in names {
                 match engine.wait(engine.api.remove_image(name, None::<RemoveImageOptions>, None)) {
-                    Err(error) if status_of(&error) == Some(409) => log::info!("{name} is in use"),
+                    Err(error) if status_of(&error) == Some(CONFLICT) => {
+                        log::info!("{name} is in use")
+                    }
                     result => {
                         removed += result.map(|_| 1).context(format!("cannot remove {name}"))?
                     }
@@ -147,12 +152,10 @@ impl Image {
 
 /// The engine leaves a volume out only for a mount whose path is spelled the same.
 fn volume(path: &str) -> Result<PathBuf> {
-    let plain: PathBuf = Path::new(path).components().collect();
-    if plain.is_relative() || plain.components().any(|part| part == Component::ParentDir) {
-        return Err(Error::new(format!("cannot run an image with the volume {path:?}"))
-            .remedy("build it with an absolute path that has no `..`"));
-    }
-    Ok(plain)
+    normalise(Path::new(path)).ok_or_else(|| {
+        Error::new(format!("cannot run an image with the volume {path:?}"))
+            .remedy("build it with an absolute path that has no `..`")
+    })
 }
 
 fn missing(name: &str) -> Error {

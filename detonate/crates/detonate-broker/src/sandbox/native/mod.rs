@@ -1,12 +1,15 @@
-//! The built-in sandbox: namespaces, a cgroup and seccomp, with no daemon and no image.
+//! The native backend: namespaces, a cgroup and seccomp, with no daemon and no image. The broker
+//! starts init as root in a new PID namespace, and init *confines* itself before it does anything
+//! else.
 
+mod interpreters;
 mod root;
 
-pub(super) use root::SYSTEM;
+pub(super) use interpreters::expose_interpreters;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd as _, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Child;
@@ -17,12 +20,13 @@ use rustix::process::{DumpableBehavior, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::Hierarchies;
+use super::cgroup::CgroupHierarchies;
 use super::channel::Channel;
+use super::cleanup::StateDir;
 use super::init::Role;
-use super::instance::{Shell, Started};
-use super::residue::Claim;
+use super::instance::{Backend, InitHandle};
 use super::{Account, HOSTNAME, Limits, seccomp};
+use crate::netlink::Netlink;
 use detonate_evidence::error::{Context as _, Remedy as _, Result};
 
 const NEEDS_NAMESPACES: &str = "run on the host, or in a container started with --privileged";
@@ -38,26 +42,26 @@ pub(super) struct Confinement {
 #[derive(Debug)]
 pub(crate) struct Native {
     name: String,
-    claim: Arc<Claim>,
+    state: Arc<StateDir>,
     init: Option<Child>,
 }
 
 impl Native {
-    pub(crate) fn new(claim: Arc<Claim>) -> Self {
-        Self { name: claim.next_name(), claim, init: None }
+    pub(crate) fn new(state: Arc<StateDir>) -> Self {
+        Self { name: state.next_name(), state, init: None }
     }
 }
 
-impl Shell for Native {
-    fn start(&mut self, account: &Account, limits: &Limits) -> Result<Started> {
-        let cgroups = Hierarchies::find()?.create(&self.name, limits)?;
+impl Backend for Native {
+    fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle> {
+        let cgroups = CgroupHierarchies::find()?.create(&self.name, limits)?;
         let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
         let spawned = spawn_init(theirs);
         let init =
             self.init.insert(spawned.context("cannot start the sandbox").remedy(NEEDS_NAMESPACES)?);
         let started =
-            Started { id: self.name.clone(), pid: init.id(), channel: Channel::new(ours) };
-        started.instruct(&Confinement { cgroups, account: account.clone() }, &[])?;
+            InitHandle { id: self.name.clone(), pid: init.id(), channel: Channel::new(ours) };
+        started.request(&Confinement { cgroups, account: account.clone() }, &[])?;
         Ok(started)
     }
 
@@ -66,11 +70,11 @@ impl Shell for Native {
             _ = init.kill();
             _ = init.wait();
         }
-        let Ok(hierarchies) = Hierarchies::find() else { return Ok(()) };
+        let Ok(hierarchies) = CgroupHierarchies::find() else { return Ok(()) };
         hierarchies
             .remove(|name| name == self.name)
             .map(drop)
-            .inspect_err(|_| self.claim.unsettle())
+            .inspect_err(|_| self.state.mark_dirty())
     }
 }
 
@@ -103,26 +107,14 @@ pub(super) fn confine(confinement: &Confinement) -> Result<()> {
     unshare(namespaces).context("cannot make the sandbox's namespaces").remedy(NEEDS_NAMESPACES)?;
     nix::unistd::setsid().context("cannot leave the broker's session")?;
     nix::unistd::sethostname(HOSTNAME).context("cannot name the sandbox")?;
-    raise_loopback().context("cannot bring up the sandbox's loopback")?;
+    let loopback = Netlink::open().and_then(|netlink| netlink.set_loopback_up());
+    loopback.context("cannot bring up the sandbox's loopback")?;
     root::enter()?;
     become_user(&confinement.account).context("cannot drop the sandbox's privileges")?;
     // A frozen init would not see the broker's socket close.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .context("cannot tie the sandbox to the broker")?;
     seccomp::apply()
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = std::os::unix::net::UnixDatagram::unbound()?;
-    let mut name = [0; libc::IFNAMSIZ];
-    name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short };
-    let request = libc::ifreq { ifr_name: name, ifr_ifru: flags };
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    nix::Error::result(unsafe {
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
-    })?;
-    Ok(())
 }
 
 fn become_user(account: &Account) -> io::Result<()> {
@@ -133,7 +125,7 @@ fn become_user(account: &Account) -> io::Result<()> {
             result => result?,
         }
     }
-    account.assume()?;
+    account.switch_to()?;
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(
         None,

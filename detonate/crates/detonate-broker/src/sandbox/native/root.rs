@@ -1,4 +1,6 @@
-//! The native sandbox's root: the host's system folders, read-only, and nothing else of the host.
+//! Builds the native sandbox's root file system: a tmpfs on which the host's system folders are
+//! mounted read-only, and nothing else of the host. Paths here are relative, because the new root
+//! is the working directory until the pivot.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,12 +11,12 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
-use crate::sandbox::BACKSTAGE;
-use crate::sandbox::mounts::Tree;
+use crate::sandbox::INIT_DIR;
+use crate::sandbox::mounts::DetachedMount;
 use detonate_evidence::error::{Context as _, Result};
 
 /// Programs and libraries. Those that are symlinks on the host are symlinks here.
-pub(in crate::sandbox) const SYSTEM: [&str; 8] =
+pub(super) const SYSTEM: [&str; 8] =
     ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store"];
 
 /// The only parts of `/etc` that are shown. None holds a secret, or says which host this is.
@@ -66,26 +68,26 @@ const HIDDEN: [&str; 13] = [
 
 /// Builds the root and moves this process into it. The mount namespace must be its own.
 pub(super) fn enter() -> Result<()> {
-    let host = begin().context("cannot make the sandbox's root")?;
+    let host = create_empty().context("cannot make the sandbox's root")?;
     for path in SYSTEM.iter().chain(&PUBLIC_SETTINGS).chain(&DEVICES) {
-        show(&host, path).context(format!("cannot show /{path} in the sandbox"))?;
+        mount_from_host(&host, path).context(format!("cannot show /{path} in the sandbox"))?;
     }
-    fill().context("cannot fill the sandbox's root")?;
+    add_own_files().context("cannot fill the sandbox's root")?;
     pivot().context("cannot enter the sandbox's root")
 }
 
 /// Makes an empty root the working directory, and gives the host's.
-fn begin() -> io::Result<OwnedFd> {
+fn create_empty() -> io::Result<OwnedFd> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    let root = Tree::new("tmpfs", &[("mode", "755")])?;
+    let root = DetachedMount::new("tmpfs", &[("mode", "755")])?;
     // Any folder will do that is not needed again.
-    root.attach(locate("/sys")?)?;
+    root.attach(open_path("/sys")?)?;
     rustix::process::fchdir(&root)?;
-    locate("/")
+    open_path("/")
 }
 
-fn show(host: &OwnedFd, path: &str) -> io::Result<()> {
+fn mount_from_host(host: &OwnedFd, path: &str) -> io::Result<()> {
     let outside = Path::new("/").join(path);
     let Ok(metadata) = outside.metadata() else { return Ok(()) };
     fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("")))?;
@@ -101,13 +103,16 @@ fn show(host: &OwnedFd, path: &str) -> io::Result<()> {
         File::create_new(path)?;
     }
     let source = rustix::fs::openat(host, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let tree =
-        if DEVICES.contains(&path) { Tree::copy(source) } else { Tree::inert_copy(source, false) };
-    tree?.attach(locate(path)?)
+    let tree = if DEVICES.contains(&path) {
+        DetachedMount::copy(source)
+    } else {
+        DetachedMount::restricted_copy(source, false)
+    };
+    tree?.attach(open_path(path)?)
 }
 
-fn fill() -> io::Result<()> {
-    for folder in ["proc", "sys", "dev/pts", "dev/shm", "run", "var/tmp", "etc", &BACKSTAGE[1..]] {
+fn add_own_files() -> io::Result<()> {
+    for folder in ["proc", "sys", "dev/pts", "dev/shm", "run", "var/tmp", "etc", &INIT_DIR[1..]] {
         fs::create_dir_all(folder)?;
     }
     for (link, target) in LINKS {
@@ -124,17 +129,18 @@ fn fill() -> io::Result<()> {
         c"newinstance,ptmxmode=666,mode=620,max=64",
     )?;
     rustix::mount::mount("proc", "proc", "proc", flags | MountFlags::NODEV, None)?;
-    Tree::inert_copy(locate("proc/sys")?, false)?.attach(locate("proc/sys")?)?;
+    DetachedMount::restricted_copy(open_path("proc/sys")?, false)?
+        .attach(open_path("proc/sys")?)?;
     for path in HIDDEN {
         let Ok(metadata) = fs::symlink_metadata(path) else { continue };
-        let nothing = if metadata.is_dir() { "sys" } else { "etc/resolv.conf" };
-        Tree::inert_copy(locate(nothing)?, false)?.attach(locate(path)?)?;
+        let empty = if metadata.is_dir() { "sys" } else { "etc/resolv.conf" };
+        DetachedMount::restricted_copy(open_path(empty)?, false)?.attach(open_path(path)?)?;
     }
     Ok(())
 }
 
 fn pivot() -> io::Result<()> {
-    // With both arguments the same, the old root ends up on top of the new one, and is peeled off.
+    // With both arguments the same, the old root ends up on top of the new one, and is detached.
     rustix::process::pivot_root(".", ".")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")?;
@@ -142,6 +148,6 @@ fn pivot() -> io::Result<()> {
     Ok(rustix::mount::mount_remount("/", flags, "")?)
 }
 
-fn locate(path: &str) -> io::Result<OwnedFd> {
+fn open_path(path: &str) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }

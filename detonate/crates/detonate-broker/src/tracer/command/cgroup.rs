@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::sandbox::cgroup::Hierarchies;
+use crate::sandbox::cgroup::CgroupHierarchies;
 use detonate_evidence::error::{Context, Remedy, Result};
 
 const PREFIX: &str = "detonate-strace-";
@@ -25,7 +25,7 @@ pub(super) struct Cgroup {
 
 impl Cgroup {
     pub(super) fn create() -> Result<Self> {
-        let top = Hierarchies::find()?.unified;
+        let top = CgroupHierarchies::find()?.unified;
         let listing = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own = listing.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
         let parent = Some(top.join(own)).filter(|own| own.is_dir()).unwrap_or(top);

@@ -1,4 +1,5 @@
-//! The caller's end of the broker's socket: matches replies to requests, and follows sandboxes.
+//! The caller's end of the broker's socket. One thread reads all that the broker sends: it hands
+//! each reply to the future that waits for it, and keeps each sandbox's state up to date.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -9,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
-use super::protocol::{Ask, Notice, Request};
+use super::protocol::{BrokerMessage, HandleId, Operation, Request, RequestId};
 use crate::sandbox::Exit;
 use crate::sandbox::channel::Channel;
 use detonate_evidence::error::{Context as _, Error, Result};
@@ -18,14 +19,14 @@ type Reply = (Result<serde_json::Value>, Vec<OwnedFd>);
 
 /// How far a sandbox's server has come.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct ServerState {
     pub(super) exit: Option<Exit>,
     pub(super) drained: bool,
 }
 
 /// Dropping it hangs up, which ends the broker.
 #[derive(Debug)]
-pub(super) struct Link {
+pub(super) struct Connection {
     shared: Arc<Shared>,
     next_id: AtomicU64,
 }
@@ -39,70 +40,70 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct State {
-    /// Until the listening thread takes it.
+    /// Until the reading thread takes it.
     broker: Option<Child>,
-    waiting: HashMap<u64, oneshot::Sender<Reply>>,
-    sandboxes: HashMap<u64, watch::Sender<Progress>>,
+    waiting: HashMap<RequestId, oneshot::Sender<Reply>>,
+    sandboxes: HashMap<HandleId, watch::Sender<ServerState>>,
     /// Why no more replies will come.
     failure: Option<Error>,
 }
 
-impl Link {
+impl Connection {
     pub(super) fn new(channel: Channel, broker: Child) -> Self {
         let state = Mutex::new(State { broker: Some(broker), ..State::default() });
         let shared = Arc::new(Shared { channel, state, ended: watch::Sender::new(false) });
         Self { shared, next_id: AtomicU64::new(0) }
     }
 
-    /// Sends `ask` at once. The future gives the reply.
-    pub(super) fn ask<T: DeserializeOwned>(
+    /// Sends `operation` at once. The future gives the reply.
+    pub(super) fn request<T: DeserializeOwned>(
         &self,
-        ask: Ask,
+        operation: Operation,
         fds: &[OwnedFd],
     ) -> impl Future<Output = Result<(T, Vec<OwnedFd>)>> + use<'_, T> {
         let (id, (sender, reply)) = (self.new_id(), oneshot::channel());
-        let mut state = self.listening();
+        let mut state = self.state_with_reader();
         if state.failure.is_none() {
             state.waiting.insert(id, sender);
         }
         drop(state);
-        let sent = self.shared.channel.send(&Request { id, ask }, fds);
+        let sent = self.shared.channel.send_with_fds(&Request { id, operation }, fds);
         async move {
-            // If the broker has hung up, its last words say more than the failed write.
+            // If the broker has hung up, its last message says more than the failed write.
             if let Err(error) = sent
                 && error.kind() != std::io::ErrorKind::BrokenPipe
                 && error.kind() != std::io::ErrorKind::ConnectionReset
             {
-                return Err(error).context("cannot ask the privileged helper");
+                return Err(error).context("cannot ask the broker");
             }
             let (result, fds) = reply.await.map_err(|_| self.failure())?;
             let value =
-                serde_json::from_value(result?).context("cannot read the helper's reply")?;
+                serde_json::from_value(result?).context("cannot read the broker's reply")?;
             Ok((value, fds))
         }
     }
 
-    /// Sends `ask`, and ignores any reply.
-    pub(super) fn tell(&self, ask: Ask) {
-        _ = self.shared.channel.tell(&Request { id: self.new_id(), ask });
+    /// Sends `operation`, and ignores any reply.
+    pub(super) fn send(&self, operation: Operation) {
+        _ = self.shared.channel.send(&Request { id: self.new_id(), operation });
     }
 
-    /// A number for a new sandbox, and its progress.
-    pub(super) fn follow(&self) -> (u64, watch::Receiver<Progress>) {
-        let (id, (sender, progress)) = (self.new_id(), watch::channel(Progress::default()));
-        let mut state = self.listening();
+    /// An ID for a new sandbox, and the state of its server.
+    pub(super) fn track_sandbox(&self) -> (HandleId, watch::Receiver<ServerState>) {
+        let (id, (sender, server)) = (self.new_id(), watch::channel(ServerState::default()));
+        let mut state = self.state_with_reader();
         if state.failure.is_none() {
             state.sandboxes.insert(id, sender);
         }
-        (id, progress)
+        (id, server)
     }
 
     pub(super) fn failure(&self) -> Error {
-        self.shared.state().failure.clone().unwrap_or_else(lost)
+        self.shared.state().failure.clone().unwrap_or_else(broker_ended)
     }
 
     pub(super) async fn close(&self) {
-        drop(self.listening());
+        drop(self.state_with_reader());
         self.shared.channel.hang_up();
         _ = self.shared.ended.subscribe().wait_for(|&ended| ended).await;
     }
@@ -111,18 +112,18 @@ impl Link {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// The thread starts late, so that the caller can first drop its privilege.
-    fn listening(&self) -> MutexGuard<'_, State> {
+    /// The state. The reading thread starts only now, so that the caller can first drop its privilege.
+    fn state_with_reader(&self) -> MutexGuard<'_, State> {
         let mut state = self.shared.state();
         if let Some(broker) = state.broker.take() {
             let shared = Arc::clone(&self.shared);
-            std::thread::spawn(move || shared.listen(broker));
+            std::thread::spawn(move || shared.read_messages(broker));
         }
         state
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.shared.channel.hang_up();
     }
@@ -133,27 +134,27 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn listen(&self, mut broker: Child) {
+    fn read_messages(&self, mut broker: Child) {
         let failure = loop {
-            let Ok((notice, fds)) = self.channel.receive() else { break lost() };
-            match notice {
-                Notice::Refused(error) => break error,
-                Notice::Log { level, text } => {
+            let Ok((message, fds)) = self.channel.receive() else { break broker_ended() };
+            match message {
+                BrokerMessage::Refused(error) => break error,
+                BrokerMessage::Log { level, text } => {
                     log::log!(level.parse().unwrap_or(log::Level::Warn), "{text}");
                 }
-                Notice::Reply { id, result } => {
+                BrokerMessage::Reply { id, result } => {
                     if let Some(waiting) = self.state().waiting.remove(&id) {
                         _ = waiting.send((result, fds));
                     }
                 }
-                Notice::Exited { sandbox, exit } => {
-                    if let Some(progress) = self.state().sandboxes.get(&sandbox) {
-                        progress.send_modify(|progress| progress.exit = Some(exit));
+                BrokerMessage::Exited { handle, exit } => {
+                    if let Some(server) = self.state().sandboxes.get(&handle) {
+                        server.send_modify(|server| server.exit = Some(exit));
                     }
                 }
-                Notice::Drained { sandbox } => {
-                    if let Some(progress) = self.state().sandboxes.remove(&sandbox) {
-                        progress.send_modify(|progress| progress.drained = true);
+                BrokerMessage::Drained { handle } => {
+                    if let Some(server) = self.state().sandboxes.remove(&handle) {
+                        server.send_modify(|server| server.drained = true);
                     }
                 }
             }
@@ -165,7 +166,7 @@ impl Shared {
     }
 }
 
-fn lost() -> Error {
-    Error::new("the privileged helper has ended, and its sandboxes with it")
+fn broker_ended() -> Error {
+    Error::new("the broker has ended, and its sandboxes with it")
         .remedy("run again; `detonate clean` removes what it left")
 }

@@ -1,14 +1,15 @@
-//! What a broker has made, recorded so that it can be removed however the broker ends.
+//! Keeps track of what a broker has made, so that it can be removed however the broker ends.
 //!
-//! Each broker locks a folder in `/run/detonate` and puts that folder's name in the name of every
-//! cgroup and container. A folder that nobody locks marks what a crash left.
+//! Each broker locks a *state folder* in `/run/detonate`, and puts that folder's name in the name
+//! of every cgroup and container. The kernel drops the lock when the broker dies, so a folder that
+//! nobody locks is *abandoned*, and names what a crash left.
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::cgroup::Hierarchies;
+use super::cgroup::CgroupHierarchies;
 use super::docker::Engine;
 use detonate_evidence::error::{Context as _, Remedy as _, Result};
 
@@ -20,18 +21,19 @@ const DISK_FOLDER: &str = "/var/lib/detonate";
 /// Holds the engine's address while containers may exist.
 const ENGINE_FILE: &str = "engine";
 
-/// One broker's claim on all that bears its name.
+/// One broker's state folder, locked. All that bears its ID belongs to that broker.
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct StateDir {
     id: String,
     sandboxes: AtomicU32,
-    unsettled: AtomicBool,
+    /// Whether something that bears the ID could not be removed.
+    dirty: AtomicBool,
     _lock: File,
 }
 
-/// How much a sweep removed.
+/// How much a clean-up removed.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Swept {
+pub struct Removed {
     /// How many containers.
     pub containers: usize,
     /// How many cgroups.
@@ -40,25 +42,25 @@ pub struct Swept {
     pub images: usize,
 }
 
-impl Claim {
+impl StateDir {
     /// The ID starts with the PID of the detonate that is served, so that `docker ps` shows it.
     pub(crate) fn new(owner: u32) -> Result<Self> {
-        let id = format!("{owner}-{:08x}", getrandom::u32().context("cannot get random bytes")?);
+        let id = format!("{owner}-{:08x}", fastrand::u32(..));
         let parent = folder()?;
-        let claim = || {
-            // No sweep may see the new folder before it is locked.
+        let create = || {
+            // No clean-up may see the new folder before it is locked.
             let parent = File::open(parent)?;
             parent.lock_shared()?;
             fs::create_dir(Path::new(FOLDER).join(&id))?;
             let lock = File::open(Path::new(FOLDER).join(&id))?;
             lock.lock().map(|()| lock)
         };
-        let lock = claim().context(format!("cannot write to {FOLDER}"))?;
-        Ok(Self::held(id, lock))
+        let lock = create().context(format!("cannot write to {FOLDER}"))?;
+        Ok(Self::locked(id, lock))
     }
 
-    fn held(id: String, lock: File) -> Self {
-        Self { id, sandboxes: AtomicU32::new(0), unsettled: AtomicBool::new(false), _lock: lock }
+    fn locked(id: String, lock: File) -> Self {
+        Self { id, sandboxes: AtomicU32::new(0), dirty: AtomicBool::new(false), _lock: lock }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -81,8 +83,8 @@ impl Claim {
         format!("detonate-{}-{}", self.id, self.sandboxes.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Call this before making a container.
-    pub(crate) fn note_engine(&self, engine: &Engine) -> Result<()> {
+    /// Call this before making a container, so that a clean-up knows which engine to ask.
+    pub(crate) fn record_engine(&self, engine: &Engine) -> Result<()> {
         let link = std::os::unix::fs::symlink(engine.socket(), self.folder().join(ENGINE_FILE));
         link.or_else(|error| {
             if error.kind() == std::io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
@@ -91,14 +93,14 @@ impl Claim {
     }
 
     /// Records that something could not be removed, so that it is tried again.
-    pub(super) fn unsettle(&self) {
-        self.unsettled.store(true, Ordering::Relaxed);
+    pub(super) fn mark_dirty(&self) {
+        self.dirty.store(true, Ordering::Relaxed);
     }
 
-    /// Ends a claim whose sandboxes have all ended. If that fails, a later sweep finds it.
-    pub(crate) fn settle(&self) {
-        if self.unsettled.load(Ordering::Relaxed) {
-            _ = self.sweep();
+    /// Removes the folder, once its sandboxes have all ended. If that fails, it is left as abandoned.
+    pub(crate) fn close(&self) {
+        if self.dirty.load(Ordering::Relaxed) {
+            _ = self.remove_all();
         } else {
             self.remove_folders();
         }
@@ -110,24 +112,24 @@ impl Claim {
         _ = fs::remove_dir_all(self.folder());
     }
 
-    /// Removes all that bears this claim's name, unless it was settled.
-    fn sweep(&self) -> Result<Swept> {
-        let mut swept = Swept::default();
+    /// Removes all that bears this ID, unless the folder was closed already.
+    fn remove_all(&self) -> Result<Removed> {
+        let mut removed = Removed::default();
         if !self.folder().exists() {
-            return Ok(swept);
+            return Ok(removed);
         }
         let prefix = format!("detonate-{}-", self.id);
-        if let Ok(hierarchies) = Hierarchies::find() {
-            swept.cgroups = hierarchies.remove(|name| name.starts_with(&prefix))?;
+        if let Ok(hierarchies) = CgroupHierarchies::find() {
+            removed.cgroups = hierarchies.remove(|name| name.starts_with(&prefix))?;
         }
         // An engine that is down removes our containers itself when it starts again.
         if let Ok(socket) = self.folder().join(ENGINE_FILE).read_link()
             && let Ok(engine) = Engine::at(&socket)
         {
-            swept.containers = engine.remove_containers(&self.id)?;
+            removed.containers = engine.remove_containers(&self.id)?;
         }
         self.remove_folders();
-        Ok(swept)
+        Ok(removed)
     }
 }
 
@@ -139,30 +141,30 @@ pub(crate) fn folder() -> Result<&'static Path> {
 }
 
 /// Removes what dead brokers left. Live ones are not disturbed.
-pub(crate) fn sweep_abandoned() -> Result<Swept> {
-    let mut total = Swept::default();
-    for claim in abandoned().context(format!("cannot read {FOLDER}"))? {
-        let swept = claim.sweep()?;
-        total.containers += swept.containers;
-        total.cgroups += swept.cgroups;
+pub(crate) fn remove_abandoned() -> Result<Removed> {
+    let mut total = Removed::default();
+    for state in abandoned().context(format!("cannot read {FOLDER}"))? {
+        let removed = state.remove_all()?;
+        total.containers += removed.containers;
+        total.cgroups += removed.cgroups;
     }
     Ok(total)
 }
 
-fn abandoned() -> std::io::Result<Vec<Claim>> {
+fn abandoned() -> std::io::Result<Vec<StateDir>> {
     let Ok(parent) = File::open(FOLDER) else { return Ok(Vec::new()) };
     parent.lock()?;
-    let take = |entry: fs::DirEntry| {
+    let try_lock = |entry: fs::DirEntry| {
         let id = entry.file_name().into_string().ok()?;
         let lock = File::open(entry.path()).ok().filter(|_| entry.path().is_dir())?;
         lock.try_lock().ok()?;
-        Some(Claim::held(id, lock))
+        Some(StateDir::locked(id, lock))
     };
-    Ok(fs::read_dir(FOLDER)?.flatten().filter_map(take).collect())
+    Ok(fs::read_dir(FOLDER)?.flatten().filter_map(try_lock).collect())
 }
 
 /// Waits until no other broker builds the image, and keeps them waiting while the file is open.
-pub(super) fn turn_to_build() -> Result<File> {
-    let turn = File::create(Path::new(FOLDER).join("build.lock"));
-    turn.and_then(|file| file.lock().map(|()| file)).context(format!("cannot write to {FOLDER}"))
+pub(super) fn lock_image_build() -> Result<File> {
+    let file = File::create(Path::new(FOLDER).join("build.lock"));
+    file.and_then(|file| file.lock().map(|()| file)).context(format!("cannot write to {FOLDER}"))
 }

@@ -1,6 +1,8 @@
-//! When root is the caller, makes mounted files the server's own.
+//! When root is the caller, makes mounted files the server's own. The server is never root, so
+//! without this it could not use a private folder that root mounts.
 //!
-//! The server is never root, so without this it could not use a private folder that root mounts.
+//! An ID-mapped mount does this without changing the disk. Where the file system has none, a folder
+//! that detonate made is given away with `chown`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,14 +17,14 @@ use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, ResolveFlags, Uid};
 
 use super::Account;
 use super::init::Role;
-use super::mounts::Tree;
+use super::mounts::DetachedMount;
 
 /// Deeper files stay as they are.
 const MAX_DEPTH: u32 = 128;
 
 /// Shows the files of the tree's owner as the server's, and the other way round. Nothing on the
 /// disk changes. Some file systems cannot do this, overlayfs and NFS among them.
-pub(super) fn map(tree: &Tree, server: &Account) -> io::Result<()> {
+pub(super) fn map_to_server(tree: &DetachedMount, server: &Account) -> io::Result<()> {
     static NAMESPACES: Mutex<BTreeMap<(u32, u32), OwnedFd>> = Mutex::new(BTreeMap::new());
     let status = rustix::fs::fstat(tree)?;
     let owner = (status.st_uid, status.st_gid);
@@ -30,19 +32,20 @@ pub(super) fn map(tree: &Tree, server: &Account) -> io::Result<()> {
         return Err(io::Error::other("they are the server's already"));
     }
     let mut namespaces = NAMESPACES.lock().unwrap_or_else(PoisonError::into_inner);
-    let namespace = namespaces.remove(&owner).map_or_else(|| swapping(owner, server), Ok)?;
+    let namespace = namespaces.remove(&owner).map_or_else(|| swap_namespace(owner, server), Ok)?;
     tree.map_ids(OwnedFd::as_fd(namespaces.entry(owner).or_insert(namespace)))
 }
 
-/// A user namespace can only be born with a process in it.
-fn swapping((uid, gid): (u32, u32), server: &Account) -> io::Result<OwnedFd> {
+/// A user namespace in which that owner and the server change places. One can only be created
+/// with a process in it.
+fn swap_namespace((uid, gid): (u32, u32), server: &Account) -> io::Result<OwnedFd> {
     let mut command = Role::Idle.command();
     // SAFETY: the closure makes one syscall, and allocates nothing.
     unsafe { command.pre_exec(|| Ok(unshare(CloneFlags::CLONE_NEWUSER)?)) };
     let mut child = command.stdin(Stdio::piped()).spawn()?;
     let folder = format!("/proc/{}", child.id());
-    let namespace = std::fs::write(format!("{folder}/uid_map"), swapped(uid, server.uid))
-        .and_then(|()| std::fs::write(format!("{folder}/gid_map"), swapped(gid, server.gid)))
+    let namespace = std::fs::write(format!("{folder}/uid_map"), swap_map(uid, server.uid))
+        .and_then(|()| std::fs::write(format!("{folder}/gid_map"), swap_map(gid, server.gid)))
         .and_then(|()| File::open(format!("{folder}/ns/user")));
     child.kill()?;
     child.wait()?;
@@ -50,7 +53,7 @@ fn swapping((uid, gid): (u32, u32), server: &Account) -> io::Result<OwnedFd> {
 }
 
 /// An ID map in which only these two change places.
-fn swapped(one: u32, other: u32) -> String {
+fn swap_map(one: u32, other: u32) -> String {
     let (low, high) = (one.min(other), one.max(other));
     let mut rows = vec![(0, 0, low), (low, high, 1), (high + 1, high + 1, u32::MAX - high - 1)];
     if low != high {
@@ -62,11 +65,11 @@ fn swapped(one: u32, other: u32) -> String {
 
 /// Gives a folder of ours, with all in it, to the server. An earlier server may still be changing
 /// it, so no link is followed and no mount entered.
-pub(super) fn give(folder: impl AsFd, server: &Account) -> io::Result<()> {
-    give_below(folder.as_fd().try_clone_to_owned()?, server, MAX_DEPTH)
+pub(super) fn chown_to_server(folder: impl AsFd, server: &Account) -> io::Result<()> {
+    chown_below(folder.as_fd().try_clone_to_owned()?, server, MAX_DEPTH)
 }
 
-fn give_below(folder: OwnedFd, server: &Account, depth: u32) -> io::Result<()> {
+fn chown_below(folder: OwnedFd, server: &Account, depth: u32) -> io::Result<()> {
     let (uid, gid) = (Some(Uid::from_raw(server.uid)), Some(Gid::from_raw(server.gid)));
     for entry in Dir::read_from(&folder)? {
         let name = entry?.file_name().to_owned();
@@ -83,7 +86,7 @@ fn give_below(folder: OwnedFd, server: &Account, depth: u32) -> io::Result<()> {
             && depth > 0
             && let Ok(inner) = rustix::fs::openat2(&folder, &name, flags, Mode::empty(), confined)
         {
-            give_below(inner, server, depth - 1)?;
+            chown_below(inner, server, depth - 1)?;
         }
     }
     Ok(())
@@ -91,12 +94,12 @@ fn give_below(folder: OwnedFd, server: &Account, depth: u32) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::swapped;
+    use super::swap_map;
 
     #[test]
     fn a_map_covers_every_id_once() {
-        assert_eq!(swapped(0, 2), "0 2 1\n3 3 4294967292\n1 1 1\n2 0 1\n");
-        assert_eq!(swapped(6, 5), "0 0 5\n5 6 1\n7 7 4294967288\n6 5 1\n");
-        assert_eq!(swapped(5, 5), "0 0 5\n5 5 1\n6 6 4294967289\n");
+        assert_eq!(swap_map(0, 2), "0 2 1\n3 3 4294967292\n1 1 1\n2 0 1\n");
+        assert_eq!(swap_map(6, 5), "0 0 5\n5 6 1\n7 7 4294967288\n6 5 1\n");
+        assert_eq!(swap_map(5, 5), "0 0 5\n5 5 1\n6 6 4294967289\n");
     }
 }

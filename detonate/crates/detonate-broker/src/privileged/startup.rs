@@ -1,4 +1,5 @@
-//! The broker's process: sheds what it inherited, decides whom it serves, and logs to its caller.
+//! How the broker's process starts. It resets what it inherited from its caller, who may be any
+//! user, decides whether to serve that user, and sends its log to the caller from then on.
 
 use std::io;
 use std::os::fd::AsFd as _;
@@ -10,8 +11,8 @@ use nix::unistd::Uid;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::grant::Grant;
-use super::protocol::{self, Hello, Notice, Terms};
-use super::seats;
+use super::protocol::{self, BrokerConfig, BrokerMessage, Hello};
+use super::quota;
 use super::service::Service;
 use crate::sandbox::Account;
 use crate::sandbox::channel::Channel;
@@ -19,18 +20,18 @@ use detonate_evidence::error::{Context as _, Error, Result};
 
 /// Serves the socket on standard input until it closes.
 pub(super) fn run() -> io::Result<()> {
-    shed_inheritance()?;
+    reset_inherited_state()?;
     let channel = Arc::new(Channel::new(io::stdin().as_fd().try_clone_to_owned()?));
-    match admit(&channel).and_then(|terms| Service::new(Arc::clone(&channel), terms)) {
+    match authorize(&channel).and_then(|config| Service::new(Arc::clone(&channel), config)) {
         Ok(service) => service.run(),
-        Err(error) => channel.tell(&Notice::Refused(error))?,
+        Err(error) => channel.send(&BrokerMessage::Refused(error))?,
     }
     Ok(())
 }
 
-/// None of the caller's descriptors, variables, signal settings or limits may steer root's work, or
+/// None of the caller's descriptors, variables, signal settings or limits may affect root's work, or
 /// reach a server.
-fn shed_inheritance() -> io::Result<()> {
+fn reset_inherited_state() -> io::Result<()> {
     // SAFETY: nothing in this process owns a descriptor above 2 yet, and it has no other thread
     // that could read the environment.
     unsafe {
@@ -43,14 +44,15 @@ fn shed_inheritance() -> io::Result<()> {
     }
     // The end of the socket is the only way to stop, so that the clean-up always happens.
     SigSet::all().thread_set_mask()?;
-    lift_limits();
+    raise_limits();
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     _ = rustix::thread::set_name(c"sandbox-broker");
     std::env::set_current_dir("/")
 }
 
-/// A limit that ended the broker half way would leave its sandboxes' remains behind.
-fn lift_limits() {
+/// A limit that ended the broker half way would leave its cgroups and containers behind.
+fn raise_limits() {
+    /// The kernel's default, `_STK_LIM`.
     const STACK_BYTES: u64 = 8 << 20;
     let unlimited = [Resource::Cpu, Resource::As, Resource::Data, Resource::Fsize, Resource::Stack];
     for resource in unlimited {
@@ -67,14 +69,15 @@ fn lift_limits() {
     _ = setrlimit(Resource::Stack, Rlimit { current: Some(STACK_BYTES), ..stack });
 }
 
-fn admit(channel: &Arc<Channel>) -> Result<Terms> {
-    let starter = Account::of_this_process();
+/// Becomes root for a caller who is root or has the grant, and reads its greeting.
+fn authorize(channel: &Arc<Channel>) -> Result<BrokerConfig> {
+    let real_user = Account::of_this_process();
     // Checked before a byte of the caller's is read.
-    let grant = (!starter.is_root()).then(|| Grant::for_user(Uid::current())).transpose()?;
+    let grant = (!real_user.is_root()).then(|| Grant::for_user(Uid::current())).transpose()?;
     let root = Account { uid: 0, gid: 0, groups: Vec::new() };
-    root.assume().context("the privileged helper cannot become root")?;
+    root.switch_to().context("the broker cannot become root")?;
     if grant.is_some() {
-        seats::take(starter.uid)?;
+        quota::acquire(real_user.uid)?;
     }
 
     let (hello, _) = channel.receive::<Hello>().context("cannot read the caller's greeting")?;
@@ -82,24 +85,25 @@ fn admit(channel: &Arc<Channel>) -> Result<Terms> {
         return Err(Error::new("`detonate setup` installed another build of detonate")
             .remedy("run `sudo detonate setup` again, with this build"));
     }
-    let mut terms: Terms = serde_json::from_value(hello.terms).context("cannot read the terms")?;
+    let mut config: BrokerConfig =
+        serde_json::from_value(hello.config).context("cannot read the caller's settings")?;
     if let Some(Grant { engine, images, .. }) = grant {
-        terms = Terms { caller: starter, engine, images, granted: true, ..terms };
+        config = BrokerConfig { caller: real_user, engine, images, granted: true, ..config };
     }
-    _ = log::set_logger(Box::leak(Box::new(Relay(Arc::clone(channel)))));
-    log::set_max_level(if terms.verbose { LevelFilter::Debug } else { LevelFilter::Info });
+    _ = log::set_logger(Box::leak(Box::new(LogForwarder(Arc::clone(channel)))));
+    log::set_max_level(if config.verbose { LevelFilter::Debug } else { LevelFilter::Info });
     // A thread that failed may hold a sandbox. Its init ends with this process.
     std::panic::set_hook(Box::new(|panic| {
-        log::error!("the privileged helper failed: {panic}");
+        log::error!("the broker failed: {panic}");
         std::process::abort();
     }));
-    Ok(terms)
+    Ok(config)
 }
 
-/// Sends our log, and the probe's, to the caller.
-struct Relay(Arc<Channel>);
+/// Sends our log, and the kernel programs', to the caller.
+struct LogForwarder(Arc<Channel>);
 
-impl log::Log for Relay {
+impl log::Log for LogForwarder {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
         metadata.target().starts_with("detonate")
     }
@@ -107,7 +111,7 @@ impl log::Log for Relay {
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
             let (level, text) = (record.level().to_string(), record.args().to_string());
-            _ = self.0.tell(&Notice::Log { level, text });
+            _ = self.0.send(&BrokerMessage::Log { level, text });
         }
     }
 

@@ -1,6 +1,7 @@
-//! A [`Spec`] as it travels to the broker: the host's paths have become descriptors and bytes.
+//! A [`Spec`] as it travels to the broker. The host's paths have become descriptors and bytes, and
+//! all that the sandbox is to hold has become one *entry* for each guest path.
 //!
-//! [`Order::from_spec`] runs as the calling user. The broker never opens a path for a caller.
+//! [`WireSpec::from_spec`] runs as the calling user. The broker never opens a path for a caller.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -10,20 +11,25 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::{HOME, HOSTNAME, Kind, Limits, Mount, PlantedFile, Prepared, Spec, interpreters};
+use super::{HOME, HOSTNAME, Kind, Limits, Mount, PlantedFile, Prepared, Spec, native};
 use detonate_evidence::error::{Context as _, Error, Result};
 
+/// Larger limits are lowered to these, which the kernel and Docker's signed fields still take.
 const MAX_BYTES: u64 = 1 << 60;
-const MAX_PROCESSES: u32 = 1 << 22;
 const MAX_MILLICPUS: u32 = 10_000_000;
+/// `PID_MAX_LIMIT`.
+const MAX_PROCESSES: u32 = 1 << 22;
+/// With the interpreters' mounts, their descriptors must fit one message.
 const MAX_MOUNTS: usize = 200;
+/// What is copied travels in one message too. Each file also counts for its name and its framing.
 const MAX_COPIED_BYTES: u64 = 32 << 20;
+const BYTES_PER_ENTRY: u64 = 256;
 
 /// What every sandbox may write to.
 const SCRATCH: [&str; 3] = ["/tmp", "/dev/shm", HOME];
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct WireSpec {
     pub(crate) kind: Kind,
     pub(crate) image: Option<String>,
     pub(crate) command: Vec<String>,
@@ -31,7 +37,7 @@ pub(crate) struct Order {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) workdir: Option<PathBuf>,
     /// By path in the sandbox, so a folder comes before what it holds.
-    pub(crate) items: BTreeMap<PathBuf, Item>,
+    pub(crate) entries: BTreeMap<PathBuf, Entry>,
     pub(crate) sinkhole: bool,
     pub(crate) loopback_ports: Vec<u16>,
     pub(crate) untraced: bool,
@@ -40,10 +46,10 @@ pub(crate) struct Order {
 
 /// What is put at one path.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Item {
+pub(crate) enum Entry {
     /// A writable file system in memory.
     Scratch,
-    /// The descriptor with this index, among those that travel with the order.
+    /// The descriptor with this index, among those that travel with the spec.
     Mount {
         source: usize,
         writable: bool,
@@ -58,66 +64,67 @@ pub(crate) enum Item {
     Symlink(PathBuf),
 }
 
-impl Item {
+impl Entry {
     fn file(bytes: &[u8], mode: u32, canary: bool) -> Self {
         Self::File { base64: data_encoding::BASE64.encode(bytes), mode, canary }
     }
 }
 
-impl Order {
+impl WireSpec {
     pub(crate) fn from_spec(prepared: &Prepared, spec: &Spec) -> Result<(Self, Vec<OwnedFd>)> {
         if spec.mounts.len() > MAX_MOUNTS {
             return Err(Error::usage(format!("a sandbox takes at most {MAX_MOUNTS} mounts"))
                 .remedy("mount a folder that holds them"));
         }
-        let limits = workable(spec.limits)?;
-        let mut items: BTreeMap<PathBuf, Item> =
-            SCRATCH.iter().map(|path| (path.into(), Item::Scratch)).collect();
+        let limits = checked_limits(spec.limits)?;
+        let mut entries: BTreeMap<PathBuf, Entry> =
+            SCRATCH.iter().map(|path| (path.into(), Entry::Scratch)).collect();
         let mut mounts = Vec::new();
         if prepared.kind == Kind::Native {
-            let exposed = interpreters::expose(prepared);
-            items.extend(exposed.links.into_iter().map(|(link, to)| (link, Item::Symlink(to))));
+            let exposed = native::expose_interpreters(prepared);
+            entries.extend(exposed.links.into_iter().map(|(link, to)| (link, Entry::Symlink(to))));
             mounts = exposed.mounts;
         }
         for folder in &spec.folders {
-            items.insert(guest_path(&folder.guest)?, Item::Scratch);
+            entries.insert(guest_path(&folder.guest)?, Entry::Scratch);
             if let Some(host) = &folder.copy_of {
-                copy_tree(host, &folder.guest, &mut items)?;
+                copy_tree(host, &folder.guest, &mut entries)?;
             }
         }
         for file in identity_files(prepared).iter().chain(&spec.files) {
-            items.insert(guest_path(&file.guest)?, Item::file(&file.bytes, file.mode, file.canary));
+            entries
+                .insert(guest_path(&file.guest)?, Entry::file(&file.bytes, file.mode, file.canary));
         }
         let mut sources = Vec::new();
         for mount in mounts.iter().chain(&spec.mounts) {
             let guest = guest_path(&mount.guest)?;
             // What the user mounts wins over what we would have planted there.
-            items.retain(|path, item| {
-                matches!(item, Item::Mount { .. }) || !covers(&guest, path, spec)
+            entries.retain(|path, entry| {
+                matches!(entry, Entry::Mount { .. }) || !covers(&guest, path, spec)
             });
             let Mount { writable, ours, .. } = *mount;
-            items.insert(guest, Item::Mount { source: sources.len(), writable, ours });
+            entries.insert(guest, Entry::Mount { source: sources.len(), writable, ours });
             sources.push(open_source(mount)?);
         }
-        let order = Self {
+        let wire = Self {
             kind: prepared.kind,
             image: prepared.image.clone(),
             command: spec.command.clone(),
             args: spec.args.clone(),
             env: spec.env.clone(),
             workdir: spec.workdir.clone(),
-            items,
+            entries,
             sinkhole: spec.sinkhole,
             loopback_ports: spec.loopback_ports.clone(),
             untraced: spec.untraced,
             limits,
         };
-        Ok((order, sources))
+        Ok((wire, sources))
     }
 }
 
 /// `limits` within what the kernel and a container's runtime take.
-fn workable(limits: Limits) -> Result<Limits> {
+fn checked_limits(limits: Limits) -> Result<Limits> {
     let too_low = [
         (limits.memory_bytes < 16 << 20, "--max-memory 16MiB"),
         (limits.processes < 8, "--max-processes 8"),
@@ -145,15 +152,15 @@ fn covers(guest: &Path, path: &Path, spec: &Spec) -> bool {
         && !scratch.any(|top| top != guest && top.starts_with(guest) && path.starts_with(top))
 }
 
-/// `path` in its plain form, if something may be put there.
+/// `path` in its normal form, if something may be put there.
 fn guest_path(path: &Path) -> Result<PathBuf> {
     let refuse = |why: &str| {
         Err(Error::usage(format!("cannot use {} in the sandbox: {why}", path.display()))
             .remedy("choose a path such as /data"))
     };
-    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+    let Some(normal) = normalise(path) else {
         return refuse("it must be absolute, with no `..`");
-    }
+    };
     if path.parent().is_none() || ["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own))
     {
         return refuse("the sandbox needs that path for itself");
@@ -161,7 +168,14 @@ fn guest_path(path: &Path) -> Result<PathBuf> {
     if path.to_str().is_none() {
         return refuse("it is not UTF-8");
     }
-    Ok(path.components().collect())
+    Ok(normal)
+}
+
+/// `path` without `.` or spare slashes, unless it is relative or has a `..`.
+pub(super) fn normalise(path: &Path) -> Option<PathBuf> {
+    let is_direct =
+        path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
+    is_direct.then(|| path.components().collect())
 }
 
 fn open_source(mount: &Mount) -> Result<OwnedFd> {
@@ -196,26 +210,26 @@ fn identity_files(prepared: &Prepared) -> [PlantedFile; 5] {
     ]
 }
 
-fn copy_tree(host: &Path, guest: &Path, items: &mut BTreeMap<PathBuf, Item>) -> Result<()> {
+fn copy_tree(host: &Path, guest: &Path, entries: &mut BTreeMap<PathBuf, Entry>) -> Result<()> {
     let what = format!("cannot copy {} into the sandbox", host.display());
     let mut total = 0;
-    for entry in walkdir::WalkDir::new(host).min_depth(1) {
-        let entry = entry.context(&what)?;
-        let (path, metadata) = (entry.path(), entry.path().symlink_metadata().context(&what)?);
-        total += metadata.len() + 256;
+    for found in walkdir::WalkDir::new(host).min_depth(1) {
+        let found = found.context(&what)?;
+        let (path, metadata) = (found.path(), found.path().symlink_metadata().context(&what)?);
+        total += metadata.len() + BYTES_PER_ENTRY;
         if total > MAX_COPIED_BYTES {
             return Err(Error::usage(format!("{what}: it holds more than 32 MiB")));
         }
-        let item = if metadata.is_dir() {
-            Item::Folder
+        let entry = if metadata.is_dir() {
+            Entry::Folder
         } else if metadata.is_symlink() {
-            Item::Symlink(std::fs::read_link(path).context(&what)?)
+            Entry::Symlink(std::fs::read_link(path).context(&what)?)
         } else if metadata.is_file() {
-            Item::file(&std::fs::read(path).context(&what)?, metadata.permissions().mode(), false)
+            Entry::file(&std::fs::read(path).context(&what)?, metadata.permissions().mode(), false)
         } else {
             continue;
         };
-        items.insert(guest_path(&guest.join(path.strip_prefix(host).context(&what)?))?, item);
+        entries.insert(guest_path(&guest.join(path.strip_prefix(host).context(&what)?))?, entry);
     }
     Ok(())
 }
@@ -225,10 +239,10 @@ mod tests {
     use super::*;
     use detonate_evidence::error::Status;
 
-    fn order(spec: &Spec) -> Result<Order> {
+    fn wire(spec: &Spec) -> Result<WireSpec> {
         let prepared =
             Prepared { kind: Kind::Docker, image: None, node: None, python: None, uid: 7, gid: 7 };
-        Order::from_spec(&prepared, spec).map(|(order, _)| order)
+        WireSpec::from_spec(&prepared, spec).map(|(wire, _)| wire)
     }
 
     #[test]
@@ -244,9 +258,9 @@ mod tests {
             ],
             ..Spec::default()
         };
-        let items = order(&spec).unwrap().items;
+        let entries = wire(&spec).unwrap().entries;
         let under_home: Vec<_> =
-            items.keys().filter_map(|path| path.to_str()?.strip_prefix("/home")).collect();
+            entries.keys().filter_map(|path| path.to_str()?.strip_prefix("/home")).collect();
         assert_eq!(under_home, ["", "/sandbox", "/sandbox/.aws/credentials", "/sandbox/.ssh"]);
     }
 
@@ -256,8 +270,7 @@ mod tests {
         let mounts = guests.map(|guest| Mount::read_only("/usr", guest));
         let hosts = ["/no/such/folder", "/dev/null"].map(|host| Mount::read_only(host, "/data"));
         for mount in mounts.into_iter().chain(hosts) {
-            let error =
-                order(&Spec { mounts: vec![mount.clone()], ..Spec::default() }).unwrap_err();
+            let error = wire(&Spec { mounts: vec![mount.clone()], ..Spec::default() }).unwrap_err();
             assert_eq!(error.status, Status::Usage, "{mount:?}");
         }
     }

@@ -1,10 +1,11 @@
-//! Runs detonate's own binary in an image that may have another C library, or none.
+//! Runs detonate's own binary as init in an image that may have another C library, or none.
 //!
-//! The binary is mounted in the container with copies of the libraries that this process has loaded, and
-//! started through this host's dynamic loader.
+//! The binary is mounted in the container with copies of the libraries that this process has
+//! loaded, and started through this host's dynamic loader.
 //!
-//! The file that is executed is a copy that only root can read. The kernel then keeps the process
-//! from its own user, who could otherwise open the image's device nodes through `/proc/PID/root`.
+//! The file that is executed is a copy that only root can read. The kernel then marks the process
+//! as not dumpable, which keeps out its own user, who could otherwise open the image's device nodes
+//! through `/proc/PID/root`.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::File;
@@ -13,31 +14,32 @@ use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::BACKSTAGE;
+use crate::sandbox::INIT_DIR;
 use crate::sandbox::init::SOCKET;
 use detonate_evidence::atomic_file;
 
 const RUNNING: &str = "/proc/self/exe";
 const INIT: &str = "init";
+/// Modes of the copies. Anyone can execute both.
 const READABLE: u32 = 0o755;
 const UNREADABLE: u32 = 0o711;
 
 /// How to start this program in a container.
 #[derive(Debug)]
-pub(super) struct Portable {
+pub(super) struct InitBinary {
     /// Paths of the host, each with its path in the container.
     pub(super) files: Vec<(PathBuf, PathBuf)>,
     pub(super) command: Vec<String>,
 }
 
-impl Portable {
-    /// `spare` is a private folder on a disk, for copies. `socket` leads to the broker.
-    pub(super) fn this_program(spare: &Path, socket: PathBuf) -> io::Result<Self> {
+impl InitBinary {
+    /// `copies` is a private folder on a disk, for copies. `socket` leads to the broker.
+    pub(super) fn prepare(copies: &Path, socket: PathBuf) -> io::Result<Self> {
         // The loader and the libraries share one mount. If an image's volume could hide a library
         // alone, the loader would take the image's own.
-        let folder = spare.join("backstage");
+        let folder = copies.join("libraries");
         std::fs::create_dir_all(&folder)?;
-        let inside = |name: &OsStr| Path::new(BACKSTAGE).join(name).display().to_string();
+        let inside = |name: &OsStr| Path::new(INIT_DIR).join(name).display().to_string();
         let mut command = Vec::new();
         // SAFETY: getauxval only reads the process's auxiliary vector.
         let loader_address = unsafe { libc::getauxval(libc::AT_BASE) };
@@ -46,16 +48,16 @@ impl Portable {
                 (path.file_name().unwrap_or_default(), address == loader_address);
             copy(&path, &folder.join(name), if is_loader { UNREADABLE } else { READABLE })?;
             if is_loader {
-                command.extend([inside(name), "--library-path".into(), BACKSTAGE.into()]);
+                command.extend([inside(name), "--library-path".into(), INIT_DIR.into()]);
             }
         }
         let binary = match (command.is_empty(), readable_binary()) {
-            (true, _) => copy(Path::new(RUNNING), &spare.join(INIT), UNREADABLE)?,
-            (false, None) => copy(Path::new(RUNNING), &spare.join(INIT), READABLE)?,
+            (true, _) => copy(Path::new(RUNNING), &copies.join(INIT), UNREADABLE)?,
+            (false, None) => copy(Path::new(RUNNING), &copies.join(INIT), READABLE)?,
             (false, Some(path)) => path,
         };
         command.push(inside(INIT.as_ref()));
-        let mut files = vec![(folder.clone(), BACKSTAGE.into())];
+        let mut files = vec![(folder.clone(), INIT_DIR.into())];
         for (host, name) in [(binary, INIT), (socket, SOCKET)] {
             File::create(folder.join(name))?;
             files.push((host, inside(name.as_ref()).into()));

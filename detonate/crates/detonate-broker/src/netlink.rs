@@ -1,4 +1,5 @@
-//! The three route-netlink requests that make every address local to a namespace's loopback.
+//! The route-netlink requests that configure a sandbox's loopback interface, so that no `ip`
+//! program has to run as root. Each method's comment gives the command that it stands for.
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -9,24 +10,24 @@ use socket2::{Domain, Protocol, Socket, Type};
 const LOOPBACK: u32 = 1;
 
 /// A connection to the network namespace that the thread was in when it was opened.
-pub(super) struct Netlink(Socket);
+pub(crate) struct Netlink(Socket);
 
 impl Netlink {
-    pub fn open() -> io::Result<Self> {
+    pub(crate) fn open() -> io::Result<Self> {
         let route = Some(Protocol::from(libc::NETLINK_ROUTE));
         Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, route).map(Self)
     }
 
     /// `ip link set lo up`
-    pub fn raise_loopback(&self) -> io::Result<()> {
+    pub(crate) fn set_loopback_up(&self) -> io::Result<()> {
         let up = libc::IFF_UP as u32;
         let ifinfomsg = [0, LOOPBACK, up, up].map(u32::to_ne_bytes);
         self.request(libc::RTM_SETLINK, 0, ifinfomsg.as_flattened(), &[])
     }
 
     /// `ip address add ADDRESS dev lo nodad`
-    pub fn add_address(&self, address: IpAddr) -> io::Result<()> {
-        let (family, octets) = parts(address);
+    pub(crate) fn add_address(&self, address: IpAddr) -> io::Result<()> {
+        let (family, octets) = family_and_octets(address);
         let head = [family, 8 * octets.len() as u8, libc::IFA_F_NODAD as u8, 0];
         let ifaddrmsg = [head, LOOPBACK.to_ne_bytes()];
         let attributes = [(libc::IFA_LOCAL, &octets[..]), (libc::IFA_ADDRESS, &octets[..])];
@@ -34,8 +35,8 @@ impl Netlink {
     }
 
     /// `ip route add local default dev lo table local src SOURCE`
-    pub fn route_everything_here(&self, source: IpAddr) -> io::Result<()> {
-        let (family, octets) = parts(source);
+    pub(crate) fn add_local_default_route(&self, source: IpAddr) -> io::Result<()> {
+        let (family, octets) = family_and_octets(source);
         let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
         let rtmsg = [[family, 0, 0, 0], kind, [0; 4]];
         let interface = LOOPBACK.to_ne_bytes();
@@ -65,6 +66,7 @@ impl Netlink {
         message[4..8].copy_from_slice([kind, flags].map(u16::to_ne_bytes).as_flattened());
         self.0.send(&message)?;
 
+        // The acknowledgement is an `nlmsgerr`, which starts with the negated errno.
         let mut reply = [0; HEADER + 4];
         (&self.0).read_exact(&mut reply)?;
         let [.., a, b, c, d] = reply;
@@ -75,7 +77,7 @@ impl Netlink {
     }
 }
 
-fn parts(address: IpAddr) -> (u8, Vec<u8>) {
+fn family_and_octets(address: IpAddr) -> (u8, Vec<u8>) {
     match address {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),

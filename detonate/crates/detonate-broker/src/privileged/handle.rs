@@ -1,4 +1,6 @@
-//! The unprivileged side's handles on the broker and on its sandboxes.
+//! The caller's interface to the broker. [`Broker`] starts it and asks it for sandboxes. Each
+//! [`Sandbox`] comes with the descriptors that reach into it, and with a [`Control`] to release,
+//! await and destroy it.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -11,47 +13,51 @@ use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 use tokio::sync::watch;
 
-use super::link::{Link, Progress};
-use super::protocol::{self, Action, Ask, Hello, Terms};
-use super::{BROKER, caller, grant};
+use super::connection::{Connection, ServerState};
+use super::protocol::{self, Action, BrokerConfig, HandleId, Hello, Operation};
+use super::{BROKER_ARGUMENT, caller, grant};
 use crate::sandbox::channel::Channel;
-use crate::sandbox::docker::Settings;
-use crate::sandbox::instance::Description;
-use crate::sandbox::order::Order;
-use crate::sandbox::residue::Swept;
+use crate::sandbox::cleanup::Removed;
+use crate::sandbox::docker::EngineSettings;
+use crate::sandbox::instance::SandboxInfo;
+use crate::sandbox::wire_spec::WireSpec;
 use crate::sandbox::{Choice, Exit, FileIdentity, Kind, Prepared, Reached, Spec, interpreters};
 use crate::tracer::{Handles, TracerOptions};
+use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Context as _, Error, Result};
 
 /// The handle on the broker. Clones share it, and it ends with the last clone and [`Control`].
 #[derive(Clone, Debug)]
-pub struct Broker(Arc<Link>);
+pub struct Broker(Arc<Connection>);
 
 impl Broker {
     /// Starts the broker. It starts no thread and drops no privilege.
     pub fn start() -> Result<Self> {
-        let program =
-            if Uid::effective().is_root() { "/proc/self/exe".into() } else { grant::helper()? };
-        let what = "cannot start the privileged helper";
+        let program = if Uid::effective().is_root() {
+            "/proc/self/exe".into()
+        } else {
+            grant::installed_broker()?
+        };
+        let what = "cannot start the broker";
         let (ours, theirs) = UnixStream::pair().context(what)?;
         let mut command = Command::new(program);
-        // For `ps`.
-        command.args([BROKER, &std::process::id().to_string()]);
+        // The PID is only for `ps`, to show whose broker it is.
+        command.args([BROKER_ARGUMENT, &std::process::id().to_string()]);
         // A process group of its own keeps it alive to clean up when ours is killed.
         command.arg0("detonate").env_clear().process_group(0).current_dir("/");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        let terms = Terms {
+        let config = BrokerConfig {
             caller: caller::account(),
             pid: std::process::id(),
-            engine: Settings::from_env(),
+            engine: EngineSettings::from_env(),
             images: true,
             granted: false,
             verbose: log::log_enabled!(log::Level::Debug),
         };
         let channel = Channel::new(ours);
-        let terms = serde_json::to_value(terms).context(what)?;
-        channel.tell(&Hello { build: protocol::build(), terms }).context(what)?;
-        Ok(Self(Arc::new(Link::new(channel, command.spawn().context(what)?))))
+        let config = serde_json::to_value(config).context(what)?;
+        channel.send(&Hello { build: protocol::build(), config }).context(what)?;
+        Ok(Self(Arc::new(Connection::new(channel, command.spawn().context(what)?))))
     }
 
     /// Chooses the sandbox and readies what it needs: an image, or the host's interpreters.
@@ -61,8 +67,8 @@ impl Broker {
         image: Option<&str>,
         skip_build: bool,
     ) -> Result<Prepared> {
-        let ask = Ask::Prepare { choice, image: image.map(String::from), skip_build };
-        let (mut prepared, _) = self.0.ask::<Prepared>(ask, &[]).await?;
+        let operation = Operation::Prepare { choice, image: image.map(String::from), skip_build };
+        let (mut prepared, _) = self.0.request::<Prepared>(operation, &[]).await?;
         if prepared.kind == Kind::Native {
             let found =
                 tokio::task::spawn_blocking(|| (interpreters::node(), interpreters::python()));
@@ -72,23 +78,35 @@ impl Broker {
         Ok(prepared)
     }
 
-    /// Loads the probe that watches every sandbox created from now on.
-    pub async fn load_probe(&self, options: TracerOptions) -> Result<Handles> {
-        let (info, descriptors) = self.0.ask(Ask::LoadProbe(options), &[]).await?;
+    /// Loads the tracer, which watches every sandbox created from now on.
+    pub async fn load_tracer(&self, options: TracerOptions) -> Result<Handles> {
+        let (info, descriptors) = self.0.request(Operation::LoadTracer(options), &[]).await?;
         Ok(Handles { descriptors, info })
     }
 
-    /// Builds a sandbox, held just before its entrypoint, with its cgroup watched under `scope`.
+    /// The former name of [`Broker::load_tracer`].
+    #[deprecated(note = "use `load_tracer`")]
+    pub async fn load_probe(&self, options: TracerOptions) -> Result<Handles> {
+        self.load_tracer(options).await
+    }
+
+    /// Builds a sandbox, held just before its entrypoint, with its cgroup watched as `sandbox`.
     ///
-    /// It may overlap with [`Broker::load_probe`], if that was polled first.
-    pub async fn create(&self, prepared: &Prepared, scope: u32, spec: &Spec) -> Result<Sandbox> {
-        let (order, sources) = Order::from_spec(prepared, spec)?;
-        let (sandbox, progress) = self.0.follow();
+    /// It may overlap with [`Broker::load_tracer`], if that was polled first.
+    pub async fn create(
+        &self,
+        prepared: &Prepared,
+        sandbox: impl Into<SandboxId>,
+        spec: &Spec,
+    ) -> Result<Sandbox> {
+        let (spec, sources) = WireSpec::from_spec(prepared, spec)?;
+        let (id, server) = self.0.track_sandbox();
         // Made first, so that the sandbox goes even if this future is dropped.
-        let control = Control(Arc::new(Handle { link: Arc::clone(&self.0), sandbox, progress }));
-        let ask = Ask::Create { sandbox, scope, order: Box::new(order) };
-        let (description, fds) = self.0.ask::<Description>(ask, &sources).await?;
-        let Description { container, cgroup, cgroup_id, init_pid, command, canaries } = description;
+        let control = Control(Arc::new(Handle { connection: Arc::clone(&self.0), id, server }));
+        let operation =
+            Operation::Create { handle: id, sandbox: sandbox.into(), spec: Box::new(spec) };
+        let (info, fds) = self.0.request::<SandboxInfo>(operation, &sources).await?;
+        let SandboxInfo { container, cgroup, cgroup_id, init_pid, command, canaries } = info;
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or_else(|| Error::new("a sandbox lacks a descriptor"));
         Ok(Sandbox {
@@ -109,8 +127,8 @@ impl Broker {
     }
 
     /// Where the broker's privilege comes from, if it serves this user.
-    pub async fn authority(&self) -> Result<String> {
-        self.0.ask::<()>(Ask::Ping, &[]).await?;
+    pub async fn privilege_source(&self) -> Result<String> {
+        self.0.request::<()>(Operation::Ping, &[]).await?;
         Ok(match (Uid::effective().is_root(), std::env::var_os("SUDO_UID")) {
             (true, _) => "root".into(),
             (false, Some(uid)) if uid == *Uid::current().to_string() => "root, through sudo".into(),
@@ -119,8 +137,8 @@ impl Broker {
     }
 
     /// Removes what crashed runs left, and our images.
-    pub async fn clean(&self) -> Result<Swept> {
-        Ok(self.0.ask(Ask::Clean, &[]).await?.0)
+    pub async fn clean(&self) -> Result<Removed> {
+        Ok(self.0.request(Operation::Clean, &[]).await?.0)
     }
 
     /// Ends the broker, and waits until all that it made is gone.
@@ -166,54 +184,54 @@ pub struct Control(Arc<Handle>);
 
 #[derive(Debug)]
 struct Handle {
-    link: Arc<Link>,
-    sandbox: u64,
-    progress: watch::Receiver<Progress>,
+    connection: Arc<Connection>,
+    id: HandleId,
+    server: watch::Receiver<ServerState>,
 }
 
 impl Handle {
-    fn request(&self, action: Action) -> Ask {
-        Ask::Control { sandbox: self.sandbox, action }
+    fn operation(&self, action: Action) -> Operation {
+        Operation::Control { handle: self.id, action }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.link.tell(Ask::Forget { sandbox: self.sandbox });
+        self.connection.send(Operation::Forget { handle: self.id });
     }
 }
 
 impl Control {
     /// Starts the entrypoint.
     pub async fn release(&self) -> Result<()> {
-        self.0.link.ask(self.0.request(Action::Release), &[]).await.map(|((), _)| ())
+        self.0.connection.request(self.0.operation(Action::Release), &[]).await.map(|((), _)| ())
     }
 
     /// Signals every process of the server.
     pub fn signal(&self, signal: Signal) {
-        self.0.link.tell(self.0.request(Action::Signal(signal as i32)));
+        self.0.connection.send(self.0.operation(Action::Signal(signal as i32)));
     }
 
     /// Waits until the entrypoint has ended. Its children may live on.
     pub async fn wait(&self) -> Result<Exit> {
-        let mut progress = self.0.progress.clone();
-        let exit = progress.wait_for(|now| now.exit.is_some()).await.ok().and_then(|now| now.exit);
-        exit.ok_or_else(|| self.0.link.failure())
+        let mut server = self.0.server.clone();
+        let exit = server.wait_for(|now| now.exit.is_some()).await.ok().and_then(|now| now.exit);
+        exit.ok_or_else(|| self.0.connection.failure())
     }
 
     /// Waits until no process of the server is left.
     pub async fn drained(&self) {
-        _ = self.0.progress.clone().wait_for(|now| now.drained).await;
+        _ = self.0.server.clone().wait_for(|now| now.drained).await;
     }
 
     /// The limits that the server has run into so far. Ask before [`Control::destroy`].
     pub async fn limits_reached(&self) -> Vec<Reached> {
-        let reply = self.0.link.ask(self.0.request(Action::Inspect), &[]).await;
+        let reply = self.0.connection.request(self.0.operation(Action::LimitsReached), &[]).await;
         reply.map(|(limits, _)| limits).unwrap_or_default()
     }
 
     /// Kills what still runs, and waits until the sandbox is gone.
     pub async fn destroy(&self) -> Result<()> {
-        self.0.link.ask(self.0.request(Action::Destroy), &[]).await.map(|((), _)| ())
+        self.0.connection.request(self.0.operation(Action::Destroy), &[]).await.map(|((), _)| ())
     }
 }

@@ -1,10 +1,9 @@
-//! The privileged step: turns a network namespace into a sinkhole.
+//! Turns a sandbox's network namespace into a *sinkhole*, in which every address leads to the
+//! gateway. This is the one step of the gateway's that needs root.
 //!
 //! A local default route makes the kernel deliver every packet to the namespace itself, and an
 //! `sk_lookup` program hands it to the gateway's sockets, whatever its port. Addresses are not
 //! rewritten, so the tracer and the gateway both see the destination that the server asked for.
-
-mod netlink;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,7 +16,8 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
-use self::netlink::Netlink;
+use crate::netlink::Netlink;
+use crate::scoped_thread;
 use detonate_evidence::error::{Context, Error, Remedy, Result};
 
 /// The sandbox's own addresses, from the ranges reserved for benchmarks. glibc's `AI_ADDRCONFIG`
@@ -26,8 +26,12 @@ const OWN_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const OWN_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 /// The sockets are bound to the DNS port, since a reply over UDP must come from it.
 pub const DNS_PORT: u16 = 53;
+/// The kernel's default for `net.core.somaxconn`, which caps it.
+const BACKLOG: i32 = 4096;
+/// Datagrams that do not fit while the gateway is busy are lost, and leave a gap.
+const UDP_BUFFER_BYTES: usize = 4 << 20;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/redirect.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/redirect.o");
 
 /// Keeps a namespace's traffic going to the gateway until it is dropped.
 #[derive(Debug)]
@@ -36,17 +40,15 @@ pub struct Redirect {
 }
 
 /// Makes every address in the network namespace `netns` lead to the returned sockets, which are for
-/// the gateway. Loopback addresses are left alone, but for DNS and
-/// the TCP ports in `loopback_ports`. Needs root.
+/// the gateway. Loopback addresses are left alone, but for DNS and the TCP ports in
+/// `loopback_ports`. Needs root.
 pub fn attach(netns: BorrowedFd<'_>, loopback_ports: &[u16]) -> Result<(Vec<OwnedFd>, Redirect)> {
     // The thread ends inside the namespace, so no other work can run there by mistake.
-    let inside = || {
+    let (catch_all, loopback) = scoped_thread::run(|| {
         setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
         open_sockets(loopback_ports)
-    };
-    let (catch_all, loopback) = std::thread::scope(|scope| scope.spawn(inside).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    let program = steer(netns, &catch_all)
+    })?;
+    let program = attach_program(netns, &catch_all)
         .map_err(|cause| Error::new(format!("cannot redirect the sandbox's traffic: {cause}")))
         .remedy("--network none, which needs no sk_lookup program")?;
     let sockets = catch_all.into_iter().chain(loopback).map(OwnedFd::from).collect();
@@ -56,14 +58,14 @@ pub fn attach(netns: BorrowedFd<'_>, loopback_ports: &[u16]) -> Result<(Vec<Owne
 /// Returns the sockets for all traffic, in the order of the program's map, and those on loopback.
 fn open_sockets(loopback_ports: &[u16]) -> Result<(Vec<Socket>, Vec<Socket>)> {
     let netlink = Netlink::open().context("cannot configure the sandbox's network")?;
-    netlink.raise_loopback().context("cannot bring up the sandbox's loopback")?;
+    netlink.set_loopback_up().context("cannot bring up the sandbox's loopback")?;
     let open = |own: IpAddr, any: IpAddr, local: IpAddr| -> io::Result<_> {
         netlink.add_address(own)?;
-        netlink.route_everything_here(own)?;
+        netlink.add_local_default_route(own)?;
         let any = SocketAddr::new(any, DNS_PORT);
         let ports = loopback_ports.iter().filter(|&&port| port != DNS_PORT);
-        let loopback = ports.map(|&port| listen(SocketAddr::new(local, port)));
-        Ok((vec![listen(any)?, receive(any)?], loopback.collect::<io::Result<Vec<_>>>()?))
+        let loopback = ports.map(|&port| listen_tcp(SocketAddr::new(local, port)));
+        Ok((vec![listen_tcp(any)?, bind_udp(any)?], loopback.collect::<io::Result<Vec<_>>>()?))
     };
     let (mut catch_all, mut loopback) =
         open(OWN_V4.into(), Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into())
@@ -94,23 +96,26 @@ fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn listen(address: SocketAddr) -> io::Result<Socket> {
+fn listen_tcp(address: SocketAddr) -> io::Result<Socket> {
     let socket = bind(address, Type::STREAM)?;
-    socket.listen(4096)?;
+    socket.listen(BACKLOG)?;
     Ok(socket)
 }
 
-fn receive(address: SocketAddr) -> io::Result<Socket> {
+fn bind_udp(address: SocketAddr) -> io::Result<Socket> {
     let socket = bind(address, Type::DGRAM)?;
     match address {
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4OrigDstAddr, &true)?,
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6OrigDstAddr, &true)?,
     }
-    setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20))?;
+    setsockopt(&socket, sockopt::RcvBufForce, &UDP_BUFFER_BYTES)?;
     Ok(socket)
 }
 
-fn steer(netns: BorrowedFd<'_>, sockets: &[Socket]) -> Result<Ebpf, Box<dyn std::error::Error>> {
+fn attach_program(
+    netns: BorrowedFd<'_>,
+    sockets: &[Socket],
+) -> Result<Ebpf, Box<dyn std::error::Error>> {
     // A verifier's log would show kernel addresses to the unprivileged caller.
     let mut object = crate::tracer::loading::loader()
         .verifier_log_level(VerifierLogLevel::DISABLE)

@@ -1,8 +1,9 @@
-//! Puts an order's items into a sandbox, from outside and before any of the server's code runs.
+//! Puts a spec's entries into a sandbox, from outside and before any of the server's code runs.
 //!
 //! The work is done by one thread that enters the sandbox's mount namespace, so no mount ever
 //! appears on the host. It looks paths up as the server's user, and acts as root only on the
-//! sandbox's own root file system.
+//! sandbox's own root file system. A planted file outside the scratch folders is *staged*: written
+//! to a hidden tmpfs, and mounted from there on its path.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -16,62 +17,68 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, inotify};
 use rustix::mount::UnmountFlags;
 
-use super::mounts::{self, Tree};
-use super::order::{Item, Order};
-use super::{Account, BACKSTAGE, FileIdentity, SETTINGS, owners};
+use super::mounts::{self, DetachedMount};
+use super::wire_spec::{Entry, WireSpec};
+use super::{Account, ETC, FileIdentity, INIT_DIR, ownership};
+use crate::scoped_thread;
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
-/// What furnishing leaves in the broker's hands.
+/// A bound on a guest path, which also bounds the recursion that makes its parents.
+const MAX_PATH_BYTES: usize = 1024;
+
+/// What the broker keeps of a populated sandbox.
 #[derive(Debug, Default)]
-pub(super) struct Furnished {
+pub(super) struct Populated {
     pub(super) canaries: Vec<FileIdentity>,
-    pub(super) witness: Option<OwnedFd>,
+    /// Watches the canaries, if there are any.
+    pub(super) inotify: Option<OwnedFd>,
     /// The writable folders in memory.
     pub(super) scratch: Vec<OwnedFd>,
 }
 
-pub(super) fn furnish(
+/// `sources` are the descriptors that the mounts of `spec` refer to.
+pub(super) fn populate(
     namespace: BorrowedFd<'_>,
-    order: &Order,
+    spec: &WireSpec,
     sources: &[OwnedFd],
     caller: &Account,
-) -> Result<Furnished> {
+) -> Result<Populated> {
     // A mount can only be copied from the namespace that holds it.
     let mut trees = BTreeMap::new();
-    for (guest, item) in &order.items {
-        if let Item::Mount { source, writable, ours } = *item {
+    for (guest, entry) in &spec.entries {
+        if let Entry::Mount { source, writable, ours } = *entry {
             let source = sources.get(source).ok_or_else(|| Error::new("a mount has no source"))?;
             let tree = copy_source(source, writable, ours, caller);
             trees.insert(guest, tree.context(format!("cannot mount {}", guest.display()))?);
         }
     }
-    on_spare_thread(|| {
-        let mut room = Room::enter(namespace, caller.for_server(), order.limits.scratch_bytes)
-            .context("cannot enter the sandbox")?;
-        for (guest, item) in &order.items {
-            let placed = match item {
-                Item::Scratch => room.scratch(guest),
-                Item::Mount { .. } => room.mount(guest, &trees[guest]),
-                Item::File { base64, mode, canary } => room.plant(guest, base64, *mode, *canary),
-                Item::Folder => room.mount_point(guest, true).map(drop),
-                Item::Symlink(target) => room
+    scoped_thread::run(|| {
+        let mut inside =
+            MountNamespace::enter(namespace, caller.for_server(), spec.limits.scratch_bytes)
+                .context("cannot enter the sandbox")?;
+        for (guest, entry) in &spec.entries {
+            let placed = match entry {
+                Entry::Scratch => inside.scratch(guest),
+                Entry::Mount { .. } => inside.mount(guest, &trees[guest]),
+                Entry::File { base64, mode, canary } => inside.plant(guest, base64, *mode, *canary),
+                Entry::Folder => inside.mount_point(guest, true).map(drop),
+                Entry::Symlink(target) => inside
                     .create(guest, |folder, name| Ok(rustix::fs::symlinkat(target, folder, name)?)),
             };
             placed
                 .context(format!("cannot make {} in the sandbox", guest.display()))
                 .remedy("choose a path outside the system's folders and other read-only mounts")?;
         }
-        Ok(room.furnished)
+        Ok(inside.populated)
     })
 }
 
-/// Runs `work` on a thread of its own, whose namespaces and credentials end with it.
-fn on_spare_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn copy_source(source: &OwnedFd, writable: bool, ours: bool, caller: &Account) -> io::Result<Tree> {
+fn copy_source(
+    source: &OwnedFd,
+    writable: bool,
+    ours: bool,
+    caller: &Account,
+) -> io::Result<DetachedMount> {
     let status = fstat(source)?;
     if !matches!(
         FileType::from_raw_mode(status.st_mode),
@@ -79,75 +86,76 @@ fn copy_source(source: &OwnedFd, writable: bool, ours: bool, caller: &Account) -
     ) {
         return Err(io::Error::other("it is neither a file nor a folder"));
     }
-    let tree = Tree::inert_copy(source, writable)?;
+    let tree = DetachedMount::restricted_copy(source, writable)?;
     let server = caller.for_server();
     if caller.is_root()
-        && let Err(error) = owners::map(&tree, &server)
+        && let Err(error) = ownership::map_to_server(&tree, &server)
     {
         log::debug!("a mount's owners are not mapped: {error}");
         if ours {
-            owners::give(source, &server)?;
+            ownership::chown_to_server(source, &server)?;
         }
     }
     Ok(tree)
 }
 
 /// The inside of a sandbox, as the current thread sees it.
-struct Room {
+struct MountNamespace {
     root: OwnedFd,
-    writable_root: Tree,
+    writable_root: DetachedMount,
     /// Holds the planted files that are mounted in place.
-    backstage: Tree,
+    staging: DetachedMount,
+    /// How many files are in it. Each is named by its number.
     staged: u32,
     server: Account,
     scratch_bytes: u64,
     /// The devices of the writable folders in memory.
-    scratch: Vec<u64>,
-    furnished: Furnished,
+    scratch_devices: Vec<u64>,
+    populated: Populated,
 }
 
-impl Room {
+impl MountNamespace {
     fn enter(namespace: BorrowedFd<'_>, server: Account, scratch_bytes: u64) -> io::Result<Self> {
         unshare(CloneFlags::CLONE_FS)?;
         setns(namespace, CloneFlags::CLONE_NEWNS)?;
         rustix::process::umask(Mode::empty());
         let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         // An image can hold a device node, and the server's user can reach this root from outside.
-        mounts::make_inert(&root)?;
-        while mount_id(look_up(&root, Path::new(SETTINGS))?)? != mount_id(&root)? {
-            rustix::mount::unmount(SETTINGS, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
+        mounts::restrict(&root)?;
+        while mount_id(look_up(&root, Path::new(ETC))?)? != mount_id(&root)? {
+            rustix::mount::unmount(ETC, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
         }
-        let backstage = Tree::new("tmpfs", &[("mode", "700")])?;
-        backstage.attach(look_up(&root, Path::new(BACKSTAGE))?)?;
-        let writable_root = Tree::writable_view(&root)?;
+        let staging = DetachedMount::new("tmpfs", &[("mode", "700")])?;
+        staging.attach(look_up(&root, Path::new(INIT_DIR))?)?;
+        let writable_root = DetachedMount::writable_view(&root)?;
 
         let groups: Vec<_> =
             server.groups.iter().map(|&id| rustix::fs::Gid::from_raw(id)).collect();
         rustix::thread::set_thread_groups(&groups)?;
-        act_as(server.uid, server.gid);
-        let (scratch, furnished) = Default::default();
+        set_fs_ids(server.uid, server.gid);
+        let (scratch_devices, populated) = Default::default();
         Ok(Self {
             root,
             writable_root,
-            backstage,
+            staging,
             staged: 0,
             server,
             scratch_bytes,
-            scratch,
-            furnished,
+            scratch_devices,
+            populated,
         })
     }
 
     fn as_root<T>(&self, work: impl FnOnce() -> T) -> T {
-        act_as(0, 0);
+        set_fs_ids(0, 0);
         let result = work();
-        act_as(self.server.uid, self.server.gid);
+        set_fs_ids(self.server.uid, self.server.gid);
         result
     }
 
     fn scratch(&mut self, guest: &Path) -> io::Result<()> {
         let shared = guest == Path::new("/tmp") || guest == Path::new("/dev/shm");
-        let tree = Tree::new(
+        let tree = DetachedMount::new(
             "tmpfs",
             &[
                 ("size", &self.scratch_bytes.max(1).to_string()),
@@ -156,12 +164,12 @@ impl Room {
                 ("gid", &self.server.gid.to_string()),
             ],
         )?;
-        self.scratch.push(fstat(&tree)?.st_dev);
-        self.furnished.scratch.push(tree.as_fd().try_clone_to_owned()?);
+        self.scratch_devices.push(fstat(&tree)?.st_dev);
+        self.populated.scratch.push(tree.as_fd().try_clone_to_owned()?);
         self.mount(guest, &tree)
     }
 
-    fn mount(&self, guest: &Path, tree: &Tree) -> io::Result<()> {
+    fn mount(&self, guest: &Path, tree: &DetachedMount) -> io::Result<()> {
         let is_folder = FileType::from_raw_mode(fstat(tree)?.st_mode) == FileType::Directory;
         tree.attach(self.mount_point(guest, is_folder)?)
     }
@@ -198,45 +206,45 @@ impl Room {
         let bytes = data_encoding::BASE64.decode(base64.as_bytes()).map_err(io::Error::other)?;
         let (parent, name) = split(guest)?;
         let folder = self.mount_point(parent, true)?;
-        let Self { server, furnished, .. } = self;
+        let Self { server, populated, .. } = self;
         let mut write = |folder: BorrowedFd<'_>, name: &OsStr| {
             let mut file = new_file(folder, name, mode & 0o777)?;
             std::os::unix::fs::fchown(&file, Some(server.uid), Some(server.gid))?;
             file.write_all(&bytes)?;
             if canary {
-                furnished.watch(guest, &file, folder, name)?;
+                populated.watch_canary(guest, &file, folder, name)?;
             }
             io::Result::Ok(file)
         };
-        if self.scratch.contains(&fstat(&folder)?.st_dev) {
+        if self.scratch_devices.contains(&fstat(&folder)?.st_dev) {
             return write(folder.as_fd(), name).map(drop);
         }
         self.staged += 1;
-        act_as(0, 0);
-        let file = write(self.backstage.as_fd(), self.staged.to_string().as_ref());
-        act_as(self.server.uid, self.server.gid);
-        self.mount(guest, &Tree::inert_copy(file?, false)?)
+        set_fs_ids(0, 0);
+        let file = write(self.staging.as_fd(), self.staged.to_string().as_ref());
+        set_fs_ids(self.server.uid, self.server.gid);
+        self.mount(guest, &DetachedMount::restricted_copy(file?, false)?)
     }
 }
 
-impl Furnished {
-    fn watch(
+impl Populated {
+    fn watch_canary(
         &mut self,
         guest: &Path,
         file: &File,
         folder: BorrowedFd<'_>,
         name: &OsStr,
     ) -> io::Result<()> {
-        let witness = match &self.witness {
-            Some(witness) => witness,
-            None => self.witness.insert(inotify::init(
+        let inotify = match &self.inotify {
+            Some(inotify) => inotify,
+            None => self.inotify.insert(inotify::init(
                 inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK,
             )?),
         };
         // inotify takes no descriptor, only a path.
         rustix::process::fchdir(folder)?;
         let events = inotify::WatchFlags::OPEN | inotify::WatchFlags::DONT_FOLLOW;
-        let watch = inotify::add_watch(witness, name, events)?;
+        let watch = inotify::add_watch(inotify, name, events)?;
         let status = fstat(file)?;
         self.canaries.push(FileIdentity {
             guest: PathBuf::from(guest),
@@ -249,7 +257,7 @@ impl Furnished {
 }
 
 /// Changes this thread's rights on files. It keeps its other capabilities.
-fn act_as(uid: u32, gid: u32) {
+fn set_fs_ids(uid: u32, gid: u32) {
     setfsgid(Gid::from_raw(gid));
     setfsuid(Uid::from_raw(uid));
 }
@@ -278,8 +286,8 @@ fn new_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32) -> io::Result<File>
 
 fn split(guest: &Path) -> io::Result<(&Path, &OsStr)> {
     let parts = guest.parent().zip(guest.file_name());
-    let sane = guest.is_absolute() && guest.as_os_str().len() < 1024;
-    parts.filter(|_| sane).ok_or_else(|| io::ErrorKind::InvalidFilename.into())
+    let is_valid = guest.is_absolute() && guest.as_os_str().len() < MAX_PATH_BYTES;
+    parts.filter(|_| is_valid).ok_or_else(|| io::ErrorKind::InvalidFilename.into())
 }
 
 fn mount_id(file: impl AsFd) -> io::Result<u64> {
