@@ -132,6 +132,21 @@ fn another_build_is_told_to_set_up_again() {
 }
 
 #[test]
+fn a_build_of_the_same_version_and_size_is_told_to_set_up_again() {
+    let user = User::new("native");
+    // A byte after the end of the ELF file, which can change without breaking the program.
+    let shell = |script: &str| run(user.detonate.program("sh").args(["-ec", script]));
+    shell("printf a >>detonate");
+    setup(&user, &["--user", "nobody"]).exits(0);
+    Outcome::of(&mut user.inside("trace", &[])).exits(0);
+
+    shell("cp detonate other; truncate --size -1 other; printf b >>other; mv other detonate");
+    let size = |file: &str| user.detonate.path(file).metadata().unwrap().len();
+    assert_eq!(size("detonate"), size("grant/broker"));
+    Outcome::of(&mut user.inside("trace", &[])).exits(4).says("run `sudo detonate setup` again");
+}
+
+#[test]
 fn an_image_gives_its_user_no_device() {
     let (engine, user) = (Engine::new(), User::new("docker"));
     // Copies of /dev/zero, which the engine would allow.

@@ -14,8 +14,8 @@ use nix::unistd::Uid;
 use tokio::sync::watch;
 
 use super::connection::{Connection, ServerState};
-use super::protocol::{self, Action, BrokerConfig, HandleId, Hello, Operation};
-use super::{BROKER_ARGUMENT, caller, grant};
+use super::protocol::{Action, BrokerConfig, HandleId, Hello, Operation};
+use super::{BROKER_ARGUMENT, caller, grant, same_build};
 use crate::sandbox::channel::Channel;
 use crate::sandbox::cleanup::Removed;
 use crate::sandbox::docker::EngineSettings;
@@ -56,7 +56,8 @@ impl Broker {
         };
         let channel = Channel::new(ours);
         let config = serde_json::to_value(config).context(what)?;
-        channel.send(&Hello { build: protocol::build(), config }).context(what)?;
+        let hello = Hello { version: env!("CARGO_PKG_VERSION").into(), config };
+        channel.send_with_fds(&hello, &[same_build::own_executable()?]).context(what)?;
         Ok(Self(Arc::new(Connection::new(channel, command.spawn().context(what)?))))
     }
 

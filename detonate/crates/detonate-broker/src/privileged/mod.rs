@@ -10,7 +10,7 @@
 //! |---|---|
 //! | The caller's | `caller` drops privilege, `handle` is the interface, `connection` carries it |
 //! | The broker's | `startup`, `quota`, then `service`, which uses the `factory` and a `worker` for each sandbox |
-//! | Both | `protocol`, `grant` |
+//! | Both | `protocol`, `grant`, `same_build` |
 
 mod caller;
 mod connection;
@@ -19,6 +19,7 @@ pub mod grant;
 mod handle;
 mod protocol;
 mod quota;
+mod same_build;
 mod service;
 mod startup;
 mod worker;

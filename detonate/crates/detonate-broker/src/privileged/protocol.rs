@@ -13,11 +13,14 @@ use crate::tracer::TracerOptions;
 use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Error, Result};
 
-/// The caller's first message. The JSON names of its fields never change.
+/// The caller's first message, which comes with a descriptor of its executable. The JSON names of its
+/// fields never change.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
-    /// [`build`].
-    pub(super) build: String,
+    /// The caller's version. Only an older broker reads it: that one expects its own version and
+    /// file size here, and so refuses the caller.
+    #[serde(rename = "build")]
+    pub(super) version: String,
     /// A [`BrokerConfig`], which is parsed only once the builds are known to match.
     #[serde(rename = "terms")]
     pub(super) config: serde_json::Value,
@@ -36,12 +39,6 @@ pub(super) struct BrokerConfig {
     /// Whether the caller has only the grant of `setup`, and is not root.
     pub(super) granted: bool,
     pub(super) verbose: bool,
-}
-
-/// Tells one build from another.
-pub(super) fn build() -> String {
-    let size = std::fs::metadata("/proc/self/exe").map_or(0, |binary| binary.len());
-    format!("{}+{size}", env!("CARGO_PKG_VERSION"))
 }
 
 /// Pairs a reply with its request.

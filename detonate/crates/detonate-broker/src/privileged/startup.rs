@@ -11,12 +11,12 @@ use nix::unistd::Uid;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::grant::Grant;
-use super::protocol::{self, BrokerConfig, BrokerMessage, Hello};
-use super::quota;
+use super::protocol::{BrokerConfig, BrokerMessage, Hello};
 use super::service::Service;
+use super::{quota, same_build};
 use crate::sandbox::Account;
 use crate::sandbox::channel::Channel;
-use detonate_evidence::error::{Context as _, Error, Result};
+use detonate_evidence::error::{Context as _, Result};
 
 /// Serves the socket on standard input until it closes.
 pub(super) fn run() -> io::Result<()> {
@@ -80,11 +80,9 @@ fn authorize(channel: &Arc<Channel>) -> Result<BrokerConfig> {
         quota::acquire(real_user.uid)?;
     }
 
-    let (hello, _) = channel.receive::<Hello>().context("cannot read the caller's greeting")?;
-    if hello.build != protocol::build() {
-        return Err(Error::new("`detonate setup` installed another build of detonate")
-            .remedy("run `sudo detonate setup` again, with this build"));
-    }
+    let (hello, mut fds) =
+        channel.receive::<Hello>().context("cannot read the caller's greeting")?;
+    same_build::check(fds.pop())?;
     let mut config: BrokerConfig =
         serde_json::from_value(hello.config).context("cannot read the caller's settings")?;
     if let Some(Grant { engine, images, .. }) = grant {
