@@ -1,4 +1,5 @@
-//! Replaces a file in one step, so that a reader or a crash never meets half of it.
+//! Replaces a file in one step, so that a reader or a crash never meets half of it. The content
+//! goes to a temporary file in the same folder, which is then renamed.
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write as _};
@@ -7,19 +8,19 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-/// Has `write` fill a draft beside `path`, which then takes its place. A link there is replaced, not
-/// followed. Only the owner can read the draft, unless `write` changes its mode.
+/// Has `write` fill a temporary file, which then takes the place of `path`. A link there is
+/// replaced, not followed. Only the owner can read the file, unless `write` changes its mode.
 pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> io::Result<()> {
-    // The draft's random name would only confuse in an error.
-    let draft = NamedTempFile::new_in(path.parent().unwrap_or(path))
+    // The temporary file's random name would only confuse in an error.
+    let temporary = NamedTempFile::new_in(path.parent().unwrap_or(path))
         .map_err(|cause| io::Error::from(cause.kind()))?;
-    let mut out = BufWriter::new(draft.as_file());
+    let mut out = BufWriter::new(temporary.as_file());
     write(&mut out)?;
     out.into_inner()?;
-    draft.persist(path)?;
+    temporary.persist(path)?;
     Ok(())
 }
 

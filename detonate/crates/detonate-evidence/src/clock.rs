@@ -1,7 +1,8 @@
 //! One clock for syscalls and messages.
 //!
-//! The probe stamps events with `CLOCK_MONOTONIC`. Messages use the same clock, and both become wall
-//! time through one offset taken at the start, so a step of the system's time cannot reorder a run.
+//! The kernel programs stamp events with `CLOCK_MONOTONIC`. Messages use the same clock, and both
+//! become wall time through one offset taken at the start, so a step of the system's time cannot
+//! reorder a run.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,6 +13,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const NANOS: u64 = 1_000_000_000;
+/// A longer time is lowered to this, so that adding it to an `Instant` cannot overflow.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Nanoseconds since the Unix epoch. As text and in JSON: `"1798178000.123456789"`.

@@ -1,4 +1,5 @@
-//! The error that users read: what failed, why, and what to try.
+//! The error that users read. It says what failed and why, may have a *remedy*, which is what to
+//! try next, and carries the exit status that it leads to.
 
 use std::fmt;
 
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::visible;
 
-/// The exit statuses of the contract.
+/// The exit statuses, which scripts depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     /// Nothing at or above `--fail-on`, and nothing missed.
@@ -21,7 +22,7 @@ pub enum Status {
     CouldNotRun = 4,
 }
 
-/// A failure, worded for the user. It is serialisable so that it can leave the privileged part.
+/// A failure, worded for the user. It is serialisable so that it can leave the broker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     /// The exit status that the failure leads to.

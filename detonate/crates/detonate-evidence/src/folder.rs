@@ -1,7 +1,8 @@
-//! Where a run's files go.
+//! The layout of the output folder, `OUT`, and the creation of a run's files in it.
 //!
-//! Each run has a folder of its own, `OUT/runs/ID`, so none is overwritten. `OUT/latest` points at one
-//! of them, and `OUT/FILE` at `latest/FILE`, so one rename moves every documented path at once.
+//! Each run has a folder of its own, `OUT/runs/ID`, so none is overwritten. `OUT/latest` links to
+//! one of them, and `OUT/FILE` to `latest/FILE`. To *publish* a run is to point `latest` at it, so
+//! one rename moves every documented path at once.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write as _};
@@ -31,7 +32,7 @@ const LOGS: [&str; 8] = [
 /// Linked before they exist, since `detonate report` may write them after a crash.
 const DERIVED: [&str; 5] =
     [super::EVENTS, "report.json", "report.md", "report.html", "report.sarif"];
-const ELSEWHERE: &str = "--out with a folder of your own that has free space";
+const OTHER_FOLDER_REMEDY: &str = "--out with a folder of your own that has free space";
 
 /// The folder of one run.
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl Folder {
         let path = runs.join(&id);
         (DirBuilder::new().recursive(true).mode(0o700).create(&path))
             .context(format_args!("cannot create the evidence folder {}", out.display()))
-            .remedy(ELSEWHERE)?;
+            .remedy(OTHER_FOLDER_REMEDY)?;
         Ok(Self {
             out: out.to_owned(),
             id,
@@ -97,7 +98,7 @@ impl Folder {
         let path = self.path.join(name);
         let file = (OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path))
             .context(format_args!("cannot create {}", path.display()))
-            .remedy(ELSEWHERE)?;
+            .remedy(OTHER_FOLDER_REMEDY)?;
         let log = Log::new(name, file, budget);
         self.logs().push(log.clone());
         if self.is_latest() {
@@ -132,34 +133,42 @@ impl Folder {
         });
         written
             .context(format_args!("cannot write run.json in {}", self.path.display()))
-            .remedy(ELSEWHERE)
+            .remedy(OTHER_FOLDER_REMEDY)
     }
 
     /// Makes the documented paths under `OUT` show this run.
     pub fn publish(&self) -> Result<()> {
-        let publish = || -> io::Result<()> {
-            let turn = File::open(self.out.join(RUNS))?;
-            turn.lock()?;
-            self.set_aside_plain_files()?;
-            let staged = self.out.join(format!(".{LATEST}-{}", self.id));
-            symlink(self.relative(), &staged)?;
-            fs::rename(&staged, self.out.join(LATEST))?;
-            for entry in fs::read_dir(&self.out)? {
-                let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-                if fs::read_link(&path).is_ok_and(|to| to == Path::new(LATEST).join(&name))
-                    && !path.exists()
-                {
-                    fs::remove_file(path)?;
-                }
-            }
-            let logs: Vec<String> = self.logs().iter().map(Log::name).collect();
-            let data = self.path.join(super::DATA).exists().then_some(super::DATA);
-            let names = logs.iter().map(String::as_str).chain(DERIVED).chain([super::RUN]);
-            names.chain(data).try_for_each(|name| self.link(name))
-        };
-        publish()
+        self.relink()
             .context(format_args!("cannot link the run into {}", self.out.display()))
-            .remedy(ELSEWHERE)
+            .remedy(OTHER_FOLDER_REMEDY)
+    }
+
+    fn relink(&self) -> io::Result<()> {
+        // Runs that share `OUT` publish one at a time.
+        let runs = File::open(self.out.join(RUNS))?;
+        runs.lock()?;
+        self.set_aside_plain_files()?;
+        let staged = self.out.join(format!(".{LATEST}-{}", self.id));
+        symlink(self.relative(), &staged)?;
+        fs::rename(&staged, self.out.join(LATEST))?;
+        self.remove_dangling_links()?;
+        let logs: Vec<String> = self.logs().iter().map(Log::name).collect();
+        let data = self.path.join(super::DATA).exists().then_some(super::DATA);
+        let names = logs.iter().map(String::as_str).chain(DERIVED).chain([super::RUN]);
+        names.chain(data).try_for_each(|name| self.link(name))
+    }
+
+    /// Removes our links to files that only an earlier run had.
+    fn remove_dangling_links(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.out)? {
+            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            if fs::read_link(&path).is_ok_and(|to| to == Path::new(LATEST).join(&name))
+                && !path.exists()
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Where to send a reader: `OUT` if it shows this run, else the run's own folder.
@@ -184,7 +193,7 @@ impl Folder {
 
     /// A copy or an unpacked archive has files in place of our links. They are an earlier run's.
     fn set_aside_plain_files(&self) -> io::Result<()> {
-        for name in occupied(&self.out) {
+        for name in names_in_the_way(&self.out) {
             let earlier = self.out.join(RUNS).join(format!("before-{}", self.id));
             DirBuilder::new().recursive(true).mode(0o700).create(&earlier)?;
             fs::rename(self.out.join(&name), earlier.join(&name))?;
@@ -211,7 +220,7 @@ pub fn log_failure(out: &Path, error: &Error) {
 }
 
 /// The names that we would link under `out`, but that hold something other than our link.
-fn occupied(out: &Path) -> Vec<String> {
+fn names_in_the_way(out: &Path) -> Vec<String> {
     let wanted = |name: &str| {
         [super::RUN, LATEST].contains(&name)
             || LOGS.contains(&name)
@@ -231,7 +240,7 @@ fn refuse_other_files(out: &Path) -> Result<()> {
     // Many other tools have a folder called `runs`, so that is no sign.
     let is_evidence = [super::RUN, super::TRACE].iter().any(|name| out.join(name).exists())
         || fs::read_link(out.join(LATEST)).is_ok_and(|to| to.starts_with(RUNS));
-    match occupied(out).first() {
+    match names_in_the_way(out).first() {
         Some(name) if !is_evidence => Err(Error::usage(format!(
             "{} is not an evidence folder, and has its own {name}",
             out.display()
@@ -249,7 +258,7 @@ fn refuse_foreign_link(path: &Path) -> Result<()> {
             "{} is a symbolic link that another user made",
             path.display()
         ))
-        .remedy(ELSEWHERE)),
+        .remedy(OTHER_FOLDER_REMEDY)),
         _ => Ok(()),
     }
 }

@@ -1,4 +1,6 @@
-//! An append-only evidence file, within the run's limit on bytes.
+//! An append-only evidence file. A run's logs draw on a shared *budget* of bytes, so that a server
+//! cannot fill the disk through them. A log's *seal* is its final length and checksum, which show
+//! later damage.
 
 use std::fs::File;
 use std::io::{self, Write};

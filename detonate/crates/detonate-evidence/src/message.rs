@@ -1,4 +1,5 @@
-//! One line of `messages.jsonl` or of the proxy's transcript.
+//! One line of `messages.jsonl` or of the proxy's transcript. It holds a line that crossed between
+//! a client and a server, byte for byte, with its time and its sender.
 
 use std::borrow::Cow;
 
@@ -38,7 +39,8 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// The text, with invalid UTF-8 replaced as a lenient client would. `None` if the base64 is damaged.
+    /// The text, with invalid UTF-8 replaced as a lenient client would. `None` if the base64 is
+    /// damaged.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::Text(text) => Some(Cow::Borrowed(text)),

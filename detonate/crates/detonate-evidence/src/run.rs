@@ -1,4 +1,6 @@
-//! `run.json`, which is written at the start of a run and replaced at its end, and `call-scopes.jsonl`.
+//! The formats of two files. `run.json` says what ran, in which sandbox and with which canaries. It
+//! is written at the start of a run, and replaced at its end to add the outcome.
+//! `call-scopes.jsonl` has a line for each sandbox that was made to serve one call.
 
 use std::collections::BTreeMap;
 
@@ -111,7 +113,8 @@ pub struct ServerRecord {
     pub env: BTreeMap<String, String>,
     /// The resolved packages.
     pub packages: Vec<Package>,
-    /// The `detonate trace` command that starts the same server in the same way, without any `--call`.
+    /// The `detonate trace` command that starts the same server in the same way, without any
+    /// `--call`.
     pub replay: Vec<String>,
     /// Where the user's files name it, as `FILE:LINE`. SARIF alerts point there.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,7 +1,12 @@
-//! Keeps text from a server harmless wherever it is shown.
+//! Makes text from a server safe to show, and has a few other helpers for messages. Such text may
+//! hold characters that a terminal acts on or a reader cannot see, and commands that a CI runner
+//! obeys.
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
+
+/// The Jaro-Winkler similarity above which a word counts as a misspelling of another.
+const MIN_SIMILARITY: f64 = 0.78;
 
 /// Whether a reader would not see `c`, or a terminal would act on it.
 pub fn is_hidden(c: char) -> bool {
@@ -58,13 +63,13 @@ pub fn inert_json(json: &str) -> String {
     inert
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a misspelling of.
 pub fn likely<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     candidates
         .into_iter()
         .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
-        .filter(|(similarity, _)| *similarity > 0.78)
+        .filter(|(similarity, _)| *similarity > MIN_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
 }

@@ -1,4 +1,5 @@
-//! One line of `network.jsonl`.
+//! The format of `network.jsonl`, in which the *gateway*, our endpoint for a sandbox's DNS, TLS,
+//! HTTP and SMTP, records what was sent to it. Each line is one piece of traffic, or a gap.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -11,6 +12,9 @@ use crate::clock::Timestamp;
 
 /// The name server that a sandbox is given. The gateway answers for any other too.
 pub const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 53)), 53);
+
+/// RFC 5321 allows 64 bytes before the `@`, and 255 after it.
+const MAX_ADDRESS_BYTES: usize = 320;
 
 /// Something that the gateway saw, or missed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,7 +221,8 @@ pub fn addresses_in(text: &str) -> impl Iterator<Item = String> {
         let (user, rest) = word.trim_start_matches(['.', '\'', '*', '!']).rsplit_once('@')?;
         let domain = rest.split(|c: char| !c.is_alphanumeric() && !".-".contains(c)).next()?;
         let domain = domain.trim_end_matches(['.', '-']);
-        let is_address = !user.is_empty() && !domain.is_empty() && user.len() + domain.len() < 320;
+        let is_address =
+            !user.is_empty() && !domain.is_empty() && user.len() + domain.len() < MAX_ADDRESS_BYTES;
         is_address.then(|| format!("{user}@{domain}").to_lowercase())
     })
 }

@@ -1,4 +1,6 @@
-//! What routing needs to know about a line. The line itself is never rewritten from this.
+//! Reads the *envelope* of a JSON-RPC message: its ID, its method, and the few parameters that
+//! routing needs. The rest is skipped unparsed. A line is forwarded as it came, or with only an ID
+//! replaced, and is never rebuilt from its envelope.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -9,7 +11,8 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// A request's ID. `1` and `"1"` differ; `1` and `1.0` do not, since JavaScript echoes one as the other.
+/// A request's ID. `1` and `"1"` differ; `1` and `1.0` do not, since JavaScript echoes one as the
+/// other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Id(Value);
 
@@ -44,7 +47,8 @@ pub struct Located {
     pub span: Range<usize>,
 }
 
-/// `line` with each ID replaced by the one beside it, and every other byte kept. They come in order.
+/// `line` with each ID replaced by the one beside it, and every other byte kept. They come in
+/// order.
 pub fn splice<'a>(line: &[u8], changes: impl IntoIterator<Item = (&'a Located, Id)>) -> Vec<u8> {
     let (mut spliced, mut kept) = (Vec::new(), 0);
     for (Located { span, .. }, replacement) in
@@ -182,8 +186,8 @@ impl Envelope {
     }
 }
 
-/// `json` with each half of a surrogate pair that stands alone replaced. JavaScript writes them when
-/// it cuts a string inside an emoji, and serde_json refuses them.
+/// `json` with each half of a surrogate pair that stands alone replaced. JavaScript writes them
+/// when it cuts a string inside an emoji, and serde_json refuses them.
 pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         let pair = r"\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}";

@@ -1,9 +1,10 @@
-//! The top level of a JSON line that is too long to hold, gathered as it streams by.
+//! Reads the envelope of a line that is too long to hold in memory. The line streams by in pieces,
+//! and only its top level is kept.
 
 use super::envelope::Envelope;
 
 /// More than this at the top level is no JSON-RPC message.
-const LIMIT: usize = 4096;
+const MAX_KEPT_BYTES: usize = 4096;
 
 /// Keeps a line's top-level members, with each nested value emptied. That is enough to tell which
 /// request an overlong line answers, wherever its `id` stands.
@@ -18,9 +19,9 @@ pub struct LongLine {
 
 /// How deeply the JSON in `line` nests.
 pub fn depth_of(line: &[u8]) -> usize {
-    let mut outline = LongLine::default();
-    outline.push(line);
-    outline.deepest
+    let mut long_line = LongLine::default();
+    long_line.push(line);
+    long_line.deepest
 }
 
 impl LongLine {
@@ -36,7 +37,7 @@ impl LongLine {
                 _ => {}
             }
             self.deepest = self.deepest.max(self.depth);
-            if before.min(self.depth) <= 1 && self.kept.len() < LIMIT {
+            if before.min(self.depth) <= 1 && self.kept.len() < MAX_KEPT_BYTES {
                 self.kept.push(byte);
             }
         }
@@ -55,9 +56,9 @@ mod tests {
 
     #[test]
     fn an_id_inside_the_result_is_not_the_messages() {
-        let mut outline = LongLine::default();
-        outline.push(br#"{"result":{"id":9,"text":"}\"#);
-        outline.push(br#"" \\"},"id":3}"#);
-        assert_eq!(outline.kept, br#"{"result":{},"id":3}"#);
+        let mut long_line = LongLine::default();
+        long_line.push(br#"{"result":{"id":9,"text":"}\"#);
+        long_line.push(br#"" \\"},"id":3}"#);
+        assert_eq!(long_line.kept, br#"{"result":{},"id":3}"#);
     }
 }

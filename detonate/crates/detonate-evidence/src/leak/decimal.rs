@@ -1,8 +1,9 @@
-//! Decodes lists of byte values, which is how JavaScript writes a buffer in JSON.
+//! Decodes lists of byte values such as `104, 105`, which is how JavaScript writes a buffer in
+//! JSON. Each list that is long enough to matter becomes a child layer.
 
 use super::Encoding;
 use super::layer::{CHUNK, Child, Search};
-use super::needles::TELLING;
+use super::needles::SIGNIFICANT;
 
 /// The current list, such as `104, 105`.
 #[derive(Default)]
@@ -49,7 +50,7 @@ impl Decimals {
     }
 
     fn end(&mut self, search: &mut Search) {
-        if self.bytes.len() >= TELLING || self.child.is_some() {
+        if self.bytes.len() >= SIGNIFICANT || self.child.is_some() {
             self.flush(search);
         }
         self.bytes.clear();

@@ -1,12 +1,13 @@
-//! Undoes the escapes of URLs, JSON and HTML, all in one pass.
+//! Decodes the escapes of URLs, JSON and HTML. All kinds are undone in one pass, so text that mixes
+//! them needs only one child layer.
 
 use super::Encoding;
 use super::layer::{Child, Search, is_text};
 
-/// How much text before the first escape is decoded with it: an encoded run may have begun there.
+/// How much text before the first escape is decoded with it: encoded data may have begun there.
 const LOOK_BACK: usize = 4 << 10;
 /// The longest escape: `&#x0041;`.
-const LONGEST: usize = 8;
+const MAX_ESCAPE: usize = 8;
 
 /// Decodes one stretch of text, if it has any escape.
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Escapes {
     /// Reads `text`, which `ends` a stretch of text or is continued by the next call.
     pub fn feed(&mut self, text: &[u8], ends: bool, search: &mut Search) {
         self.held.extend_from_slice(text);
-        let ready = if ends { self.held.len() } else { self.held.len().saturating_sub(LONGEST) };
+        let ready = if ends { self.held.len() } else { self.held.len().saturating_sub(MAX_ESCAPE) };
         let mut done = 0;
         while done < ready {
             let plain = memchr::memchr3(b'%', b'\\', b'&', &self.held[done..ready]);
@@ -91,7 +92,7 @@ fn unescape(text: &[u8]) -> Option<(Encoding, u8, usize)> {
         [b'\\', b'f', ..] => json(0x0c, 2),
         [b'\\', byte @ (b'/' | b'"' | b'\'' | b'\\'), ..] => json(byte, 2),
         [b'&', b'#', ..] => {
-            let end = text.iter().take(LONGEST).position(|&byte| byte == b';')?;
+            let end = text.iter().take(MAX_ESCAPE).position(|&byte| byte == b';')?;
             let byte = match &text[2..end] {
                 [b'x' | b'X', digits @ ..] => number(digits, 16),
                 digits => number(digits, 10),

@@ -1,20 +1,21 @@
-//! Finds and decompresses deflate streams: in gzip, zlib and zip wrappers at any offset, and bare
-//! ones near where binary data begins.
+//! Finds and decompresses deflate streams. One in a gzip, zlib or zip wrapper is found at any
+//! offset, by its header. A *bare* one has no header, so its start is guessed, near where binary
+//! data begins.
 
 use flate2::{Decompress, FlushDecompress, Status};
 
 use super::Encoding;
 use super::layer::{CHUNK, Child, Search, is_text};
-use super::needles::TELLING;
+use super::needles::SIGNIFICANT;
 
 /// How much is held back between chunks, so that a wrapper's header is always seen whole.
-const HEADER: usize = 1 << 10;
+const MAX_HEADER: usize = 1 << 10;
 /// The most streams that one layer follows at once. All but one are false starts.
-const STREAMS: usize = 8;
+const MAX_STREAMS: usize = 8;
 /// How far into binary data a bare stream is looked for.
 const GUESS_SPAN: usize = 64;
 /// How much of a bare stream is read if it starts with the fixed codes.
-const FIXED: usize = HEADER;
+const FIXED_CODES_BYTES: usize = MAX_HEADER;
 
 /// The deflate streams in one layer.
 #[derive(Default)]
@@ -33,9 +34,9 @@ impl Inflaters {
 
         let mut bytes = std::mem::take(&mut self.held);
         bytes.extend_from_slice(chunk);
-        let ready = if last { bytes.len() } else { bytes.len().saturating_sub(HEADER) };
+        let ready = if last { bytes.len() } else { bytes.len().saturating_sub(MAX_HEADER) };
         for start in memchr::memchr3_iter(0x1f, 0x78, b'P', &bytes[..ready]) {
-            if let Some((encoding, data)) = unwrap(&bytes[start..]) {
+            if let Some((encoding, data)) = strip_wrapper(&bytes[start..]) {
                 self.follow(encoding, data, last, search);
             }
         }
@@ -56,9 +57,11 @@ impl Inflaters {
     fn guesses(&mut self, bytes: &[u8], ready: usize, search: &mut Search) -> Vec<usize> {
         let plausible = |&start: &usize| {
             let data = &bytes[start..];
-            data.len() >= TELLING
+            // The low three bits are a block's header: a final one with the fixed codes, or any
+            // with dynamic ones.
+            data.len() >= SIGNIFICANT
                 && matches!(data[0] & 7, 0b011..=0b101)
-                && !data.iter().take(2 * TELLING).all(|&byte| is_text(byte))
+                && !data.iter().take(2 * SIGNIFICANT).all(|&byte| is_text(byte))
         };
         let blank_lines = memchr::memchr_iter(b'\r', &bytes[..ready])
             .filter(|&at| bytes[at..].starts_with(b"\r\n\r\n"));
@@ -67,9 +70,9 @@ impl Inflaters {
             && let Some(binary) = bytes[..ready].iter().position(|&byte| !is_text(byte))
         {
             self.had_binary = true;
-            let near = binary.saturating_sub(TELLING)..(binary + GUESS_SPAN).min(ready);
+            let near = binary.saturating_sub(SIGNIFICANT)..(binary + GUESS_SPAN).min(ready);
             // The very start is always worth a try, unless it is too short for a whole value.
-            let free = |start: usize| start == 0 && bytes.len() >= 2 * TELLING;
+            let free = |start: usize| start == 0 && bytes.len() >= 2 * SIGNIFICANT;
             for start in near.filter(plausible) {
                 if free(start) {
                     starts.push(start);
@@ -85,7 +88,7 @@ impl Inflaters {
     fn follow(&mut self, encoding: Encoding, data: &[u8], last: bool, search: &mut Search) {
         let mut stream = Stream { encoding, state: Decompress::new(false), child: None };
         let goes_on = stream.feed(data, search) && !last;
-        if goes_on && self.streams.len() < STREAMS {
+        if goes_on && self.streams.len() < MAX_STREAMS {
             self.streams.push(stream);
         } else {
             search.exhausted |= goes_on;
@@ -94,15 +97,20 @@ impl Inflaters {
     }
 }
 
-/// Tries a bare stream that starts with the fixed codes, which compressors use only for short input.
+/// Tries a bare stream that starts with the fixed codes, which compressors use only for short
+/// input.
 ///
 /// Almost anything decodes with them, into patterns that decode again. Only in a single call does
 /// the decompressor stop at a reference to before the start, which such nonsense soon has.
 fn try_fixed(data: &[u8], search: &mut Search) {
     let (mut state, mut output) = (Decompress::new(false), vec![0; CHUNK]);
-    _ = state.decompress(&data[..data.len().min(FIXED)], &mut output, FlushDecompress::Finish);
+    _ = state.decompress(
+        &data[..data.len().min(FIXED_CODES_BYTES)],
+        &mut output,
+        FlushDecompress::Finish,
+    );
     output.truncate(state.total_out() as usize);
-    if output.len() >= TELLING {
+    if output.len() >= SIGNIFICANT {
         let mut child = Child::new(Encoding::Deflate, search);
         child.feed(&output, search);
         child.finish(search);
@@ -110,7 +118,7 @@ fn try_fixed(data: &[u8], search: &mut Search) {
 }
 
 /// The deflate data in the wrapper that `bytes` starts with.
-fn unwrap(bytes: &[u8]) -> Option<(Encoding, &[u8])> {
+fn strip_wrapper(bytes: &[u8]) -> Option<(Encoding, &[u8])> {
     let length = |bytes: &[u8], at: usize| {
         Some(usize::from(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?)))
     };

@@ -1,23 +1,25 @@
-//! One level of decoding, and the bounds that all levels share.
+//! One layer of the search, and the bounds that all layers share. A layer works in chunks. It gives
+//! all of a chunk to the decompressors, and each *stretch* of printable text to the matcher and the
+//! other decoders.
 
 use super::decimal::Decimals;
 use super::escapes::Escapes;
 use super::inflate::Inflaters;
-use super::needles::{Cursor, GRAM, Needles, Place, TELLING};
+use super::needles::{Cursor, GRAM, GramPosition, Needles, SIGNIFICANT};
 use super::radix::Radixes;
 use super::{Encoding, Found, Hit};
 
-/// How much a layer gathers before it works.
+/// How much a layer gathers before it processes them.
 pub(super) const CHUNK: usize = 16 << 10;
 /// The deepest nesting of encodings.
-const DEPTH: usize = 10;
+const MAX_DEPTH: usize = 10;
 /// The most layers at one time. Each holds about a chunk, and perhaps a decompressor.
-const LAYERS: usize = 192;
+const MAX_LAYERS: usize = 192;
 /// The decoded bytes that any input may cause, and the further bytes for each of its own.
 const BASE_WORK: usize = 64 << 20;
 const WORK_PER_BYTE: usize = 48;
 /// How often a search guesses at the start of a deflate stream that has no header.
-const GUESSES: usize = 192;
+const MAX_GUESSES: usize = 192;
 
 /// What all layers of one search share.
 pub(super) struct Search<'a> {
@@ -25,6 +27,7 @@ pub(super) struct Search<'a> {
     /// The encodings around the layer that is working.
     path: Vec<Encoding>,
     hits: Vec<Hit>,
+    /// The decoded bytes that are still allowed.
     work: usize,
     layers: usize,
     pub guesses: usize,
@@ -39,43 +42,49 @@ impl<'a> Search<'a> {
             hits: Vec::new(),
             work: BASE_WORK,
             layers: 0,
-            guesses: GUESSES,
+            guesses: MAX_GUESSES,
             exhausted: false,
         }
     }
 
     /// Allows the work that `bytes` more input may cause.
-    pub fn earn(&mut self, bytes: usize) {
+    pub fn add_input(&mut self, bytes: usize) {
         self.work = self.work.saturating_add(bytes.saturating_mul(WORK_PER_BYTE));
     }
 
     pub fn into_found(self) -> Found {
-        let telling = |hit: &Hit| hit.longest >= TELLING.min(hit.seen.len());
-        let (hits, traces) = self.hits.into_iter().partition(telling);
+        let is_significant = |hit: &Hit| hit.longest >= SIGNIFICANT.min(hit.seen.len());
+        let (hits, traces) = self.hits.into_iter().partition(is_significant);
         Found { hits, traces, exhausted: self.exhausted }
     }
 
-    fn note(&mut self, place: Place, piece: usize) {
-        let length = self.needles.length(place.canary);
-        let known = self.hits.iter().position(|hit| hit.canary == place.canary);
+    fn record_match(&mut self, position: GramPosition, piece: usize) {
+        let length = self.needles.length(position.canary);
+        let known = self.hits.iter().position(|hit| hit.canary == position.canary);
         let index = known.unwrap_or_else(|| {
             let seen = vec![false; length];
-            self.hits.push(Hit { canary: place.canary, encodings: Vec::new(), seen, longest: 0 });
+            self.hits.push(Hit {
+                canary: position.canary,
+                encodings: Vec::new(),
+                seen,
+                longest: 0,
+            });
             self.hits.len() - 1
         });
         let hit = &mut self.hits[index];
-        let start = if place.reversed { length - GRAM - place.offset } else { place.offset };
+        let start =
+            if position.reversed { length - GRAM - position.offset } else { position.offset };
         hit.seen[start..start + GRAM].fill(true);
         let simpler = piece == hit.longest && self.path.len() < hit.encodings.len();
         if piece > hit.longest || simpler {
             hit.longest = piece;
             hit.encodings.clone_from(&self.path);
-            hit.encodings.extend(place.reversed.then_some(Encoding::Reversed));
+            hit.encodings.extend(position.reversed.then_some(Encoding::Reversed));
         }
     }
 }
 
-/// A layer for what one decoder yields. Past a bound it is hollow, and the search is exhausted.
+/// A layer for what one decoder yields. Past a bound it has no layer, and the search is exhausted.
 pub(super) struct Child {
     encoding: Encoding,
     layer: Option<Box<Layer>>,
@@ -83,7 +92,7 @@ pub(super) struct Child {
 
 impl Child {
     pub fn new(encoding: Encoding, search: &mut Search) -> Self {
-        let fits = search.path.len() < DEPTH && search.layers < LAYERS;
+        let fits = search.path.len() < MAX_DEPTH && search.layers < MAX_LAYERS;
         search.layers += usize::from(fits);
         search.exhausted |= !fits;
         Self { encoding, layer: fits.then(Box::default) }
@@ -130,16 +139,16 @@ impl Layer {
         for piece in bytes.chunks(CHUNK) {
             self.pending.extend_from_slice(piece);
             if self.pending.len() >= CHUNK {
-                self.work(false, search);
+                self.process(false, search);
             }
         }
     }
 
     pub fn finish(&mut self, search: &mut Search) {
-        self.work(true, search);
+        self.process(true, search);
     }
 
-    fn work(&mut self, last: bool, search: &mut Search) {
+    fn process(&mut self, last: bool, search: &mut Search) {
         let mut chunk = std::mem::take(&mut self.pending);
         self.inflaters.feed(&chunk, last, search);
         let mut rest = &chunk[..];
@@ -162,7 +171,8 @@ impl Layer {
 
     fn read_text(&mut self, text: &[u8], ends: bool, search: &mut Search) {
         let needles = search.needles;
-        needles.search(&mut self.cursor, text, |place, piece| search.note(place, piece));
+        needles
+            .search(&mut self.cursor, text, |position, piece| search.record_match(position, piece));
         self.radixes.feed(text, ends, search);
         self.decimals.feed(text, ends, search);
         self.escapes.feed(text, ends, search);

@@ -1,7 +1,8 @@
 //! Finds canary values in bytes, under nested encodings, in bounded time and memory.
 //!
-//! The input streams through a tree of layers. Each layer searches its bytes, and gives whatever
-//! looks encoded in them to a child layer, decoded.
+//! The input streams through a tree of *layers*. Each layer searches its bytes, and its *decoders*
+//! give whatever looks encoded in them to a child layer, decoded. A search that reaches one of its
+//! bounds is *exhausted*, and may have missed something.
 
 mod decimal;
 mod escapes;
@@ -99,7 +100,7 @@ impl Hit {
 /// The result of a search.
 #[derive(Clone, Debug, Default)]
 pub struct Found {
-    /// The canaries of which a telling part was seen: 12 letters and digits in a row.
+    /// The canaries of which a significant part was seen: 12 letters and digits in a row.
     pub hits: Vec<Hit>,
     /// The canaries of which only shorter pieces were seen. Chance can produce one in a long input.
     pub traces: Vec<Hit>,
@@ -149,7 +150,7 @@ impl Finder {
         let mut search = Search::new(&self.needles);
         let mut root = Layer::default();
         source(&mut |bytes| {
-            search.earn(bytes.len());
+            search.add_input(bytes.len());
             root.feed(bytes, &mut search);
         });
         root.finish(&mut search);

@@ -1,4 +1,5 @@
-//! Recognises pieces of the canaries in decoded text.
+//! Recognises pieces of the canaries in decoded text. A *gram* is eight consecutive characters of a
+//! canary, and a *piece* is a sequence of grams that overlap.
 //!
 //! Only letters and digits are compared, and without case. A value then still matches after it was
 //! cut into DNS labels, wrapped into lines or lower-cased by a URL parser.
@@ -8,11 +9,11 @@ use rustc_hash::FxHashMap;
 /// The shortest piece that is recognised: as many characters as fit a `u64`.
 pub(super) const GRAM: usize = 8;
 /// The shortest piece that chance does not explain.
-pub(super) const TELLING: usize = 12;
+pub(super) const SIGNIFICANT: usize = 12;
 
 /// Where a gram stands in a canary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct GramPosition {
     pub canary: usize,
     /// Counted from the end if `reversed`.
     pub offset: usize,
@@ -22,7 +23,7 @@ pub(super) struct Place {
 /// Every gram of every canary.
 #[derive(Clone, Debug)]
 pub(super) struct Needles {
-    grams: FxHashMap<u64, Vec<Place>>,
+    grams: FxHashMap<u64, Vec<GramPosition>>,
     /// Rules out most grams faster than the map does.
     filter: Vec<bool>,
     lengths: Vec<usize>,
@@ -32,8 +33,8 @@ pub(super) struct Needles {
 #[derive(Debug, Default)]
 pub(super) struct Cursor {
     gram: u64,
-    /// The places that the last gram matched, each with the length of the piece that ends there.
-    streaks: Vec<(Place, usize)>,
+    /// The positions that the last gram matched, each with the length of the piece that ends there.
+    pieces: Vec<(GramPosition, usize)>,
 }
 
 impl Needles {
@@ -50,8 +51,12 @@ impl Needles {
             for reversed in [false, true] {
                 for (offset, gram) in letters.array_windows::<GRAM>().enumerate() {
                     let gram = u64::from_be_bytes(*gram);
-                    needles.filter[slot(gram)] = true;
-                    needles.grams.entry(gram).or_default().push(Place { canary, offset, reversed });
+                    needles.filter[filter_index(gram)] = true;
+                    needles.grams.entry(gram).or_default().push(GramPosition {
+                        canary,
+                        offset,
+                        reversed,
+                    });
                 }
                 letters.reverse();
             }
@@ -69,30 +74,38 @@ impl Needles {
     }
 
     /// Calls `found` with each gram in `text`, and the length of the piece that it ends.
-    pub fn search(&self, cursor: &mut Cursor, text: &[u8], mut found: impl FnMut(Place, usize)) {
+    pub fn search(
+        &self,
+        cursor: &mut Cursor,
+        text: &[u8],
+        mut found: impl FnMut(GramPosition, usize),
+    ) {
         for &byte in text {
             if !byte.is_ascii_alphanumeric() {
                 continue;
             }
             // Digits already have the bit that makes a letter lower case.
             cursor.gram = cursor.gram << 8 | u64::from(byte | 0x20);
-            if !self.filter[slot(cursor.gram)] {
-                cursor.streaks.clear();
+            if !self.filter[filter_index(cursor.gram)] {
+                cursor.pieces.clear();
                 continue;
             }
-            let before = std::mem::take(&mut cursor.streaks);
-            for &place in self.grams.get(&cursor.gram).into_iter().flatten() {
-                let continued = |last: &Place| Place { offset: last.offset + 1, ..*last } == place;
-                let streak = before.iter().find(|(last, _)| continued(last));
-                let length = streak.map_or(GRAM, |(_, length)| length + 1);
-                cursor.streaks.push((place, length));
-                found(place, length);
+            let before = std::mem::take(&mut cursor.pieces);
+            for &position in self.grams.get(&cursor.gram).into_iter().flatten() {
+                let continued = |last: &GramPosition| {
+                    GramPosition { offset: last.offset + 1, ..*last } == position
+                };
+                let piece = before.iter().find(|(last, _)| continued(last));
+                let length = piece.map_or(GRAM, |(_, length)| length + 1);
+                cursor.pieces.push((position, length));
+                found(position, length);
             }
         }
     }
 }
 
-fn slot(gram: u64) -> usize {
+/// Fibonacci hashing, down to 16 bits.
+fn filter_index(gram: u64) -> usize {
     (gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
 }
 

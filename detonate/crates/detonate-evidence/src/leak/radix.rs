@@ -1,17 +1,19 @@
-//! Decodes runs of base64, base32 and hex. Where a run really starts is unknown, so each is decoded
-//! at every alignment.
+//! Decodes base64, base32 and hex. A *sequence* is consecutive digits of one of those alphabets.
+//! Where the encoded data really starts in it is unknown, so it is decoded at every alignment.
 
 use super::Encoding;
 use super::layer::{Child, Search, has_text};
 use super::needles::GRAM;
 
-/// In a table: a byte that may stand between digits, and one that ends a run.
+/// In a table: a byte that may stand between digits, and one that ends a sequence.
 const SKIP: u8 = 0xfe;
 const STOP: u8 = 0xff;
-/// The fewest bytes that can hold a telling part in compressed form.
-const COMPRESSED: usize = 16;
-/// The longest pattern, in digits, that is too short to hold a telling part.
-const PATTERN: usize = 16;
+/// The fewest bytes that can hold a significant part in compressed form.
+const MIN_COMPRESSED: usize = 16;
+/// The longest pattern, in digits, that is too short to hold a significant part.
+const MAX_PATTERN: usize = 16;
+/// Fewer digits than this wait for more, so that a short sequence takes up no child layers.
+const MIN_FLUSH: usize = 256;
 
 struct Alphabet {
     encoding: Encoding,
@@ -29,7 +31,7 @@ const HEX: [&[u8]; 2] = [b"0123456789ABCDEF", b"0123456789abcdef"];
 
 static ALPHABETS: [Alphabet; 4] = [
     Alphabet::new(Encoding::Base64, 4, [BASE64, BASE64_URL], b"\r\n.,\""),
-    // With both cases in one alphabet, nearly all text would be a run.
+    // With both cases in one alphabet, nearly all text would be a sequence.
     Alphabet::new(Encoding::Base32, 8, [BASE32; 2], b"\r\n.,\"-/"),
     Alphabet::new(Encoding::Base32, 8, [BASE32_LOWER; 2], b"\r\n.,\"-/"),
     Alphabet::new(Encoding::Hex, 2, HEX, b"\r\n.,\"-/: "),
@@ -67,54 +69,54 @@ impl Alphabet {
     }
 }
 
-/// The current run of each alphabet.
+/// The current sequence of each alphabet.
 #[derive(Default)]
-pub(super) struct Radixes([Run; 4]);
+pub(super) struct Radixes([Sequence; 4]);
 
 impl Radixes {
     /// Reads `text`, which `ends` a stretch of text or is continued by the next call.
     pub fn feed(&mut self, text: &[u8], ends: bool, search: &mut Search) {
-        for (run, alphabet) in self.0.iter_mut().zip(&ALPHABETS) {
-            // Short runs end every few bytes, at random. This loop has no branch on them.
-            let mut length = run.digits.len();
+        for (sequence, alphabet) in self.0.iter_mut().zip(&ALPHABETS) {
+            // Short sequences end every few bytes, at random. This loop has no branch on them.
+            let mut length = sequence.digits.len();
             let mut enough =
-                if run.children.is_empty() { (GRAM * 8).div_ceil(alphabet.bits) } else { 0 };
-            let mut digits = std::mem::take(&mut run.digits);
+                if sequence.children.is_empty() { (GRAM * 8).div_ceil(alphabet.bits) } else { 0 };
+            let mut digits = std::mem::take(&mut sequence.digits);
             digits.resize(length + text.len() + 1, 0);
             for &byte in text {
                 let digit = alphabet.table[usize::from(byte)];
                 digits[length] = digit;
                 if (digit == STOP) & (length >= enough) {
-                    run.digits.extend_from_slice(&digits[..length]);
-                    run.end(alphabet, search);
+                    sequence.digits.extend_from_slice(&digits[..length]);
+                    sequence.end(alphabet, search);
                     enough = (GRAM * 8).div_ceil(alphabet.bits);
                 }
                 length = (length + usize::from(digit < SKIP)) * usize::from(digit != STOP);
             }
             digits.truncate(length);
-            run.digits = digits;
+            sequence.digits = digits;
             if ends {
-                run.end(alphabet, search);
+                sequence.end(alphabet, search);
             } else {
-                run.flush(alphabet, search);
+                sequence.flush(alphabet, search);
             }
         }
     }
 }
 
 #[derive(Default)]
-struct Run {
+struct Sequence {
     digits: Vec<u8>,
-    /// One for each alignment, once the run has outlasted a chunk.
+    /// One for each alignment, once the sequence has outlasted a chunk.
     children: Vec<Child>,
 }
 
-impl Run {
+impl Sequence {
     /// Decodes the whole groups of eight digits that every alignment has, and keeps the rest.
     fn flush(&mut self, alphabet: &Alphabet, search: &mut Search) {
         self.drop_filler();
         let count = self.digits.len().saturating_sub(alphabet.period) / 8 * 8;
-        if count < 256 {
+        if count < MIN_FLUSH {
             return;
         }
         self.children.resize_with(alphabet.period, || Child::new(alphabet.encoding, search));
@@ -126,16 +128,18 @@ impl Run {
         self.digits.drain(..count);
     }
 
-    /// Drops a repeated pattern that the run starts with. It holds nothing, and decodes to another
-    /// pattern again and again, which would exhaust the search.
+    /// Drops a repeated pattern that the sequence starts with. It holds nothing, and decodes to
+    /// another pattern again and again, which would exhaust the search.
     fn drop_filler(&mut self) {
-        if self.digits.len() < 4 * PATTERN || !self.children.is_empty() {
+        if self.digits.len() < 4 * MAX_PATTERN || !self.children.is_empty() {
             return;
         }
         let digits = &self.digits[GRAM..];
         let repeats =
             |period| digits.iter().zip(&digits[period..]).take_while(|(a, b)| a == b).count();
-        if let Some(length) = (1..=PATTERN).map(repeats).find(|&length| length >= 2 * PATTERN) {
+        if let Some(length) =
+            (1..=MAX_PATTERN).map(repeats).find(|&length| length >= 2 * MAX_PATTERN)
+        {
             self.digits.drain(..length);
         }
     }
@@ -147,7 +151,7 @@ impl Run {
             let mut children = self.children.drain(..);
             for offset in 0..alphabet.period {
                 alphabet.decode(&self.digits[offset..], &mut bytes);
-                let is_promising = bytes.len() >= COMPRESSED || has_text(&bytes);
+                let is_promising = bytes.len() >= MIN_COMPRESSED || has_text(&bytes);
                 let begin = || is_promising.then(|| Child::new(alphabet.encoding, search));
                 let Some(mut child) = children.next().or_else(begin) else { continue };
                 child.feed(&bytes, search);

@@ -1,4 +1,5 @@
-//! Tests of the search as a whole.
+//! Tests of the search as a whole: what it finds under which encodings, and that ordinary data does
+//! not exhaust it.
 
 use std::io::Write;
 
@@ -122,7 +123,7 @@ fn a_value_is_found_in_a_list_of_byte_values() {
 }
 
 #[test]
-fn a_telling_part_is_found_and_a_vendors_prefix_is_not() {
+fn a_significant_part_is_found_and_a_vendors_prefix_is_not() {
     let part = finder().find(&VALUE.as_bytes()[10..22]);
     assert!(part.hits.len() == 1 && !part.hits[0].is_whole());
     assert!(finder().find(&VALUE.as_bytes()[10..21]).hits.is_empty());

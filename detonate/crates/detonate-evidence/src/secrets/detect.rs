@@ -1,5 +1,6 @@
-//! Decides which parts of a setting are secrets: by a name, an issuer's mark, their place or their
-//! randomness. Masking and a scan's stand-ins both ask here.
+//! Decides which parts of a variable or an argument are secrets: by its name, by an issuer's prefix
+//! such as `ghp_`, by the text around them, or by their randomness. Masking and a scan's stand-ins
+//! for secrets both use this, so they agree.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -20,14 +21,14 @@ const PLAIN_ENDINGS: &str = "file path dir directory folder url uri endpoint hos
     issuer audience bypass compass";
 const SWITCHES: &str = "true false 0 1 yes no on off none null";
 /// How a path begins. Any other value with a leading slash may be a password or base64.
-const ROOTS: &str = "./ ../ ~/ /sandbox-data /home/ /Users/ /root/ /tmp /etc/ /srv/ /var/ /usr/ \
+const PATH_PREFIXES: &str = "./ ../ ~/ /sandbox-data /home/ /Users/ /root/ /tmp /etc/ /srv/ /var/ /usr/ \
     /opt/ /run/ /mnt/";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// The starts by which issuers mark their tokens.
+/// The prefixes by which issuers mark their tokens.
 static ISSUER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "^(?:gh[pousr]_|github_pat_|glpat-|sk-(?:ant-|proj-)?|[spr]k_(?:live|test)_|xox[a-z]-|xapp-\
@@ -37,7 +38,7 @@ static ISSUER: LazyLock<Regex> = LazyLock::new(|| {
 /// What comes before the credential in an `Authorization` header.
 static SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern("^(?i:bearer|basic|token|bot) +"));
 /// Secrets that the text around them gives away, each as group 1.
-static MARKED: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+static IN_CONTEXT: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     [
         // A URL's password, which people write unescaped. Digits and a slash are a port and a path.
         r#"://[^/\s:@"]*:(\d+|\d*[^\d/\s"](?:[^\s":]|:[^/\s"])*)@"#,
@@ -49,11 +50,12 @@ static MARKED: LazyLock<[Regex; 4]> = LazyLock::new(|| {
 });
 static BASIC: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bBasic\s+([A-Za-z0-9+/]+=*)"));
 static WEBHOOK_PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"^https?://[^/]+/(.+/.+)"));
-/// `--name `, `name=` or `"name": `, as in a command, a query, a connection string, a header or JSON.
+/// `--name `, `name=` or `"name": `, as in a command, a query, a connection string, a header or
+/// JSON.
 static LABEL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"--([A-Za-z][\w-]*) +|([A-Za-z][\w.-]*)\\?["']?\s*[=:]\s*"#));
 /// The end of a value with no quotes around it. The first is for a list whose separator is `;`.
-static ENDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+static VALUE_ENDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [r#" *[;"\r\n]"#, r#"[\s"']|[,&][\w.-]+[=:]|[,}\]]+(?:[\s"']|$)"#].map(pattern)
 });
 /// A long word. A host's name is matched so as to be passed over: many are random.
@@ -63,8 +65,8 @@ static WORD: LazyLock<Regex> =
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9_+/:-]{16,}=*$"));
 static NAME_PART: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Z]?[a-z]+|[A-Z]+"));
 
-/// The places of the secrets in `value`, which was given for the variable or option `name`. They are
-/// in order, and one that holds others comes before them.
+/// The places of the secrets in `value`, which was given for the variable or option `name`. They
+/// are in order, and one that holds others comes before them.
 pub fn places(name: &str, value: &str) -> Vec<Range<usize>> {
     let group = |regex: &'static Regex| {
         regex.captures_iter(value).filter_map(|found| Some(found.get(1)?.range()))
@@ -73,7 +75,7 @@ pub fn places(name: &str, value: &str) -> Vec<Range<usize>> {
         BASE64.decode(value[place.clone()].as_bytes()).is_ok_and(|login| login.contains(&b':'))
     };
     let mut places = Vec::from_iter(named(name, value, 0..value.len()));
-    places.extend(MARKED.iter().flat_map(group).chain(group(&BASIC).filter(is_login)));
+    places.extend(IN_CONTEXT.iter().flat_map(group).chain(group(&BASIC).filter(is_login)));
     places.extend(labelled(value));
     // A folder's name may be random too.
     if !is_path(value) && (!value.starts_with('/') || value.contains(['+', '='])) {
@@ -145,7 +147,7 @@ fn labelled(text: &str) -> Vec<Range<usize>> {
                 until(0, rest.find(|c: char| c.is_whitespace() || "&#\"'".contains(c)))
             }
             _ => {
-                let ends = &ENDS[usize::from(!has_semicolons)];
+                let ends = &VALUE_ENDS[usize::from(!has_semicolons)];
                 let scheme = SCHEME.find(rest).map_or(0, |scheme| scheme.end());
                 until(0, ends.find_at(rest, scheme).map(|end| end.start()))
             }
@@ -170,13 +172,13 @@ pub fn name_parts(name: &str) -> Vec<String> {
     NAME_PART.find_iter(name).map(|part| part.as_str().to_lowercase()).collect()
 }
 
-/// The issuer's mark that `token` begins with.
+/// The issuer's prefix that `token` begins with.
 pub fn issuer(token: &str) -> Option<&str> {
     ISSUER.find(token).map(|mark| mark.as_str())
 }
 
-/// Whether `word` is an issued token or long hex, or changes between digits and cases more often than
-/// names do.
+/// Whether `word` is an issued token or long hex, or changes between digits and cases more often
+/// than names do.
 pub fn looks_random(word: &str) -> bool {
     let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let is_change = |pair: &&[u8]| {
@@ -200,7 +202,7 @@ fn is_among(word: &str, list: &str) -> bool {
 }
 
 fn is_path(value: &str) -> bool {
-    ROOTS.split(' ').any(|root| value.starts_with(root))
+    PATH_PREFIXES.split(' ').any(|root| value.starts_with(root))
         || value.starts_with('/') && std::path::Path::new(value).extension().is_some()
 }
 

@@ -1,7 +1,8 @@
 //! Masks the secrets that the user gave with `--env`.
 //!
-//! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So
-//! they are found by their prints: a rolling hash proposes places, and a salted hash confirms them.
+//! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So it
+//! holds a *fingerprint* of each, a [`SecretPrint`]: a rolling hash proposes places in a text, and
+//! a salted hash confirms them.
 
 pub mod detect;
 
@@ -16,36 +17,38 @@ use sha2::{Digest, Sha256};
 use super::SecretPrint;
 
 /// Masking anything shorter would garble ordinary text.
-const SHORTEST: usize = 6;
+const MIN_SECRET_BYTES: usize = 6;
+/// The rolling hash's base: the 32-bit FNV prime.
 const MULTIPLIER: u32 = 0x0100_0193;
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Whether a variable is a secret or holds one, and is long enough to be masked.
 pub fn is_secret(name: &str, value: &str) -> bool {
-    value.len() >= SHORTEST && !detect::places(name, value).is_empty()
+    value.len() >= MIN_SECRET_BYTES && !detect::places(name, value).is_empty()
 }
 
 impl SecretPrint {
-    /// The print of `value`, exactly as it is spelled.
+    /// The fingerprint of `value`, exactly as it is spelled.
     pub fn new(name: &str, value: &str) -> Self {
         let salt = format!("{:032x}", fastrand::u128(..));
         Self {
             name: name.to_owned(),
             length: value.len(),
-            rolling: shorten(roll(value.as_bytes())),
+            rolling: truncate_hash(rolling_hash(value.as_bytes())),
             sha256: digest(&salt, value.as_bytes()),
             salt,
         }
     }
 
-    /// The prints of the secrets in `value`, and of the spellings that they take in JSON, URLs, hex
-    /// and base64. The rest of it stays readable, since it may name a folder or a recipient. If no
-    /// part stands out, or one is too short to be masked alone, the whole value is the secret.
+    /// The fingerprints of the secrets in `value`, and of the spellings that they take in JSON,
+    /// URLs, hex and base64. The rest of it stays readable, since it may name a folder or a
+    /// recipient. If no part stands out, or one is too short to be masked alone, the whole value is
+    /// the secret.
     pub fn all(name: &str, value: &str) -> Vec<Self> {
         let mut secrets: Vec<&str> =
             detect::places(name, value).into_iter().map(|place| &value[place]).collect();
-        if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < SHORTEST) {
+        if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < MIN_SECRET_BYTES) {
             secrets.push(value);
         }
         let mut forms = BTreeSet::new();
@@ -61,7 +64,7 @@ impl SecretPrint {
 }
 
 fn spellings(value: &str) -> BTreeSet<String> {
-    if value.len() < SHORTEST {
+    if value.len() < MIN_SECRET_BYTES {
         return BTreeSet::new();
     }
     let json = |text: &str| {
@@ -155,17 +158,18 @@ impl Masker {
         for prints in self.prints.chunk_by(|a, b| a.length == b.length) {
             let length = prints[0].length;
             let Some(first) = bytes.get(..length) else { break };
-            let leaving = MULTIPLIER.wrapping_pow(length as u32);
-            let mut hash = roll(first);
+            let oldest_weight = MULTIPLIER.wrapping_pow(length as u32);
+            let mut hash = rolling_hash(first);
             for (start, window) in bytes.windows(length).enumerate() {
                 for print in prints {
-                    if print.rolling == shorten(hash) && print.sha256 == digest(&print.salt, window)
+                    if print.rolling == truncate_hash(hash)
+                        && print.sha256 == digest(&print.salt, window)
                     {
                         places.push((start..start + length, print.name.as_str()));
                     }
                 }
                 let next = bytes.get(start + length).copied().unwrap_or(0);
-                hash = step(hash.wrapping_sub(leaving.wrapping_mul(window[0].into())), next);
+                hash = step(hash.wrapping_sub(oldest_weight.wrapping_mul(window[0].into())), next);
             }
         }
         places
@@ -176,12 +180,12 @@ fn step(hash: u32, byte: u8) -> u32 {
     hash.wrapping_add(byte.into()).wrapping_mul(MULTIPLIER)
 }
 
-fn roll(bytes: &[u8]) -> u32 {
+fn rolling_hash(bytes: &[u8]) -> u32 {
     bytes.iter().copied().fold(0, step)
 }
 
 /// The rolling hash has no salt, so only enough of it is kept to make candidates rare.
-fn shorten(hash: u32) -> u32 {
+fn truncate_hash(hash: u32) -> u32 {
     hash >> 16
 }
 

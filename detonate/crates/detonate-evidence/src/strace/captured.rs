@@ -1,4 +1,6 @@
-//! A syscall as the probe captured it. Any bytes are safe to decode: what is malformed is absent.
+//! A syscall as the kernel programs captured it: its registers, and an *item* for each thing that
+//! they copied, such as a path or a socket address. Any bytes are safe to decode: what is malformed
+//! is absent.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,6 +8,9 @@ use bytemuck::{AnyBitPattern, pod_read_unaligned};
 use detonate_common::record::{self, Socket, item};
 
 use super::table::Syscall;
+
+/// The kernel returns an error as a negative number down to this.
+const MAX_ERRNO: i64 = 4095;
 
 /// One syscall, with the memory and files that its arguments led to.
 #[derive(Clone, Copy)]
@@ -27,7 +32,7 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// Its error or restart code.
     pub fn errno(&self) -> Option<i32> {
-        self.result.filter(|result| (-4095..0).contains(result)).map(|result| -result as i32)
+        self.result.filter(|result| (-MAX_ERRNO..0).contains(result)).map(|result| -result as i32)
     }
 
     /// Whether it returned without an error.
@@ -83,7 +88,7 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    /// Appends it as the probe would have.
+    /// Appends it as the kernel programs would have.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let kind = self.kind | if self.cut { item::CUT } else { 0 };
         let head = record::Item { slot: self.slot, kind, len: self.bytes.len() as u16 };

@@ -1,4 +1,6 @@
-//! The `PID TIME --- detonate: KIND key=VALUE… ---` lines. Each value is JSON, so it stays on its line.
+//! A *note* is a line of ours in a trace, for a fact that strace has no syntax for. It has the form
+//! `PID TIME --- detonate: KIND key=VALUE… ---`, like the line for a signal. Each value is
+//! JSON, so it stays on its line.
 
 use std::fmt;
 
@@ -73,8 +75,8 @@ pub enum Note {
         /// For how long.
         nanoseconds: u64,
     },
-    /// The identity of the file that this thread's last syscall opened or executed. It follows every
-    /// exec, every open for writing, and every open of a canary.
+    /// The identity of the file that this thread's last syscall opened or executed. It follows
+    /// every exec, every open for writing, and every open of a canary.
     File {
         /// The device.
         dev: u64,

@@ -1,6 +1,8 @@
-//! Reads strace's text: ours, and what `strace -f -ttt` writes with or without `-y`, `-yy` and `-T`.
+//! Reads strace's text: ours, and what `strace -f -ttt` writes with or without `-y`, `-yy` and
+//! `-T`.
 //!
-//! Parsing borrows from the line and leaves arguments as text, for [`args`] to take apart on demand.
+//! Parsing borrows from the line and leaves arguments as text, for [`args`] to take apart on
+//! demand.
 
 pub mod args;
 mod join;
@@ -155,7 +157,7 @@ fn body(text: &str) -> Option<Body<'_>> {
             Some(Body::Resumed { name, rest })
         }
         b'[' => Some(Body::Remark),
-        // The name of the file that a whole call returned can end in ` ...>` too.
+        // The name of the file that a whole syscall returned can end in ` ...>` too.
         _ => Syscall::parse(text).map(Body::Syscall).or_else(|| {
             let (start, _) = text.strip_suffix(" ...>")?.rsplit_once(" <")?;
             split_name(start).map(|_| Body::Unfinished(start))

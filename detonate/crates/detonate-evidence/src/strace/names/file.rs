@@ -1,4 +1,5 @@
-//! Files, descriptors, memory and mounts.
+//! The names of the flags and constants that syscalls on files, descriptors, memory and mounts
+//! take.
 
 use linux_raw_sys::general as kernel;
 

@@ -1,4 +1,5 @@
-//! The names of flags and constants, in the order in which strace prints them.
+//! The names of flags and constants, such as `O_CLOEXEC`. Each set is in the order in which strace
+//! prints it, so that our text matches.
 
 pub mod file;
 pub mod network;

@@ -1,4 +1,4 @@
-//! Sockets.
+//! The names of the address families, protocols, flags and options that syscalls on sockets take.
 
 mod kernel {
     pub use linux_raw_sys::net::*;

@@ -1,4 +1,5 @@
-//! Processes, signals, credentials and the system.
+//! The names of the flags and constants that syscalls on processes, signals, credentials and the
+//! kernel take.
 
 mod kernel {
     pub use linux_raw_sys::general::*;

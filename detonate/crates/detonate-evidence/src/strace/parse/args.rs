@@ -1,4 +1,5 @@
-//! Takes a syscall's arguments apart: lists, strings, descriptors and fields.
+//! Takes a syscall's arguments apart: lists, strings, descriptors and fields. A *decoration* is the
+//! `<…>` that `strace -y` puts after a descriptor, to say what it refers to.
 
 use std::borrow::Cow;
 

@@ -104,10 +104,12 @@ impl Joiner {
 
     /// On stderr the PID comes and goes with the number of threads, so one half may lack it.
     fn take(&mut self, pid: Option<u32>, name: &str) -> Option<Half> {
-        let is_call = |half: &Half| half.start.split('(').next() == Some(name);
-        let key = [pid, None].into_iter().find(|key| self.halves.get(key).is_some_and(is_call));
+        let is_same_syscall = |half: &Half| half.start.split('(').next() == Some(name);
+        let key =
+            [pid, None].into_iter().find(|key| self.halves.get(key).is_some_and(is_same_syscall));
         let key = key.or_else(|| {
-            let halves = self.halves.iter().filter(|(_, half)| pid.is_none() && is_call(half));
+            let halves =
+                self.halves.iter().filter(|(_, half)| pid.is_none() && is_same_syscall(half));
             halves.max_by_key(|(_, half)| half.number).map(|(key, _)| *key)
         })?;
         self.halves.remove(&key)

@@ -1,3 +1,5 @@
+//! Tests of the parser, on lines as real strace writes them and on names that imitate its syntax.
+
 use super::args::{self, Descriptor, Quoted};
 use super::*;
 
@@ -25,7 +27,7 @@ fn joined(log: &str) -> Vec<String> {
 }
 
 #[test]
-fn every_prefix_gives_the_same_call() {
+fn every_prefix_gives_the_same_syscall() {
     for (prefix, pid) in [
         ("12    5.000001", Some(12)),
         ("[pid    12] 5.000001", Some(12)),
@@ -127,7 +129,7 @@ fn a_path_that_was_cut_ends_where_a_whole_one_does() {
 }
 
 #[test]
-fn a_files_name_cannot_make_a_call_look_unfinished() {
+fn a_files_name_cannot_make_a_syscall_look_unfinished() {
     assert_eq!(syscall(r#"1 1.0 creat("a <b ...", 0666) = 3</a \74b ...>"#).value(), Some(3));
 }
 

@@ -1,5 +1,6 @@
-//! The kinds of argument that the table's rows are made of. Each says what the probe must copy,
-//! and how that is printed. The plain kinds are here, and the structures in the files beside.
+//! The *kinds* of argument that the table's rows are made of. Each says what the kernel programs
+//! must copy, and how that is printed. The plain kinds are here, and those for structures are in
+//! the files beside this one.
 
 use detonate_common::plan::when;
 use detonate_common::record::MAX_STRING;
@@ -14,13 +15,13 @@ use crate::strace::names::Names;
 /// A kind of argument.
 #[derive(Clone, Copy)]
 pub struct Arg {
-    /// What the probe copies.
+    /// What the kernel programs copy.
     pub capture: Capture,
     show: Show,
 }
 
-/// What the probe copies of an argument. A `u8` is one of [`when`], and a length is the next
-/// argument.
+/// What the kernel programs copy of an argument. A `u8` is one of [`when`], and a length is the
+/// next argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capture {
     /// Only the register.
@@ -39,7 +40,7 @@ pub enum Capture {
     String(u8),
     /// A path, and the working directory if it needs one.
     Path,
-    /// The same, for a call that changes that directory.
+    /// The same, for a syscall that changes that directory.
     NewBase,
     /// The same, for an exec.
     Program,
@@ -53,7 +54,7 @@ pub enum Capture {
     SizedOut,
     /// A structure of so many bytes.
     Struct(u8, usize),
-    /// The same, both before and after the call.
+    /// The same, both before and after the syscall.
     Changed(usize),
     /// An array of IDs. Its length is the argument before, or on success the result.
     Ids(u8),
@@ -122,7 +123,7 @@ kinds! {
 
     FD = custom(Capture::File(when::EXIT), descriptor);
     TARGET_FD = custom(Capture::Target, descriptor);
-    /// A descriptor that the call closes.
+    /// A descriptor that the syscall closes.
     CLOSED_FD = custom(Capture::File(when::ENTRY), descriptor);
     DIR = custom(Capture::Directory, directory);
     PROGRAM_DIR = custom(Capture::ProgramDirectory, directory);
@@ -171,12 +172,12 @@ fn path(line: &mut Arguments, at: usize) {
         (None, address) if address == 0 || line.call.errno() == Some(libc::EFAULT) => {
             line.out.pointer(address);
         }
-        // The page was not in memory, and the probe cannot fault it in.
+        // The page was not in memory, and the kernel programs cannot fault it in.
         (None, address) => _ = line.out.hex(address).put(" /* unreadable */"),
     }
 }
 
-/// A call's arguments, on their way to text.
+/// A syscall's arguments, on their way to text.
 pub(in crate::strace) struct Arguments<'a> {
     pub(super) out: &'a mut Text,
     pub(super) style: &'a Style,

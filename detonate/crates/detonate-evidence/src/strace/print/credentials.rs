@@ -1,4 +1,5 @@
-//! Users, groups, capabilities and `prctl`.
+//! Prints the arguments of syscalls on users, groups and capabilities, and those of `seccomp` and
+//! `prctl`.
 
 use detonate_common::plan::when;
 use linux_raw_sys::general::_LINUX_CAPABILITY_VERSION_1;

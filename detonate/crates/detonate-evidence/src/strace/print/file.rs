@@ -1,4 +1,5 @@
-//! The arguments of calls that open, create and change files.
+//! Prints the arguments of syscalls that open, create and change files: flags, modes, handles,
+//! locks and times.
 
 use detonate_common::plan::when;
 use linux_raw_sys::general as kernel;
@@ -21,8 +22,8 @@ kinds! {
     OPEN_HOW = pointer_to(Capture::Sized, open_how);
     HANDLE = pointer_to(Capture::Struct(when::EXIT, 8 + 32), |line, it| handle(line, it, None));
     HANDLE_OUT = custom(Capture::Changed(8 + 32), |line, at| {
-        let room = line.call.before.of(at).next().map(|before| before.at(0));
-        line.follow(at, |line, after| handle(line, after, room));
+        let capacity = line.call.before.of(at).next().map(|before| before.at(0));
+        line.follow(at, |line, after| handle(line, after, capacity));
     });
     INT_OUT = pointer_to(Capture::Struct(when::SUCCESS, 4), |line, number| {
         line.out.put("[").number(number.at::<i32>(0)).put("]");
@@ -55,12 +56,12 @@ fn open_how(line: &mut Arguments, how: Item) {
     line.out.put(", resolve=").flags(&names::RESOLVE, resolve).put("}");
 }
 
-/// A `file_handle`, which had `room` for so many bytes before the call.
-fn handle(line: &mut Arguments, handle: Item, room: Option<u32>) {
+/// A `file_handle`, whose `handle_bytes` was `capacity` before the syscall.
+fn handle(line: &mut Arguments, handle: Item, capacity: Option<u32>) {
     let (len, bytes) = (handle.at::<u32>(0), handle.bytes.get(8..).unwrap_or_default());
     line.out.put("{handle_bytes=");
-    if let Some(room) = room.filter(|&room| room != len) {
-        line.out.number(room).put(" => ");
+    if let Some(capacity) = capacity.filter(|&capacity| capacity != len) {
+        line.out.number(capacity).put(" => ");
     }
     line.out.number(len).put(", handle_type=").number(handle.at::<i32>(4));
     line.out.put(", f_handle=").quoted_hex(&bytes[..bytes.len().min(len as usize)]);

@@ -1,4 +1,5 @@
-//! Vectors of data, and the messages of `sendmsg` and its kin.
+//! Prints `iovec` arrays, and the messages of `sendmsg` and its relatives. Such an argument is
+//! captured as several items, which are printed in the order in which they were copied.
 
 use std::iter::Peekable;
 
@@ -12,6 +13,7 @@ use crate::strace::names::network as names;
 
 /// The length of data that is being sent, all of which is valid.
 const ALL: u64 = u64::MAX;
+/// The size of a `cmsghdr`.
 const CONTROL_HEADER: usize = 16;
 
 kinds! {
@@ -19,15 +21,15 @@ kinds! {
     VECTORS_OUT = custom(Capture::Vectors(when::SUCCESS), |line, at| {
         plain_vectors(line, at, returned(line));
     });
-    MESSAGE_IN = custom(Capture::Message(when::EXIT), |line, at| single(line, at, ALL));
+    MESSAGE_IN = custom(Capture::Message(when::EXIT), |line, at| one_message(line, at, ALL));
     MESSAGE_OUT = custom(Capture::Message(when::SUCCESS), |line, at| {
-        single(line, at, returned(line));
+        one_message(line, at, returned(line));
     });
-    MESSAGES_IN = custom(Capture::Messages(when::EXIT), |line, at| several(line, at, true));
-    MESSAGES_OUT = custom(Capture::Messages(when::SUCCESS), |line, at| several(line, at, false));
+    MESSAGES_IN = custom(Capture::Messages(when::EXIT), |line, at| many_messages(line, at, true));
+    MESSAGES_OUT = custom(Capture::Messages(when::SUCCESS), |line, at| many_messages(line, at, false));
 }
 
-/// The items of one argument, in the order in which the probe wrote them.
+/// The items of one argument, in the order in which the kernel programs wrote them.
 struct Parts<I: Iterator>(Peekable<I>);
 
 impl<'a, I: Iterator<Item = Item<'a>>> Parts<I> {
@@ -62,8 +64,8 @@ impl<'a, I: Iterator<Item = Item<'a>>> Parts<I> {
         };
     }
 
-    /// A `msghdr`, whose `msg_namelen` was `room` before the call.
-    fn message(&mut self, line: &mut Arguments, header: Item, valid: u64, room: Option<u32>) {
+    /// A `msghdr`, whose `msg_namelen` was `capacity` before the syscall.
+    fn message(&mut self, line: &mut Arguments, header: Item, valid: u64, capacity: Option<u32>) {
         let [name, _, vectors, count, control, control_len] = header.at::<[u64; 6]>(0);
         line.out.put("{msg_name=");
         match self.take(item::ADDRESS).filter(|address| address.bytes.len() >= 2) {
@@ -71,8 +73,8 @@ impl<'a, I: Iterator<Item = Item<'a>>> Parts<I> {
             None => line.out.pointer(name),
         };
         line.out.put(", msg_namelen=");
-        if let Some(room) = room.filter(|&room| room != header.at::<u32>(8)) {
-            line.out.number(room).put(" => ");
+        if let Some(capacity) = capacity.filter(|&capacity| capacity != header.at::<u32>(8)) {
+            line.out.number(capacity).put(" => ");
         }
         line.out.number(header.at::<u32>(8)).put(", msg_iov=");
         let controls = self.take(item::CONTROL);
@@ -99,17 +101,17 @@ fn plain_vectors(line: &mut Arguments, at: usize, valid: u64) {
     Parts(line.call.after.of(at).peekable()).vectors(line, address, count, valid);
 }
 
-fn single(line: &mut Arguments, at: usize, valid: u64) {
+fn one_message(line: &mut Arguments, at: usize, valid: u64) {
     let mut parts = Parts(line.call.after.of(at).peekable());
-    let room = line.call.before.of(at).next().map(|header| header.at::<u32>(8));
-    match (parts.take(item::MESSAGE), room) {
-        (Some(header), _) => parts.message(line, header, valid, room),
-        (None, Some(room)) => _ = line.out.put("{msg_namelen=").number(room).put("}"),
+    let capacity = line.call.before.of(at).next().map(|header| header.at::<u32>(8));
+    match (parts.take(item::MESSAGE), capacity) {
+        (Some(header), _) => parts.message(line, header, valid, capacity),
+        (None, Some(capacity)) => _ = line.out.put("{msg_namelen=").number(capacity).put("}"),
         (None, None) => _ = line.out.pointer(line.call.args[at]),
     }
 }
 
-fn several(line: &mut Arguments, at: usize, sending: bool) {
+fn many_messages(line: &mut Arguments, at: usize, sending: bool) {
     let mut parts = Parts(line.call.after.of(at).peekable());
     let done = returned(line);
     let count = if sending { line.value(at + 1) & 0xffff_ffff } else { done };

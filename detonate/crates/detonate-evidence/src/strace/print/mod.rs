@@ -1,4 +1,6 @@
-//! Writes trace text, as strace 6 does.
+//! Writes trace text, exactly as strace 6 does. [`Printer`] writes a whole line. Each argument is
+//! printed by its kind, which the table of syscalls gives: [`arg`] has the plain kinds, and the
+//! other modules have those for structures.
 
 pub mod arg;
 pub(super) mod credentials;
@@ -24,7 +26,7 @@ use super::captured::{Call, Item};
 use super::note::Note;
 use crate::clock::Timestamp;
 
-/// strace pads a short call, so that its result starts in this column.
+/// strace pads a short syscall, so that its result starts in this column.
 const RESULT_COLUMN: usize = 40;
 
 /// How a line names its thread.
@@ -77,13 +79,13 @@ pub struct Printer {
     pub style: Style,
     /// The lines so far.
     pub text: Text,
-    second: time::Second,
+    second: time::SecondCache,
 }
 
 impl Printer {
     /// A printer with an empty buffer.
     pub fn new(style: Style) -> Self {
-        Self { style, text: Text::default(), second: time::Second::default() }
+        Self { style, text: Text::default(), second: time::SecondCache::default() }
     }
 
     /// Starts a line, and gives its position.
@@ -139,7 +141,7 @@ impl Printer {
         self.text.put("+++ superseded by execve in pid ").number(former).put(" +++\n");
     }
 
-    /// The thread's next call uses another ABI than its last.
+    /// The thread's next syscall uses another ABI than its last.
     pub fn personality(&mut self, thread: u32, time: Timestamp, compat: bool) {
         self.start(thread, time);
         let bits = if compat { 32 } else { 64 };

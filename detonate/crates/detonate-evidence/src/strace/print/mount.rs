@@ -1,4 +1,5 @@
-//! The arguments of calls that mount.
+//! Prints the arguments of `mount` and `mount_setattr`. Some of `mount`'s arguments mean nothing
+//! with certain flags, and are then shown as bare addresses.
 
 use detonate_common::plan::when;
 use linux_raw_sys::general::{

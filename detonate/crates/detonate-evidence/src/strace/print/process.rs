@@ -1,4 +1,5 @@
-//! The arguments of calls that start, limit and await processes.
+//! Prints the arguments of syscalls that start, limit and await processes, such as `execve`,
+//! `clone`, `prlimit64` and `wait4`.
 
 use detonate_common::plan::when;
 use detonate_common::record::item;

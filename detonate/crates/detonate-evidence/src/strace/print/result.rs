@@ -1,4 +1,5 @@
-//! What follows the `=`.
+//! Prints a syscall's result, which follows the `=`: a number, a descriptor with its file, or an
+//! error with its name and description.
 
 use detonate_common::record::RESULT;
 use linux_raw_sys::general::{F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL};

@@ -1,4 +1,5 @@
-//! Signals, and the `siginfo` that comes with them.
+//! Prints signals, and the `siginfo` that comes with them. Which fields of that are meaningful
+//! depends on the signal and on its `si_code`.
 
 use detonate_common::plan::when;
 use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};

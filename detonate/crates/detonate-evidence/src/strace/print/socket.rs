@@ -1,4 +1,4 @@
-//! Socket types, addresses and options.
+//! Prints the arguments of syscalls on sockets: their types, addresses and options.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -37,8 +37,8 @@ kinds! {
 /// What the kernel wrote to argument `at`. It reports the whole length even if less fitted.
 fn filled<'a>(line: &Arguments<'a>, at: usize) -> Option<Item<'a>> {
     let mut item = line.call.item(at)?;
-    if let Some(room) = line.call.before.of(at + 1).next() {
-        item.bytes = &item.bytes[..item.bytes.len().min(room.at::<u32>(0) as usize)];
+    if let Some(capacity) = line.call.before.of(at + 1).next() {
+        item.bytes = &item.bytes[..item.bytes.len().min(capacity.at::<u32>(0) as usize)];
     }
     Some(item)
 }

@@ -1,4 +1,5 @@
-//! What the `stat` family returns.
+//! Prints the structures that `stat`, `statx` and `statfs` fill in, abbreviated as strace does
+//! without `-v`.
 
 use std::mem::offset_of;
 

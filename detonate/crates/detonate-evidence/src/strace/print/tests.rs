@@ -1,4 +1,4 @@
-//! Printing and parsing are inverse.
+//! Tests that printing and parsing are inverse, whatever bytes a path holds.
 
 use bytemuck::Zeroable;
 use detonate_common::record::{self, RESULT, item};
@@ -47,7 +47,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_printed_call_parses_back(
+    fn a_printed_syscall_parses_back(
         (thread, time, duration) in (any::<u32>(), any::<u64>(), any::<u64>()),
         (path, base, opened) in (bytes(), vec(name(), 0..3), vec(name(), 1..3)),
         result in prop_oneof![-34..0i64, 0..100_000i64],

@@ -9,15 +9,19 @@ use crate::strace::names::Names;
 #[derive(Debug, Default)]
 pub struct Text(pub Vec<u8>);
 
-/// Which bytes stand for themselves: 1 in a string, 2 in a descriptor's `<…>`.
+/// The contexts in which a byte may stand for itself: a quoted string, and a descriptor's `<…>`.
+const IN_STRING: u8 = 1;
+const IN_DECORATION: u8 = 2;
+
+/// For each byte, the contexts in which it needs no escape.
 const PLAIN: [u8; 256] = {
     let mut table = [0; 256];
     let mut byte = b' ';
     while byte <= b'~' {
         table[byte as usize] = match byte {
             b'"' | b'\\' => 0,
-            b'<' | b'>' => 1,
-            _ => 3,
+            b'<' | b'>' => IN_STRING,
+            _ => IN_STRING | IN_DECORATION,
         };
         byte += 1;
     }
@@ -118,7 +122,7 @@ impl Text {
 
     /// `"text"`, and `...` if there is more than `limit` bytes or it was already `cut`.
     pub fn quoted(&mut self, bytes: &[u8], limit: usize, cut: bool) -> &mut Self {
-        self.put("\"").escaped(&bytes[..bytes.len().min(limit)], 1).put("\"");
+        self.put("\"").escaped(&bytes[..bytes.len().min(limit)], IN_STRING).put("\"");
         if cut || bytes.len() > limit { self.put("...") } else { self }
     }
 
@@ -133,7 +137,7 @@ impl Text {
 
     /// A name inside a descriptor's `<…>`.
     pub(super) fn file_name(&mut self, bytes: &[u8]) -> &mut Self {
-        self.escaped(bytes, 2)
+        self.escaped(bytes, IN_DECORATION)
     }
 
     fn escaped(&mut self, mut bytes: &[u8], context: u8) -> &mut Self {

@@ -1,4 +1,5 @@
-//! Times of day, dates and durations.
+//! Prints times in strace's forms: the time at the start of a line, a syscall's duration, and the
+//! date in a comment after a `timespec`.
 
 use super::Text;
 use crate::clock::Timestamp;
@@ -22,12 +23,12 @@ pub enum TimeStyle {
 
 /// The text of the last second printed, which most lines share.
 #[derive(Debug, Default)]
-pub(super) struct Second {
+pub(super) struct SecondCache {
     number: Option<u64>,
     text: Text,
 }
 
-impl Second {
+impl SecondCache {
     pub(super) fn print(&mut self, out: &mut Text, style: TimeStyle, Timestamp(time): Timestamp) {
         if style == TimeStyle::None {
             return;

@@ -1,4 +1,4 @@
-//! Syscalls on paths, descriptors, mounts and mapped memory.
+//! The table's rows for syscalls on paths, descriptors, mounts and mapped memory.
 
 use super::class::*;
 use super::rows;

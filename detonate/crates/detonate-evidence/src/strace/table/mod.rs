@@ -1,4 +1,5 @@
-//! Describes every syscall: its classes, and how each argument is captured and printed.
+//! Describes every syscall in one *row*: its classes, and how each argument is captured and
+//! printed.
 //!
 //! To decode another syscall, or to record it in sandboxes, add or move its row. The kernel
 //! programs follow plans made from these rows, so they need no change.
@@ -57,7 +58,7 @@ pub mod class {
 
     /// Recorded in a sandbox.
     pub const EVIDENCE: u32 = 1 << 16;
-    /// The same, and a flood of other calls cannot crowd it out of the ring.
+    /// The same, and a flood of other syscalls cannot crowd it out of the ring.
     pub const RARE: u32 = 1 << 17;
     /// Recorded in a sandbox if it reads descriptor 0.
     pub const INPUT: u32 = 1 << 18;
@@ -80,7 +81,7 @@ pub enum Returns {
     Address,
     /// Permissions.
     Mode,
-    /// A process, in the caller's numbering.
+    /// A process, as the thread's own PID namespace numbers it.
     Pid,
     /// What its command says.
     Fcntl,
@@ -140,7 +141,8 @@ static SYSCALLS: LazyLock<Vec<Syscall>> = LazyLock::new(|| {
     let describe = |index: usize| {
         let (number, compat) = (index % NUMBERS, index >= NUMBERS);
         let name = if compat { compat_name(number) } else { native_name(number) };
-        let row = name.and_then(|name| rows.get(if compat { native_twin(name) } else { name }));
+        let row =
+            name.and_then(|name| rows.get(if compat { native_equivalent(name) } else { name }));
         Syscall { number: number as u32, compat, name, row: row.copied().unwrap_or(&UNKNOWN) }
     };
     (0..2 * NUMBERS).map(describe).collect()
@@ -156,7 +158,7 @@ fn compat_name(number: usize) -> Option<&'static str> {
 }
 
 /// The native syscall whose row also describes the 32-bit syscall `name`.
-fn native_twin(name: &str) -> &str {
+fn native_equivalent(name: &str) -> &str {
     match name {
         // These take a structure, or split a number over two registers.
         "mmap" | "select" | "pread64" | "pwrite64" | "fallocate" | "fanotify_mark" => "",
@@ -180,7 +182,7 @@ impl Syscall {
         Self::all()[..NUMBERS].iter().find(|syscall| syscall.name == Some(name)).copied()
     }
 
-    /// One for each of the probe's plans, in their order.
+    /// One for each of the kernel programs' plans, in their order.
     pub fn all() -> &'static [Self] {
         &SYSCALLS
     }

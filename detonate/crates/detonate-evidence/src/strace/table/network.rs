@@ -1,4 +1,4 @@
-//! Syscalls on sockets.
+//! The table's rows for syscalls on sockets.
 
 use super::class::*;
 use super::rows;

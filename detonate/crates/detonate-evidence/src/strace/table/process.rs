@@ -1,4 +1,4 @@
-//! Syscalls on processes, namespaces, credentials and the kernel itself.
+//! The table's rows for syscalls on processes, namespaces, credentials and the kernel itself.
 
 use super::class::*;
 use super::rows;

@@ -1,4 +1,5 @@
-//! The syscalls that are not decoded: each one's classes, and how many arguments it takes.
+//! The table's rows for syscalls that are not decoded. Each has only its classes and the number of
+//! its arguments, which are printed in hexadecimal.
 
 use super::class::*;
 use super::rows;
