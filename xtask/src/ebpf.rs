@@ -1,7 +1,7 @@
 //! `cargo xtask build-ebpf`: builds each program of `detonate-ebpf` into the broker's `bpf/NAME.o`.
 //!
-//! The objects are committed, so that `cargo build` needs only stable Rust. The tools are pinned and
-//! every path is remapped, so that any checkout gives the same bytes.
+//! The objects are committed, so that `cargo build` needs only stable Rust. The tools are pinned
+//! and every path is remapped, so that any checkout gives the same bytes.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -25,7 +25,8 @@ pub(super) struct Args {
     /// The user, by name or number [default: the one who called sudo]
     #[arg(long, value_name = "USER")]
     user: Vec<String>,
-    /// Also grant `image:` servers. The user can then pull any image, and read all that the engine has
+    /// Also grant `image:` servers. The user can then pull any image, and read all that the engine
+    /// has
     #[arg(long, conflicts_with = "undo")]
     images: bool,
     /// Take the grant away: from --user if given, or else from everyone

@@ -164,7 +164,8 @@ pub extern "C" fn copy(record: &mut Record, tag: u32, from: u64, len: u64, most:
     1
 }
 
-/// Appends the string at `from`, an address of the user's or else the kernel's. Gives 1 if it could.
+/// Appends the string at `from`, an address of the user's or else the kernel's. Gives 1 if it
+/// could.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn push_string(record: &mut Record, slot: u32, from: u64, user: u32) -> u32 {

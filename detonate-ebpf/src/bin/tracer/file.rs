@@ -137,8 +137,8 @@ pub extern "C" fn push_cwd(record: &mut Record, slot: u32) -> u32 {
     let Some(record) = checked(record) else { return 0 };
     let Some(start) = record.reserve(size_of::<File>()) else { return 0 };
     for word in 0..size_of::<File>() / 8 {
-        // SAFETY: `reserve` checked the bounds, and both architectures allow unaligned stores. A plain
-        // assignment would become a call to `memset`.
+        // SAFETY: `reserve` checked the bounds, and both architectures allow unaligned stores. A
+        // plain assignment would become a call to `memset`.
         unsafe { start.cast::<u64>().add(word).write_volatile(0) };
     }
     // A global function takes no typed pointer, so this one is read as a number.

@@ -76,7 +76,8 @@ pub fn emit(
         (header.sandbox, header.tid, header.pid) = (watch.sandbox(), ids.tid, ids.pid);
         (header.entered, header.time, header.result) = (time, time, 0);
         for arg in &mut header.args {
-            // SAFETY: a reference is valid for writes. A plain loop would become a call to `memset`.
+            // SAFETY: a reference is valid for writes. A plain loop would become a call to
+            // `memset`.
             unsafe { core::ptr::write_volatile(arg, 0) };
         }
         (record.len, record.relative, record.regular) = (0, 1, 0);
@@ -153,7 +154,7 @@ extern "C" fn send(record: &mut Record, rare: u32) -> u32 {
     RING.output::<[u8]>(bytes, flags.into()).is_ok().into()
 }
 
-/// Whether `fill` has reached the mark, which is then set out of reach until its reader sets it again.
+/// Whether `fill` has reached the mark. It is then cleared, so that its reader is woken only once.
 #[inline(always)]
 fn reached(mark: &AtomicU64, fill: u64) -> bool {
     // SAFETY: the word is aligned, and a lost update only costs a spare wake-up.

@@ -64,7 +64,8 @@ fn none_of_an_images_code_runs_as_init() {
     engine.detonate.write("ender.c", source);
     run(engine.detonate.program("gcc").args(["-shared", "-fPIC", "-o", "ender.so", "ender.c"]));
 
-    // The link leads elsewhere once the volumes are mounted, so covering its first target is no use.
+    // The link leads elsewhere once the volumes are mounted, so covering its first target is no
+    // use.
     let preload = "cp ../ender.so .; mkdir -p etc a/b/c p/q/r; echo /ender.so >a/b/list
         ln -s /p/q/r a/b/c/link; ln -s /a/b/c/link/../../list etc/ld.so.preload; echo kept >etc/own";
     engine.import(preload, &["VOLUME /a/b/c", "VOLUME /a/b/c/link/x"]);

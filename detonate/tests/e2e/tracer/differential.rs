@@ -161,7 +161,8 @@ fn python_reads_the_same() {
 fn node_reads_the_same() {
     let script = "fs.writeFileSync('a', 'b'); fs.promises.readFile('a').then(() => fs.rmSync('a')); \
                   net.connect(9, '127.0.0.1').on('error', () => {})";
-    // Its threads share out the work differently each time, and it looks up memory limits as it sees fit.
+    // Its threads share out the work differently each time, and it looks up memory limits as it
+    // sees fit.
     let [theirs, ours] = both("", MAIN_CLASSES, &format!("node -e \"{script}\"")).map(|threads| {
         let stable = |line: &String| !line.contains("\"/sys/") && !line.contains("/proc/");
         Vec::from_iter(threads.concat().into_iter().filter(stable).collect::<BTreeSet<_>>())

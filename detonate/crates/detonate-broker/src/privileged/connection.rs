@@ -112,7 +112,8 @@ impl Connection {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// The state. The reading thread starts only now, so that the caller can first drop its privilege.
+    /// The state. The reading thread starts only now, so that the caller can first drop its
+    /// privilege.
     fn state_with_reader(&self) -> MutexGuard<'_, State> {
         let mut state = self.shared.state();
         if let Some(broker) = state.broker.take() {

@@ -9,7 +9,7 @@
 //! | Side | Modules |
 //! |---|---|
 //! | The caller's | `caller` drops privilege, `handle` is the interface, `connection` carries it |
-//! | The broker's | `startup`, `quota`, then `service`, which uses the `factory` and a `worker` for each sandbox |
+//! | The broker's | `startup` and `quota` admit a caller, `service`, `factory` and `worker` serve it |
 //! | Both | `protocol`, `grant`, `same_build` |
 
 mod caller;

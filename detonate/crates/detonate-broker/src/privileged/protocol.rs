@@ -1,8 +1,8 @@
 //! What the caller and the broker say to each other.
 //!
 //! The caller sends a [`Hello`], and then any number of [`Request`]s without waiting. The broker
-//! sends [`BrokerMessage`]s. Both sides are the same build, so the format may change freely, but for
-//! the two messages by which different builds find that out: `Hello` and `Refused`.
+//! sends [`BrokerMessage`]s. Both sides are the same build, so the format may change freely, but
+//! for the two messages by which different builds find that out: `Hello` and `Refused`.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,8 @@ use crate::tracer::TracerOptions;
 use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Error, Result};
 
-/// The caller's first message, which comes with a descriptor of its executable. The JSON names of its
-/// fields never change.
+/// The caller's first message, which comes with a descriptor of its executable. The JSON names of
+/// its fields never change.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
     /// The caller's version. Only an older broker reads it: that one expects its own version and

@@ -23,7 +23,8 @@ pub(super) fn acquire(user: u32) -> Result<()> {
             l_len: 1,
             l_pid: 0,
         };
-        // A classic POSIX lock would end when a clean-up in this process opened and closed the file.
+        // A classic POSIX lock would end when a clean-up in this process opened and closed the
+        // file.
         fcntl(&file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
     };
     if !(0..MAX_BROKERS).any(try_lock) {

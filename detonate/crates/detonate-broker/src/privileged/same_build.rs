@@ -18,7 +18,8 @@ use detonate_evidence::error::{Context as _, Error, Result};
 
 /// How much of each file is compared at a time. Both pieces stay in a core's own cache.
 const CHUNK_BYTES: u64 = 64 << 10;
-/// The first sandbox waits for the comparison. More threads would only share the memory's bandwidth.
+/// The first sandbox waits for the comparison. More threads would only share the memory's
+/// bandwidth.
 const MAX_THREADS: usize = 4;
 
 /// This process's executable, even if it has been replaced or deleted since it started.

@@ -29,8 +29,8 @@ pub(super) fn run() -> io::Result<()> {
     Ok(())
 }
 
-/// None of the caller's descriptors, variables, signal settings or limits may affect root's work, or
-/// reach a server.
+/// None of the caller's descriptors, variables, signal settings or limits may affect root's work,
+/// or reach a server.
 fn reset_inherited_state() -> io::Result<()> {
     // SAFETY: nothing in this process owns a descriptor above 2 yet, and it has no other thread
     // that could read the environment.

@@ -103,7 +103,8 @@ impl SandboxWorker {
                     Ok((id, Action::Release)) if released => responder.reply(id, Ok(())),
                     Ok((id, Action::Release)) => {
                         released = true;
-                        // A frozen init does not answer, and must still be killed if the caller goes.
+                        // A frozen init does not answer, and must still be killed if the caller
+                        // goes.
                         threads.spawn(move || self.release(instance, id));
                     }
                     Ok((_, Action::Signal(number))) => {

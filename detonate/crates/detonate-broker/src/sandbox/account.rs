@@ -4,7 +4,8 @@
 use nix::unistd::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-/// The user and group of root's servers. Distributions give no user this number, and it owns no file.
+/// The user and group of root's servers. Distributions give no user this number, and it owns no
+/// file.
 const UNPRIVILEGED_ID: u32 = 10001;
 
 /// A user, with all of its groups.

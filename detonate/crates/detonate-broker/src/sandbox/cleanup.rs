@@ -97,7 +97,8 @@ impl StateDir {
         self.dirty.store(true, Ordering::Relaxed);
     }
 
-    /// Removes the folder, once its sandboxes have all ended. If that fails, it is left as abandoned.
+    /// Removes the folder, once its sandboxes have all ended. If that fails, it is left as
+    /// abandoned.
     pub(crate) fn close(&self) {
         if self.dirty.load(Ordering::Relaxed) {
             _ = self.remove_all();

@@ -83,7 +83,8 @@ impl DiskWatch {
         self.scratch_was_full.fetch_or(full, Ordering::Relaxed) || full
     }
 
-    /// Waits until `event` can be read or the limit is exceeded, and tells whether it was the limit.
+    /// Waits until `event` can be read or the limit is exceeded, and tells whether it was the
+    /// limit.
     pub(super) fn exceeded_before(&self, event: BorrowedFd<'_>, cgroup: &Cgroup) -> bool {
         while matches!(
             poll(&mut [PollFd::new(event, PollFlags::POLLIN)], INTERVAL_MILLIS),

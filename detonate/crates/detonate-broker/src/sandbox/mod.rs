@@ -43,7 +43,8 @@ pub use spec::{
 /// A folder of ours inside every sandbox, which the server cannot enter.
 const INIT_DIR: &str = "/dev/.detonate";
 
-/// An image's `/etc` is covered until init runs, so that no `ld.so.preload` can inject code into it.
+/// An image's `/etc` is covered until init runs, so that no `ld.so.preload` can inject code into
+/// it.
 const ETC: &str = "/etc";
 
 const HOSTNAME: &str = "sandbox";

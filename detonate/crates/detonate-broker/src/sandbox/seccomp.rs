@@ -37,7 +37,8 @@ struct Group {
 enum Action {
     #[serde(rename = "SCMP_ACT_ALLOW")]
     Allow,
-    /// The profile uses this only for `ENOSYS`, which makes a program fall back to an older syscall.
+    /// The profile uses this only for `ENOSYS`, which makes a program fall back to an older
+    /// syscall.
     #[serde(rename = "SCMP_ACT_ERRNO")]
     Absent,
 }

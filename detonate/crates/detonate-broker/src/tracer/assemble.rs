@@ -61,7 +61,8 @@ impl Assembler {
         if !self.is_traced(header) {
             return;
         }
-        // As in strace, a signal comes after the syscall that raised it, and before the thread's end.
+        // As in strace, a signal comes after the syscall that raised it, and before the thread's
+        // end.
         let mut signal =
             (!self.signals.is_empty()).then(|| self.signals.remove(&header.tid)).flatten();
         if let Some(pending) = signal.take_if(|_| header.kind != kind::SYSCALL) {

@@ -61,8 +61,8 @@ impl Backpressure {
             .insert(sandbox, Freezer { file, frozen_since: None, paused: Duration::ZERO });
     }
 
-    /// How long `sandbox` has been frozen since this was last asked. If it is `closing`, it is thawed
-    /// for good.
+    /// How long `sandbox` has been frozen since this was last asked. If it is `closing`, it is
+    /// thawed for good.
     pub(super) fn take_paused(&self, sandbox: SandboxId, closing: bool) -> Duration {
         let mut freezers = self.freezers();
         if closing && let Some(mut freezer) = freezers.remove(&sandbox) {

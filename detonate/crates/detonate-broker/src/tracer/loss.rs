@@ -1,5 +1,5 @@
-//! Counts the events that each sandbox lost. There are two causes: the programs found the ring full,
-//! or the kernel *skipped* a run of a program because one was already running on that CPU.
+//! Counts the events that each sandbox lost. There are two causes: the programs found the ring
+//! full, or the kernel *skipped* a run of a program because one was already running on that CPU.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

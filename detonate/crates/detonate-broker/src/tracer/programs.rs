@@ -76,7 +76,7 @@ impl Tracer {
         std::thread::spawn(aya::features);
         // The casts only add speed, so a kernel that objects to them gets the programs without.
         Self::try_load(options, selection, true).or_else(|error| {
-            log::debug!("{}; trying again with plain helpers", error.message);
+            log::debug!("{}; trying again with plain BPF helpers", error.message);
             Self::try_load(options, selection, false)
         })
     }
@@ -193,8 +193,8 @@ impl Tracer {
         map.expect("the embedded object has this map")
     }
 
-    /// Writes `entry` at the index for `cgroup` in `WATCH_CACHE`, if the cgroup `holder` is there now.
-    /// A free index holds 0.
+    /// Writes `entry` at the index for `cgroup` in `WATCH_CACHE`, if the cgroup `holder` is there
+    /// now. A free index holds 0.
     fn replace_cached(&mut self, cgroup: u64, holder: u64, entry: [u64; 2]) {
         let (map, index) = (self.ebpf.map_mut("WATCH_CACHE"), (cgroup % SLOTS as u64) as u32);
         if let Some(Ok(mut array)) = map.map(Array::<_, [u64; 2]>::try_from)

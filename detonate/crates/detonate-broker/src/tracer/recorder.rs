@@ -33,8 +33,8 @@ pub(super) enum Request {
     Stop,
 }
 
-/// The requests that wait. The reader notes the ring's end while it holds this, so that every record
-/// before that end has its sandbox open, and every note has its syscalls before that end.
+/// The requests that wait. The reader notes the ring's end while it holds this, so that every
+/// record before that end has its sandbox open, and every note has its syscalls before that end.
 #[derive(Default)]
 pub(super) struct Inbox {
     pub(super) requests: Vec<Request>,

@@ -20,7 +20,8 @@ const DISCARDED: u32 = 1 << 30;
 /// How many bytes are read before they are given back. Each time costs the writers a cache miss.
 const STRIDE: u64 = 64 << 10;
 
-/// How much of the data is mapped a second time: more than any record. All of it counts as resident.
+/// How much of the data is mapped a second time: more than any record. All of it counts as
+/// resident.
 fn overhang(ring_bytes: u64) -> u64 {
     ring_bytes.min(1 << 20)
 }

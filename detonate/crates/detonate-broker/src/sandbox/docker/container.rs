@@ -99,7 +99,8 @@ impl Container {
             image: Some(self.image.id.clone()),
             entrypoint: Some(command),
             cmd: Some(vec![Role::DockerInit.argument().into()]),
-            // A name without a value takes the image's variable, such as LD_PRELOAD, away from init.
+            // A name without a value takes the image's variable, such as LD_PRELOAD, away from
+            // init.
             env: Some(self.image.defaults.env.keys().cloned().collect()),
             user: Some(format!("{}:{}", account.uid, account.gid)),
             working_dir: Some("/".into()),

@@ -49,7 +49,8 @@ const LINKS: [(&str, &str); 6] = [
     ("dev/ptmx", "pts/ptmx"),
 ];
 
-/// Where the host's own settings and state lie among its programs, and what Docker hides in `/proc`.
+/// Where the host's own settings and state lie among its programs, and what Docker hides in
+/// `/proc`.
 const HIDDEN: [&str; 13] = [
     "usr/etc",
     "usr/local/etc",
