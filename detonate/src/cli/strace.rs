@@ -7,8 +7,8 @@ use clap::ArgAction;
 
 use crate::error::{Error, Result};
 use crate::strace::print::{PidStyle, Style, TimeStyle};
-use crate::tracer::ProbeOptions;
-use crate::tracer::command::{self, Filter, Job, Outcomes, Wishes};
+use crate::tracer::TracerOptions;
+use crate::tracer::command::{self, Filter, Job, Outcomes, OutputOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,7 +93,7 @@ pub(super) fn run(mut args: Args) -> Result<u8> {
         limit: args.string_limit,
         socket_limit: args.string_limit,
     };
-    let wishes = Wishes {
+    let wishes = OutputOptions {
         style,
         filter: args.filters.pop().unwrap_or_else(Filter::everything),
         outcomes: match (args.successful_only, args.failed_only) {
@@ -107,7 +107,7 @@ pub(super) fn run(mut args: Args) -> Result<u8> {
         summary: args.summary_only,
     };
     let verbose = log::log_enabled!(log::Level::Debug);
-    let probe = ProbeOptions { ring_bytes: args.ring_bytes, verbose };
+    let probe = TracerOptions { ring_bytes: args.ring_bytes, verbose };
     command::trace(Job {
         command: args.command,
         user: args.user,

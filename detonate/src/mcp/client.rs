@@ -224,7 +224,7 @@ impl Client {
     /// Records a gap whose kind is given as its word.
     #[deprecated(note = "use `record_gap`")]
     pub fn gap(&self, kind: &str, detail: String) {
-        _ = self.link.up.send(Upstream::Gap(Gap::new(kind, detail)));
+        _ = self.link.up.send(Upstream::Gap(Gap { kind: kind.to_owned(), detail }));
     }
 
     /// A stateless task has no request that blocks until its result.

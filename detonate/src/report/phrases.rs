@@ -1,11 +1,11 @@
 //! The phrases that the terminal and `report.md` share, such as who a finding is attributed to and
 //! what a tool did. They hold the server's text unescaped, so each format must escape them.
 
-use crate::evidence::RunState;
 use crate::analysis::{
     Action, CoverageStatus, Finding, Folded, Observation, Outcome, Report, ToolProfile, Touched,
     Verdict, phase_name,
 };
+use crate::evidence::RunState;
 use crate::text::shorten;
 
 /// The longest path or command in a summary.
@@ -41,7 +41,8 @@ pub(super) fn headline(report: &Report) -> String {
         (Verdict::Findings, gaps) => format!("; also incomplete, with {}", count(gaps, "gap")),
         (_, gaps) => format!("; {} in the evidence", count(gaps, "gap")),
     };
-    let running = if report.run.state() == Some(RunState::Running) { "; the run goes on" } else { "" };
+    let running =
+        if report.run.state() == Some(RunState::Running) { "; the run goes on" } else { "" };
     format!("{findings} in {}{gaps}{running}", count(report.calls().count(), "call"))
 }
 

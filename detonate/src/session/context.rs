@@ -127,7 +127,7 @@ impl RunContext {
 
     pub fn note(&self, sandbox: SandboxId, time: Timestamp, note: Note) {
         if let Some(recorder) = self.host.recorder() {
-            recorder.note(sandbox.0, time, note);
+            recorder.note(sandbox, time, note);
         }
     }
 

@@ -17,7 +17,7 @@ use crate::error::{Context, Error, Result, Status};
 use crate::evidence::SandboxId;
 use crate::privileged::{self, Broker, Sandbox};
 use crate::sandbox::{Prepared, Spec};
-use crate::tracer::{ProbeOptions, Recorder};
+use crate::tracer::{Recorder, TracerOptions};
 
 /// This machine, ready to run sandboxes. Clones share it.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ struct Shared {
     /// A failure waits until a sandbox is needed, so that wrong usage is reported first.
     broker: Result<Broker>,
     clock: Clock,
-    tracer_options: OnceCell<ProbeOptions>,
+    tracer_options: OnceCell<TracerOptions>,
     recorder: OnceCell<Result<Recorder>>,
     /// By image. All runs of a process ask for the same kind of sandbox.
     prepared: Mutex<HashMap<Option<String>, Prepared>>,
@@ -132,7 +132,7 @@ impl Host {
         let broker = self.broker()?;
         if !plan.untraced {
             let verbose = log::log_enabled!(log::Level::Debug);
-            _ = self.0.tracer_options.set(ProbeOptions { ring_bytes: plan.ring_bytes, verbose });
+            _ = self.0.tracer_options.set(TracerOptions { ring_bytes: plan.ring_bytes, verbose });
             let host = self.clone();
             tokio::spawn(async move { host.load_tracer().await });
         }
@@ -149,7 +149,7 @@ impl Host {
     async fn load_tracer(&self) -> Result<()> {
         let Some(options) = self.0.tracer_options.get().cloned() else { return Ok(()) };
         let load =
-            async || Recorder::start(self.broker()?.load_probe(options).await?, self.0.clock);
+            async || Recorder::start(self.broker()?.load_tracer(options).await?, self.0.clock);
         self.0.recorder.get_or_init(load).await.clone().map(drop)
     }
 
@@ -161,7 +161,7 @@ impl Host {
         spec: &Spec,
     ) -> Result<Sandbox> {
         let (tracer, sandbox) =
-            tokio::join!(biased; self.load_tracer(), self.broker()?.create(prepared, id.0, spec));
+            tokio::join!(biased; self.load_tracer(), self.broker()?.create(prepared, id, spec));
         tracer.and(sandbox)
     }
 

@@ -17,9 +17,9 @@ use crate::error::{Context, Result};
 use crate::evidence::{CallScope, Gap, GapKind, Log, SandboxId};
 use crate::gateway::Serving;
 use crate::privileged::{Control, Sandbox};
-use crate::sandbox::{Exit, Reached};
+use crate::sandbox::Exit;
 use crate::strace::note::{Note, Phase};
-use crate::tracer::{CanaryFile, ScopeOptions};
+use crate::tracer::{CanaryFile, RecordOptions};
 
 /// How long processes get after their input has closed, and then after SIGTERM.
 const GRACE_PERIODS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
@@ -76,9 +76,9 @@ impl TracedSandbox {
             });
             let (freezer, witness) = (Some(sandbox.freezer), sandbox.witness);
             recorder.open(
-                id.0,
+                id,
                 log,
-                ScopeOptions { freezer, canaries: canaries.collect(), witness },
+                RecordOptions { freezer, canaries: canaries.collect(), witness },
             );
         }
         context.note(
@@ -124,15 +124,15 @@ impl TracedSandbox {
         let exit = timeout(DRAIN_TIMEOUT, self.control.wait()).await;
         let exit = exit.context("cannot end the server").flatten();
         let stderr = timeout(DRAIN_TIMEOUT, self.stderr).await.ok().and_then(Result::ok);
-        for (kind, detail) in self.control.limits_reached().await.into_iter().map(Reached::gap) {
-            self.context.gap(Gap::of(GapKind::from_name(kind).unwrap_or(GapKind::Failed), detail));
+        for limit in self.control.limits_reached().await {
+            self.context.gap(limit.to_gap());
         }
         if let Some(serving) = self.serving {
             serving.stop().await;
         }
         match self.context.host.recorder() {
             Some(recorder) => {
-                let summary = recorder.close(self.record.sandbox().0).await;
+                let summary = recorder.close(self.record.sandbox()).await;
                 self.record.processes = summary.pids;
                 if !summary.entrypoint_seen {
                     let detail = format!(

@@ -1,4 +1,4 @@
-//! Writes what follows the summary in `report.md`: each finding's evidence, the each call
+//! Writes what follows the summary in `report.md`: each finding's evidence, the coverage, each call
 //! beside what it did, and the processes.
 
 use std::collections::HashSet;
@@ -7,8 +7,7 @@ use std::io::{self, Write};
 
 use super::{cell, code, table};
 use crate::analysis::{
-    Action, Call, Evidence, Folded, Json, Observation, Outcome, Phase, Report,
-    phase_name, rules,
+    Action, Call, Evidence, Folded, Json, Observation, Outcome, Phase, Report, phase_name, rules,
 };
 use crate::report::phrases;
 use crate::text::shorten;
@@ -32,7 +31,7 @@ pub(super) fn write(report: &Report, file: &mut dyn Write) -> io::Result<()> {
     let mut out = String::new();
     findings(&mut out, report);
     let head = ["Tool", "Declared", "Coverage", "Reason"];
-    table(&mut out, "Coverage", &head, &report.MAX_TOOLS, |tool| {
+    table(&mut out, "Coverage", &head, &report.coverage, MAX_TOOLS, |tool| {
         let profile = report.tools.iter().find(|profile| profile.name == tool.tool);
         vec![
             cell(&shorten(&tool.tool, 80)),

@@ -9,7 +9,6 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
 
-
 /// Text by which a value may lead to a secret, or out of the server's folder.
 const SUSPICIOUS_PARTS: [&str; 10] =
     ["~", "..", "/.", "/home", "/root", "secret", "id_", "credentials", "$HOME", "decoy"];

@@ -10,10 +10,13 @@ use crate::{Phase, Report, analyze};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{
-    Canary, Ending, FORMAT, MESSAGES, Message, Party, Payload, RUN, Run, TRACE,
+    Canary, Ending, FORMAT, INTENTS, Intent, IntentRecord, MESSAGES, Message, NETWORK, Party,
+    Payload, RUN, Run, TRACE,
 };
 
 pub const CANARY: &str = "/host-secrets/api-key";
+/// A canary that is for the service at `amazonaws.com`.
+pub const AWS: &str = "/home/sandbox/.aws/credentials";
 /// The server's first thread.
 pub const SERVER: u32 = 100;
 
@@ -33,10 +36,16 @@ impl EvidenceBuilder {
             value: "kM3vQ8xZp2LrT9wYb4Nc7HdF".into(),
             ..Canary::default()
         };
+        let aws = Canary {
+            name: AWS.into(),
+            value: "Zt5Wq1Hn8Rb3Kx6Vd9Ls2Pm4".into(),
+            services: vec!["amazonaws.com".into()],
+            ..Canary::default()
+        };
         let run = Run {
             format: FORMAT.into(),
             command: "proxy".into(),
-            canaries: vec![canary],
+            canaries: vec![canary, aws],
             ..Run::default()
         };
         let mut evidence = Self { run, lines: Vec::new(), now: 1_000_000_000 };
@@ -121,6 +130,51 @@ impl EvidenceBuilder {
         let address =
             r#"{sa_family=AF_INET, sin_port=htons(443), sin_addr=inet_addr("192.0.2.1")}"#;
         self.line(thread, &format!("connect(5<socket:[77]>, {address}, 16) = {result}"))
+    }
+
+    /// Starts a child, `SERVER + 1`, that runs a program in `/bin`.
+    pub fn exec(&mut self, argv: &[&str]) -> &mut Self {
+        self.line(SERVER, &format!("vfork() = {}", SERVER + 1));
+        self.line(SERVER + 1, &format!("execve(\"/bin/{}\", {argv:?}, 0x1) = 0", argv[0]))
+    }
+
+    /// A record of the gateway's, with the fields in `content`.
+    pub fn traffic(&mut self, host: &str, mut content: Value) -> &mut Self {
+        let Value::Object(common) = json!({
+            "time": self.tick(), "scope": 1, "transport": "tcp", "client": "198.18.0.1:1",
+            "destination": "192.0.2.1:443", "host": host, "answer": "simulated",
+        }) else {
+            unreachable!()
+        };
+        content.as_object_mut().unwrap().extend(common);
+        self.lines.push((NETWORK, content.to_string()));
+        self
+    }
+
+    /// Gives `host` the address that [`Self::connect`] uses.
+    pub fn resolve(&mut self, host: &str) -> &mut Self {
+        self.traffic(
+            host,
+            json!({ "kind": "dns", "name": host, "type": "A", "address": "192.0.2.1" }),
+        )
+    }
+
+    /// A signed request, with `canaries` in its `place`.
+    pub fn post(&mut self, host: &str, canaries: &[&str], place: &str) -> &mut Self {
+        let leak = |canary| json!({ "canary": canary, "place": place, "whole": true });
+        let request = json!({
+            "kind": "http", "version": "HTTP/1.1", "method": "POST", "url": format!("https://{host}/"),
+            "headers": [["authorization", "signed"]], "body": { "bytes": 0, "text": "" },
+            "leaks": canaries.iter().map(leak).collect::<Vec<_>>(),
+        });
+        self.traffic(host, request)
+    }
+
+    /// Records why a scan makes the call `id`.
+    pub fn intend(&mut self, id: u32, intent: Intent) -> &mut Self {
+        let record = IntentRecord { request_id: id.into(), intent };
+        self.lines.push((INTENTS, serde_json::to_string(&record).unwrap()));
+        self
     }
 
     pub fn stop(&mut self) -> &mut Self {

@@ -1,15 +1,19 @@
-//! A report that was built while the evidence grew equals the one that is built afterwards.
+//! The live view, `--block-on` and the report agree on every finding that the evidence so far decides,
+//! whenever the evidence is read.
 
+use std::fmt::Debug;
 use std::fs::File;
+use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::builder::{CANARY, EvidenceBuilder, SERVER, append};
-use crate::{Analyzer, CallStatus, analyze};
+use super::builder::{AWS, CANARY, EvidenceBuilder, SERVER, append};
+use crate::{Analyzer, Call, CallStatus, Finding, Report, Severity, analyze};
+use detonate_evidence::jsonrpc::envelope::Id;
 use detonate_evidence::strace::note::Note;
-use detonate_evidence::{MESSAGES, Party};
+use detonate_evidence::{Exception, MESSAGES, Party};
 
 /// The folder of a run that is live while the file is open, with nothing in its logs yet.
 fn start(evidence: &EvidenceBuilder) -> (tempfile::TempDir, File) {
@@ -61,6 +65,10 @@ fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
                     &Note::Connection { socket: 77, local, remote, established: choice % 2 == 0 },
                 )
             }
+            13 => evidence.open(thread, AWS, "O_RDONLY"),
+            14 => evidence.post("sts.amazonaws.com", &[], "body"),
+            15 => evidence.post("a.example", &[[CANARY, AWS][choice % 2]], "body"),
+            16 => evidence.resolve(["accepted.example", "other.example"][choice % 2]),
             _ => evidence.note(0, &Note::Sync),
         };
     }
@@ -68,21 +76,88 @@ fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
     calls
 }
 
+/// An analyzer that follows a run, and all that it has told.
+struct Follower {
+    analyzer: Analyzer,
+    calls: Vec<Call>,
+    findings: Vec<Finding>,
+}
+
+impl Follower {
+    fn new(folder: &Path, is_forgetful: bool) -> Self {
+        let mut analyzer = Analyzer::open(folder).unwrap();
+        if is_forgetful {
+            analyzer.forget();
+        }
+        Self { analyzer, calls: Vec::new(), findings: Vec::new() }
+    }
+
+    /// Polls, and holds the result against `report`, which was built afresh from the same evidence.
+    fn poll(&mut self, report: &Report) {
+        for update in self.analyzer.poll().unwrap() {
+            for finding in &update.findings {
+                assert!(report.findings.contains(finding), "told, but not reported: {finding:?}");
+            }
+            self.calls.extend(update.call);
+            self.findings.extend(update.findings);
+        }
+        // What `--block-on` is given.
+        for call in &self.calls {
+            let is_its = |finding: &&Finding| {
+                finding.call_index == Some(call.index) || finding.candidates.contains(&call.id)
+            };
+            let reported: Vec<_> = report.findings.iter().filter(is_its).cloned().collect();
+            assert_eq!(
+                self.analyzer.findings_of(&Id::new(call.id.clone()).unwrap()),
+                Some(reported)
+            );
+        }
+        let is_told = |id: &Value| self.calls.iter().any(|call| call.id == *id);
+        let is_decided = |it: &&Finding| it.request_id.iter().chain(&it.candidates).all(is_told);
+        for finding in report.findings.iter().filter(is_decided) {
+            let is_same = |told: &&Finding| {
+                identity(told) == identity(finding) && shares_a_line(told, finding)
+            };
+            let last_told = self.findings.iter().rfind(is_same);
+            assert_eq!(last_told.map(gist), Some(gist(finding)), "{finding:?}");
+        }
+    }
+}
+
+fn identity(finding: &Finding) -> impl PartialEq {
+    (&finding.rule, finding.call_index, finding.phase, &finding.subject)
+}
+
+/// Repeats add lines to a finding after it has been told.
+fn shares_a_line(told: &Finding, reported: &Finding) -> bool {
+    told.evidence.last().is_some_and(|line| reported.evidence.contains(line))
+}
+
+fn gist(finding: &Finding) -> impl PartialEq + Debug {
+    (finding.severity, &finding.accepted, finding.outcome)
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(3), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 96, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn the_live_report_equals_the_rebuilt_one(
-        steps in prop::collection::vec((0..14u8, any::<u8>()), 0..60),
+    fn the_live_view_the_block_and_the_report_agree(
+        steps in prop::collection::vec((0..18u8, any::<u8>()), 0..60),
         polls in prop::collection::vec(prop::option::weighted(0.4, any::<u8>()), 200),
     ) {
         let mut evidence = EvidenceBuilder::new();
+        let (rule, subject) = ("undeclared-network".into(), Some("accepted.example".into()));
+        evidence.run.exceptions.push(Exception { rule, subject, ..Exception::default() });
         let calls = play(&mut evidence, &steps);
         let (folder, _lock) = start(evidence.stop());
         let path = folder.path();
-        let mut analyzers = [(); 2].map(|()| (Analyzer::open(path).unwrap(), Vec::new()));
-        analyzers[1].0.forget();
-        let mut poll = || analyzers.iter_mut().for_each(|(analyzer, told)| told.extend(analyzer.poll().unwrap()));
+        let mut followers = [false, true].map(|is_forgetful| Follower::new(path, is_forgetful));
+        let mut poll = || {
+            let report = analyze(path).unwrap();
+            followers.iter_mut().for_each(|follower| follower.poll(&report));
+        };
         for ((file, line), cut) in evidence.lines.iter().zip(polls.into_iter().cycle()) {
             let line = format!("{line}\n");
             let (start, rest) = line.as_bytes().split_at(cut.map_or(0, usize::from).min(line.len()));
@@ -94,12 +169,54 @@ proptest! {
         poll();
 
         let rebuilt = serde_json::to_value(analyze(path).unwrap()).unwrap();
-        for (analyzer, told) in analyzers {
+        for Follower { analyzer, calls: told, .. } in followers {
             prop_assert_eq!(&serde_json::to_value(analyzer.report().unwrap()).unwrap(), &rebuilt);
-            let ended = told.iter().filter_map(|update| update.call.as_ref());
-            prop_assert_eq!(ended.filter(|call| call.status == CallStatus::Answered).count(), calls as usize);
+            let answered = told.iter().filter(|call| call.status == CallStatus::Answered);
+            prop_assert_eq!(answered.count(), calls as usize);
         }
     }
+}
+
+/// Appends what `evidence` has gained, and gives each severity that a poll then tells of `rule`.
+fn tell(
+    evidence: &mut EvidenceBuilder,
+    folder: &Path,
+    analyzer: &mut Analyzer,
+    rule: &str,
+) -> Vec<Severity> {
+    for (file, line) in evidence.lines.drain(..) {
+        append(folder, file, format!("{line}\n").as_bytes());
+    }
+    let told = analyzer.poll().unwrap().into_iter().flat_map(|update| update.findings);
+    told.filter(|finding| finding.rule == rule).map(|finding| finding.severity).collect()
+}
+
+#[test]
+fn a_finding_is_told_again_when_later_evidence_changes_it() {
+    let mut evidence = EvidenceBuilder::new();
+    let (folder, _lock) = start(&evidence);
+    let mut analyzer = Follower::new(folder.path(), true).analyzer;
+    let mut told = |it: &mut _| tell(it, folder.path(), &mut analyzer, "canary-access");
+    evidence.begin(1, "open", json!({})).open(SERVER, AWS, "O_RDONLY").end(1);
+    assert_eq!(told(&mut evidence), [Severity::High]);
+    evidence.begin(2, "open", json!({})).post("sts.amazonaws.com", &[], "body").end(2);
+    assert_eq!(told(&mut evidence), [Severity::Medium]);
+    evidence.begin(3, "open", json!({})).post("a.example", &[AWS], "body").end(3);
+    assert_eq!(told(&mut evidence), [Severity::High]);
+}
+
+#[test]
+fn a_forgotten_call_is_unknown_and_never_without_findings() {
+    let mut evidence = EvidenceBuilder::new();
+    let (folder, _lock) = start(&evidence);
+    let mut analyzer = Follower::new(folder.path(), true).analyzer;
+    for id in 1..=3000 {
+        evidence.begin(id, "plain", json!({})).open(SERVER, CANARY, "O_RDONLY").end(id);
+    }
+    assert_eq!(tell(&mut evidence, folder.path(), &mut analyzer, "canary-access").len(), 3000);
+    let count = |id: u32| analyzer.findings_of(&Id::new(id.into()).unwrap()).map(|all| all.len());
+    assert_eq!([count(1), count(3000)], [None, Some(1)]);
+    assert!((1..=3000).all(|id| count(id) != Some(0)));
 }
 
 #[test]

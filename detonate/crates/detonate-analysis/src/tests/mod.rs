@@ -5,4 +5,6 @@ mod builder;
 mod calls;
 mod import;
 mod live;
+mod rules;
+mod scans;
 mod syscalls;
