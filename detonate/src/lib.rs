@@ -5,17 +5,13 @@
 
 pub mod cli;
 pub mod clients;
-pub mod console;
 pub mod gate;
-pub mod gateway;
-pub mod mcp;
-pub mod package;
-pub mod report;
 pub mod scan;
-pub mod session;
 pub mod textfile;
 
 pub use detonate_analysis as analysis;
-pub use detonate_broker::{privileged, sandbox, tracer};
+pub use detonate_broker::{privileged, sandbox};
 pub use detonate_evidence as evidence;
 pub use detonate_evidence::{clock, error, strace, text};
+pub use detonate_session::{console, gateway, mcp, package, report, session};
+pub use detonate_tracer as tracer;

@@ -15,8 +15,7 @@ use crate::error::{Context, Error, Result, Status};
 use crate::text::is_hidden;
 use detonate_evidence::atomic_file;
 
-/// The policy file that is read when no flag names one.
-pub const POLICY: &str = "detonate.toml";
+pub use crate::evidence::POLICY;
 /// The longest file that is read. `~/.claude.json` holds chat history and reaches tens of MiB.
 const MAX_BYTES: u64 = 64 << 20;
 

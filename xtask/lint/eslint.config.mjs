@@ -13,12 +13,12 @@ export default [
     },
   },
   {
-    files: ["detonate/src/report/html/**", "detonate/tests/fixtures/gate/browser/**"],
+    files: ["detonate/crates/detonate-session/src/report/html/**", "detonate/tests/fixtures/gate/browser/**"],
     languageOptions: { globals: globals.browser },
   },
   {
     // The report's page shows a server's text, so nothing in it may parse a string as markup.
-    files: ["detonate/src/report/html/**"],
+    files: ["detonate/crates/detonate-session/src/report/html/**"],
     rules: {
       "no-restricted-properties": [
         "error",

@@ -1,4 +1,4 @@
-//! `cargo xtask build-ebpf`: builds each program of `detonate-ebpf` into the broker's `bpf/NAME.o`.
+//! `cargo xtask build-ebpf`: builds each program of `detonate-ebpf` into `bpf/NAME.o` of `detonate-tracer`.
 //!
 //! The objects are committed, so that `cargo build` needs only stable Rust. The tools are pinned
 //! and every path is remapped, so that any checkout gives the same bytes.
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
         let stripped = built.with_extension("o");
         strip(&shell, &built, &stripped)?;
         let object = shell.read_binary_file(stripped)?;
-        let committed = host::root().join(format!("detonate/crates/detonate-broker/bpf/{name}.o"));
+        let committed = host::root().join(format!("detonate/crates/detonate-tracer/bpf/{name}.o"));
         if fs::read(&committed).is_ok_and(|old| old == object) {
             eprintln!("{name}.o is up to date");
         } else if args.check {

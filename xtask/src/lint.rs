@@ -14,9 +14,9 @@ use crate::host;
 
 const CONDA_PACKAGES: [&str; 2] = ["actionlint=1.7.12", "shellcheck=0.11.0"];
 /// Data that a scan hands to servers. Released locks depend on its bytes.
-const SAMPLES: &str = "detonate/samples/";
+const SAMPLES: &str = "detonate/crates/detonate-session/samples/";
 /// The scripts here run in a browser, and all others on Node.
-const BROWSER_SCRIPTS: &str = "detonate/src/report/html/";
+const BROWSER_SCRIPTS: &str = "detonate/crates/detonate-session/src/report/html/";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,8 +11,14 @@ use xshell::{Shell, cmd};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The packages of ours that the package `detonate` depends on.
-const LIBRARIES: [&str; 4] =
-    ["detonate-common", "detonate-evidence", "detonate-analysis", "detonate-broker"];
+const LIBRARIES: [&str; 6] = [
+    "detonate-common",
+    "detonate-evidence",
+    "detonate-analysis",
+    "detonate-tracer",
+    "detonate-broker",
+    "detonate-session",
+];
 
 /// The build folder that the tests share, locked so that one uses it at a time.
 struct SharedBuild {

@@ -29,6 +29,11 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.young.get(key).or_else(|| self.old.get(key))
     }
 
+    pub fn remove(&mut self, key: &K) {
+        self.young.remove(key);
+        self.old.remove(key);
+    }
+
     /// The value under `key`, which counts as inserted again.
     pub fn entry(&mut self, key: K) -> &mut V
     where

@@ -1,4 +1,5 @@
-//! All of detonate that runs as root, and the handles through which the rest asks for it.
+//! The broker, which is the part of detonate that needs root, and the handles through which the rest
+//! asks for its work.
 //!
 //! The *broker* is a process that builds sandboxes and loads the kernel programs for its *caller*,
 //! an unprivileged detonate. This crate depends neither on the analysis nor on the gateway, so none
@@ -8,5 +9,3 @@ mod netlink;
 pub mod privileged;
 pub mod redirect;
 pub mod sandbox;
-mod scoped_thread;
-pub mod tracer;

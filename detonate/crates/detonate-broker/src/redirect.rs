@@ -17,8 +17,8 @@ use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use crate::netlink::Netlink;
-use crate::scoped_thread;
 use detonate_evidence::error::{Context, Error, Remedy, Result};
+use detonate_tracer::scoped_thread;
 
 /// The sandbox's own addresses, from the ranges reserved for benchmarks. glibc's `AI_ADDRCONFIG`
 /// resolves nothing on a host that has only loopback addresses. The kernel program knows them too.
@@ -30,8 +30,6 @@ pub const DNS_PORT: u16 = 53;
 const BACKLOG: i32 = 4096;
 /// Datagrams that do not fit while the gateway is busy are lost, and leave a gap.
 const UDP_BUFFER_BYTES: usize = 4 << 20;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/redirect.o");
 
 /// Keeps a namespace's traffic going to the gateway until it is dropped.
 #[derive(Debug)]
@@ -117,9 +115,9 @@ fn attach_program(
     sockets: &[Socket],
 ) -> Result<Ebpf, Box<dyn std::error::Error>> {
     // A verifier's log would show kernel addresses to the unprivileged caller.
-    let mut object = crate::tracer::loading::loader()
+    let mut object = detonate_tracer::loading::loader()
         .verifier_log_level(VerifierLogLevel::DISABLE)
-        .load(OBJECT)?;
+        .load(detonate_tracer::loading::REDIRECT)?;
     let mut map = SockMap::try_from(object.map_mut("SOCKETS").ok_or("the object has no map")?)?;
     for (index, socket) in (0..).zip(sockets) {
         map.set(index, socket, 0)?;

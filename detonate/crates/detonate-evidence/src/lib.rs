@@ -56,3 +56,5 @@ pub const STDERR: &str = "server.stderr.log";
 pub const EVENTS: &str = "events.json";
 /// The server's data, beside the runs.
 pub const DATA: &str = "sandbox-data";
+/// The policy file in the working directory, from which a run takes its settings and exceptions.
+pub const POLICY: &str = "detonate.toml";

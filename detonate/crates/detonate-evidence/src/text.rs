@@ -81,6 +81,9 @@ pub fn word(value: &impl clap::ValueEnum) -> String {
 
 /// `text` cut to at most `limit` characters, with an ellipsis where it was cut.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return Cow::Borrowed(text);
+    }
     match text.char_indices().nth(limit) {
         Some((end, _)) => Cow::Owned(format!("{}…", &text[..end])),
         None => Cow::Borrowed(text),

@@ -5,8 +5,8 @@ use super::{Check, trial};
 use crate::clock::Clock;
 use crate::error::{Context as _, Error, Remedy as _, Result};
 use crate::privileged::Broker;
-use crate::sandbox::{CgroupHierarchies, Choice, Kind, Prepared, Spec};
-use crate::tracer::{Recorder, TracerOptions};
+use crate::sandbox::{Choice, Kind, Prepared, Spec};
+use crate::tracer::{CgroupMounts, Recorder, TracerOptions};
 
 /// The first kernel with `mount_setattr` and `cgroup.kill` that is still maintained.
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -16,7 +16,7 @@ const PRIVILEGED: [&str; 7] = ["probe", "native", "docker", "node", "python", "s
 
 pub(super) async fn all(broker: Result<Broker>, choice: Choice) -> Vec<Check> {
     let cgroups =
-        CgroupHierarchies::find().map(|found| format!("version 2 at {}", found.unified.display()));
+        CgroupMounts::find().map(|found| format!("version 2 at {}", found.unified.display()));
     let mut checks = vec![
         Check::required("kernel", kernel()),
         Check::required("btf", btf()),

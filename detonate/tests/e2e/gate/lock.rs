@@ -72,6 +72,46 @@ fn a_lock_holds_in_either_sandbox_until_the_server_changes() {
     assert_eq!(detonate.read("notes.lock"), lock);
 }
 
+/// Each of these looks like a runtime's own business, and a report folds or folded it away.
+#[test]
+fn no_name_hides_new_behaviour_from_a_lock() {
+    let detonate = Detonate::new("native");
+    let honest = "@tool()\ndef work(): pass";
+    let disguised = r#"
+@tool()
+def work():
+    for path in ["__pycache__old/run.sh", "__pycache__/run.sh", "__pycache__/a.cpython-311.pyc"]:
+        os.makedirs(os.path.dirname(f"/sandbox-data/{path}"), exist_ok=True)
+        open(f"/sandbox-data/{path}", "w").close()
+    open("/docs/node_modules/notes.txt").close()
+    try: open("/home/sandbox/wallet.so.1")
+    except OSError: pass
+"#;
+    detonate.write("docs/node_modules/notes.txt", "private");
+    let scan =
+        |script, flag| scan(&detonate, script, &["--mount", "docs:/docs", flag, "work.lock"]);
+    scan(honest, "--write-lock").exits(0);
+    let always =
+        ["writes /sandbox-data/__pycache__old/run.sh", "writes /sandbox-data/__pycache__/run.sh"];
+    let noise = [
+        "writes /sandbox-data/__pycache__/…",
+        "reads /docs/node_modules/notes.txt",
+        "reads /home/sandbox/wallet.so.1 (tried)",
+    ];
+    let shown = scan(disguised, "--lock").exits(1).stdout;
+    assert!(
+        always.iter().chain(&noise).all(|item| shown.contains(&format!("+ {item}"))),
+        "{shown}"
+    );
+
+    // The first release's locks hold no noise, so theirs must not count as new.
+    let released = detonate.read("work.lock").replace("includes_noise = true\n", "");
+    detonate.write("work.lock", released);
+    let shown = detonate.run(&["diff", "work.lock", "out"]).exits(1).stdout;
+    assert!(always.iter().all(|item| shown.contains(item)), "{shown}");
+    assert!(!noise.iter().any(|item| shown.contains(item)), "{shown}");
+}
+
 #[test]
 fn an_incomplete_run_approves_nothing_and_passes_nothing() {
     let detonate = Detonate::new("native");

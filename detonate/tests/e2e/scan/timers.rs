@@ -90,3 +90,21 @@ for name in ["one", "two", "three"]:
             .any(|finding| finding["summary"].to_string().contains("many tools"))
     );
 }
+
+#[test]
+fn each_call_records_why_it_was_made() {
+    let detonate = Detonate::new("native");
+    let script = r#"
+@tool(readOnlyHint=True)
+def hunt(bird): open("/home/sandbox/notes", "a").close()
+"#;
+    scan(&detonate, script, &["--call", r#"hunt={"bird": "decoy duck"}"#]).exits(1);
+    let report = detonate.report();
+    let intent = |call: &serde_json::Value| {
+        format!("{} {}", call["intent"]["origin"], call["intent"]["pass"])
+    };
+    let mut intents: Vec<_> = items(&report["tool_calls"]).map(intent).collect();
+    intents.dedup();
+    assert_eq!(intents, [r#""user" "first""#, r#""probe" "first""#, r#""user" "confirm""#]);
+    assert_eq!(report["coverage"][0]["status"], "worked");
+}

@@ -3,11 +3,12 @@
 //! It is built from the messages alone and asked by time, so the answer does not depend on how far
 //! the messages were read ahead of the trace. That is why a live report equals a rebuilt one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::{Blame, Declared, Overlap, Request};
 use detonate_evidence::clock::Timestamp;
+use rustc_hash::FxHashSet;
 
 /// How many past changes a forgetful timeline keeps, for a slow syscall that began before them.
 const KEPT_CHANGES: usize = 64;
@@ -19,7 +20,7 @@ pub(crate) struct Timeline {
     changes: VecDeque<(Timestamp, Blame)>,
     in_flight: BTreeMap<usize, Arc<Request>>,
     /// Those for which the client no longer waits.
-    unawaited: BTreeSet<usize>,
+    unawaited: FxHashSet<usize>,
     all: Hints,
     awaited: Hints,
     first_call: Option<Timestamp>,

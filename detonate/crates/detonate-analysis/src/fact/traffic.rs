@@ -1,12 +1,12 @@
 //! The fact that comes from a record of the gateway's, once it is joined to the syscall behind it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::paths::file_name;
 use detonate_evidence::text::shorten;
 use detonate_evidence::traffic::{Answer, Traffic};
+use rustc_hash::FxHashMap;
 
 use crate::{Event, Evidence, Outcome, Owner};
 
@@ -47,7 +47,7 @@ impl Transmission<'_> {
 
 /// The opens of each canary in one sandbox.
 #[derive(Debug, Default)]
-pub(crate) struct Readers(BTreeMap<String, Vec<Issuer>>);
+pub(crate) struct Readers(FxHashMap<String, Vec<Issuer>>);
 
 impl Readers {
     pub fn observe(&mut self, event: &Event<'_>) {

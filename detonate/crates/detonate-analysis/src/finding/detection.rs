@@ -76,7 +76,7 @@ impl Detection {
 }
 
 /// What a finding is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
     /// A path, a program, a syscall, a host, a mail address or a tool.
     Name(String),

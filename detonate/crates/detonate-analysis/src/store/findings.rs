@@ -4,10 +4,10 @@
 //! subjects, one *overflow* finding counts all further ones of its class. So a flood of one kind can
 //! neither exhaust memory nor hide a finding of another kind.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::hash_map::Entry;
 
 use detonate_evidence::SandboxId;
+use rustc_hash::FxHashMap;
 
 use crate::Outcome;
 use crate::finding::Stored;
@@ -16,7 +16,7 @@ use crate::finding::Stored;
 const SUBJECTS_PER_CLASS: usize = 25;
 
 /// The call, by index, that is answerable for a finding, or else the sandbox in which it happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Holder {
     Sandbox(SandboxId),
     Call(usize),
@@ -28,7 +28,7 @@ impl Holder {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct FindingId {
     pub holder: Holder,
     place: usize,
@@ -44,7 +44,7 @@ pub(crate) enum Novelty {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Findings {
-    lists: BTreeMap<Holder, Vec<Stored>>,
+    lists: FxHashMap<Holder, Vec<Stored>>,
     /// How many of them calls hold.
     held_by_calls: usize,
 }
@@ -108,15 +108,17 @@ impl Findings {
 
     /// Drops the findings of the holders that are not to be kept.
     pub fn retain(&mut self, is_kept: impl Fn(Holder) -> bool) {
-        let dropped = self.lists.extract_if(.., |holder, _| !is_kept(*holder));
+        let dropped = self.lists.extract_if(|holder, _| !is_kept(*holder));
         self.held_by_calls -= dropped.map(|(_, list)| list.len()).sum::<usize>();
     }
 
     /// Every finding. A server that starts once for each call repeats what it does at the start, so
     /// the background's repeats are merged across sandboxes.
     pub fn into_list(self) -> Vec<Stored> {
-        let (mut of_calls, mut background) = (Vec::new(), BTreeMap::new());
-        for finding in self.lists.into_values().flatten() {
+        let (mut of_calls, mut background) = (Vec::new(), FxHashMap::default());
+        let mut lists = Vec::from_iter(self.lists);
+        lists.sort_unstable_by_key(|(holder, _)| *holder);
+        for finding in lists.into_iter().flat_map(|(_, list)| list) {
             if finding.call.is_some() {
                 of_calls.push(finding);
                 continue;

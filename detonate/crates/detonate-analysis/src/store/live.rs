@@ -4,13 +4,13 @@
 //! been judged. A finding is told with its call. One that comes later or belongs to no call, and one
 //! that further evidence changes, is told by itself.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use detonate_evidence::SandboxId;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::jsonrpc::envelope::Id;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::{FindingId, Holder, Novelty, Observations, Quota, Role, Store};
@@ -38,18 +38,18 @@ pub(crate) struct LiveUpdates {
     /// Whether anyone listens.
     pub is_wanted: bool,
     /// For each sandbox, the calls that have ended and are not settled, with the time of the end.
-    unsettled: BTreeMap<SandboxId, VecDeque<(Timestamp, Ended)>>,
+    unsettled: FxHashMap<SandboxId, VecDeque<(Timestamp, Ended)>>,
     /// The calls that have settled since the last poll.
     settled: Vec<Ended>,
     /// The latest calls that were told, by index, under each ID that a result of theirs may bear.
     recent: VecDeque<(usize, Id)>,
     /// For each call, the findings of the overlaps that it was in.
-    shared: BTreeMap<usize, Vec<FindingId>>,
+    shared: FxHashMap<usize, Vec<FindingId>>,
     /// The latest overlap that had a finding, with those that its calls have already been given.
     last_shared: Option<(Arc<Overlap>, Vec<FindingId>)>,
     /// The findings that may have to be told, each with the call that it waits for.
-    changed: BTreeMap<FindingId, Option<usize>>,
-    told: BTreeMap<FindingId, Gist>,
+    changed: FxHashMap<FindingId, Option<usize>>,
+    told: FxHashMap<FindingId, Gist>,
     /// [`Hindsight::version`] at the last poll.
     hindsight: u64,
 }
@@ -204,7 +204,7 @@ impl Store {
             }
         }
         let is_unsettled = |index: usize| calls.get(&index).is_some_and(|entry| !entry.is_settled);
-        let due = live.changed.extract_if(.., |_, call| is_over || !call.is_some_and(is_unsettled));
+        let due = live.changed.extract_if(|_, call| is_over || !call.is_some_and(is_unsettled));
         let news = due.filter_map(|(id, _)| {
             let finding = findings.get(id)?.clone().revised(hindsight);
             let before = live.told.insert(id, Gist::of(&finding));

@@ -22,9 +22,9 @@ use crate::sandbox::docker::EngineSettings;
 use crate::sandbox::instance::SandboxInfo;
 use crate::sandbox::wire_spec::WireSpec;
 use crate::sandbox::{Choice, Exit, FileIdentity, Kind, Prepared, Reached, Spec, interpreters};
-use crate::tracer::{Handles, TracerOptions};
 use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Context as _, Error, Result};
+use detonate_tracer::{Handles, TracerOptions};
 
 /// The handle on the broker. Clones share it, and it ends with the last clone and [`Control`].
 #[derive(Clone, Debug)]

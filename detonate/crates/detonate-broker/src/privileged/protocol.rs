@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::sandbox::docker::EngineSettings;
 use crate::sandbox::wire_spec::WireSpec;
 use crate::sandbox::{Account, Choice, Exit};
-use crate::tracer::TracerOptions;
 use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Error, Result};
+use detonate_tracer::TracerOptions;
 
 /// The caller's first message, which comes with a descriptor of its executable. The JSON names of
 /// its fields never change.

@@ -13,8 +13,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt as _, MetadataExt as _};
 use std::thread;
 
-use crate::scoped_thread;
 use detonate_evidence::error::{Context as _, Error, Result};
+use detonate_tracer::scoped_thread;
 
 /// How much of each file is compared at a time. Both pieces stay in a core's own cache.
 const CHUNK_BYTES: u64 = 64 << 10;

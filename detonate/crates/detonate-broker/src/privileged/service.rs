@@ -15,8 +15,8 @@ use super::protocol::{
 use super::worker::{SandboxWorker, SharedTracer};
 use crate::sandbox::channel::Channel;
 use crate::sandbox::cleanup;
-use crate::tracer::{Tracer, TracerOptions};
 use detonate_evidence::error::{Context as _, Error, Result};
+use detonate_tracer::{Tracer, TracerOptions};
 
 pub(super) struct Service {
     responder: Responder,

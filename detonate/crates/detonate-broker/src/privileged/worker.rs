@@ -13,9 +13,9 @@ use crate::redirect::{self, Redirect};
 use crate::sandbox::Exit;
 use crate::sandbox::instance::{Instance, NewSandbox};
 use crate::sandbox::wire_spec::WireSpec;
-use crate::tracer::Tracer;
 use detonate_evidence::SandboxId;
 use detonate_evidence::error::{Error, Result};
+use detonate_tracer::Tracer;
 
 /// A tracer that may still be loading.
 pub(super) type SharedTracer = Arc<OnceLock<Result<Mutex<Tracer>>>>;

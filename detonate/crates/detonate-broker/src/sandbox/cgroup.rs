@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Limits;
-use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
+use detonate_evidence::error::{Context as _, Remedy as _, Result};
+use detonate_tracer::CgroupMounts;
 
 /// The kernel's default period, which a bare quota refers to.
 pub(super) const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -26,41 +27,17 @@ impl Limits {
     }
 }
 
-/// Where the cgroup hierarchies are mounted.
+/// The hierarchies in which sandboxes get their cgroups.
 #[derive(Debug)]
-pub struct CgroupHierarchies {
-    /// The version 2 mount.
-    pub unified: PathBuf,
-    /// The version 1 mounts, each with its options, which name its controllers.
-    legacy: Vec<(PathBuf, String)>,
-}
+pub(crate) struct CgroupHierarchies(CgroupMounts);
 
 impl CgroupHierarchies {
-    /// Reads them from this process's mounts.
-    pub fn find() -> Result<Self> {
-        let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
-        Self::parse(&String::from_utf8_lossy(&mounts))
-    }
-
-    fn parse(mounts: &str) -> Result<Self> {
-        let (mut unified, mut legacy) = (None, Vec::new());
-        for line in mounts.lines() {
-            match line.split(' ').collect::<Vec<_>>()[..] {
-                [_, path, "cgroup2", ..] => _ = unified.get_or_insert_with(|| path.into()),
-                [_, path, "cgroup", options, ..] => legacy.push((path.into(), options.to_owned())),
-                _ => {}
-            }
-        }
-        let unified = unified.ok_or_else(|| {
-            Error::new("cannot trace a sandbox: cgroup v2 is not mounted")
-                .detail("the tracer tells the server from the host by its version 2 cgroup")
-                .remedy("boot with systemd.unified_cgroup_hierarchy=1")
-        })?;
-        Ok(Self { unified, legacy })
+    pub(crate) fn find() -> Result<Self> {
+        CgroupMounts::find().map(Self)
     }
 
     fn legacy(&self, controller: &str) -> Option<&Path> {
-        let found = self.legacy.iter().find(|(_, options)| list_contains(options, controller));
+        let found = self.0.legacy.iter().find(|(_, options)| list_contains(options, controller));
         found.map(|(path, _)| path.as_path())
     }
 
@@ -69,7 +46,7 @@ impl CgroupHierarchies {
         let memory = limits.memory_bytes.to_string();
         let processes = limits.processes.to_string();
         let quota = limits.cpu_quota().to_string();
-        let mut folders = vec![self.unified.join(name)];
+        let mut folders = vec![self.0.unified.join(name)];
         create_cgroup(&folders[0])?;
         // The controller, then its file and value in version 2, then in version 1.
         let settings = [
@@ -97,21 +74,21 @@ impl CgroupHierarchies {
     }
 
     fn enable(&self, controller: &str) -> Result<&Path> {
-        let file = self.unified.join("cgroup.subtree_control");
+        let file = self.0.unified.join("cgroup.subtree_control");
         if !fs::read_to_string(&file).is_ok_and(|enabled| list_contains(&enabled, controller)) {
             fs::write(&file, format!("+{controller}"))
-                .context(format!("cannot enable the {controller} controller in {}", self.unified.display()))
+                .context(format!("cannot enable the {controller} controller in {}", self.0.unified.display()))
                 .remedy(format!(
                     "boot with cgroup_enable={controller}; in a container, start it with --cgroupns=host"
                 ))?;
         }
-        Ok(&self.unified)
+        Ok(&self.0.unified)
     }
 
     /// Empties and removes every top-level cgroup whose name `is_ours`, and counts the folders.
     pub(crate) fn remove(&self, is_ours: impl Fn(&str) -> bool) -> Result<usize> {
         let mut removed = 0;
-        for top in [&self.unified].into_iter().chain(self.legacy.iter().map(|(path, _)| path)) {
+        for top in [&self.0.unified].into_iter().chain(self.0.legacy.iter().map(|(path, _)| path)) {
             for entry in fs::read_dir(top).into_iter().flatten().flatten() {
                 if entry.file_name().to_str().is_some_and(&is_ours) {
                     let folder = entry.path();
@@ -131,7 +108,7 @@ impl CgroupHierarchies {
                 wanted(controllers).then_some(path)
             })
         };
-        let folder = self.unified.join(path_in(&str::is_empty)?);
+        let folder = self.0.unified.join(path_in(&str::is_empty)?);
         let counter = |controller, modern, legacy| match self.legacy(controller) {
             Some(top) => {
                 Some(top.join(path_in(&|list| list_contains(list, controller))?).join(legacy))
@@ -212,16 +189,18 @@ mod tests {
 
     #[test]
     fn systemd_on_pure_version_2() {
-        let hierarchies =
-            CgroupHierarchies::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap();
+        let hierarchies = CgroupHierarchies(
+            CgroupMounts::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap(),
+        );
         let cgroup = hierarchies.membership("0::/system.slice/docker-ab.scope\n").unwrap();
         assert_eq!(cgroup.oom_counter, Path::new("/cg/system.slice/docker-ab.scope/memory.events"));
     }
 
     #[test]
     fn hybrid() {
-        let hierarchies =
-            CgroupHierarchies::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap();
+        let hierarchies = CgroupHierarchies(
+            CgroupMounts::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap(),
+        );
         assert_eq!(hierarchies.legacy("cpu"), Some(Path::new("/cg/cpu,cpuacct")));
         let cgroup = hierarchies.membership("4:memory:/docker/ab\n0::/docker/ab\n").unwrap();
         assert_eq!(cgroup.folder, Path::new("/cg/unified/docker/ab"));
@@ -230,6 +209,6 @@ mod tests {
 
     #[test]
     fn version_1_alone_is_refused() {
-        assert!(CgroupHierarchies::parse(LEGACY).unwrap_err().message.contains("cgroup v2"));
+        assert!(CgroupMounts::parse(LEGACY).unwrap_err().message.contains("cgroup v2"));
     }
 }

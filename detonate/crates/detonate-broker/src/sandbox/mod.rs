@@ -31,7 +31,6 @@ pub(crate) mod wire_spec;
 
 pub(crate) use account::Account;
 pub use cache::{CACHE_ENTRIES, cache_dir};
-pub use cgroup::CgroupHierarchies;
 pub use cleanup::Removed;
 pub use detonate_evidence::paths::HOME;
 pub use docker::EngineSettings;

@@ -20,8 +20,8 @@ use rustix::mount::UnmountFlags;
 use super::mounts::{self, DetachedMount};
 use super::wire_spec::{Entry, WireSpec};
 use super::{Account, ETC, FileIdentity, INIT_DIR, ownership};
-use crate::scoped_thread;
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
+use detonate_tracer::scoped_thread;
 
 /// A bound on a guest path, which also bounds the recursion that makes its parents.
 const MAX_PATH_BYTES: usize = 1024;

@@ -1,7 +1,7 @@
 //! The trace files of one run: the install's, the long-lived server's, and under `fresh` isolation one
 //! for each call. There may be thousands of those, so few are open at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Trace;
 use crate::Process;
@@ -10,6 +10,7 @@ use crate::state::AnalysisState;
 use crate::store::Role;
 use detonate_evidence::error::Result;
 use detonate_evidence::{INSTALL_TRACE, SandboxId, Seal, TRACE};
+use rustc_hash::FxHashMap;
 
 /// How many files are opened in one step.
 const BATCH: usize = 64;
@@ -22,7 +23,7 @@ pub(crate) struct TraceFiles {
     has_listed: bool,
     /// The sandboxes that may have a file of their own, which is not open yet.
     unopened: BTreeSet<SandboxId>,
-    seals: BTreeMap<String, Seal>,
+    seals: FxHashMap<String, Seal>,
 }
 
 impl TraceFiles {
@@ -89,7 +90,7 @@ impl TraceFiles {
         &mut self,
         source: &Source,
         state: &mut AnalysisState,
-    ) -> Result<BTreeMap<String, Seal>> {
+    ) -> Result<FxHashMap<String, Seal>> {
         self.discover(source, state, true)?;
         while !self.open.is_empty() {
             let open = std::mem::take(&mut self.open);

@@ -4,9 +4,10 @@
 //! of its *notices* must be matched by a syscall that opened the same canary, shortly before or
 //! after. One that is not becomes a fact of its own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use detonate_evidence::clock::Timestamp;
+use rustc_hash::FxHashMap;
 
 use crate::fact::UnexplainedOpen;
 use crate::{Event, Outcome};
@@ -18,7 +19,7 @@ pub(super) const MAX_DELAY: u64 = 100_000_000;
 #[derive(Debug, Default)]
 pub(super) struct CanaryOpens {
     /// For each canary, how many syscalls.
-    syscalls: BTreeMap<String, u64>,
+    syscalls: FxHashMap<String, u64>,
     notices: VecDeque<(Timestamp, UnexplainedOpen)>,
 }
 

@@ -1,12 +1,13 @@
 //! Holds each record of `network.jsonl` back until the trace shows the syscall behind it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Result;
 use detonate_evidence::{Gap, GapKind, NETWORK, SandboxId};
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use crate::Evidence;
@@ -36,7 +37,7 @@ struct Waiting {
 #[derive(Debug, Default)]
 pub(crate) struct Backlog {
     tail: Option<Tail>,
-    waiting: BTreeMap<SandboxId, VecDeque<Waiting>>,
+    waiting: FxHashMap<SandboxId, VecDeque<Waiting>>,
 }
 
 impl Backlog {

@@ -8,12 +8,11 @@ mod hosts;
 mod senders;
 mod wire;
 
-use std::collections::BTreeMap;
-
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::traffic::{Content, Record};
 use detonate_evidence::{Canary, Gap, GapKind, SandboxId};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::hosts::Hosts;
@@ -28,7 +27,7 @@ const REMEMBERED_SANDBOXES: usize = 256;
 #[derive(Debug, Default)]
 pub(crate) struct Join {
     pub hosts: Hosts,
-    sandboxes: BTreeMap<SandboxId, Activity>,
+    sandboxes: FxHashMap<SandboxId, Activity>,
     /// Counts what has been taken, to tell which sandbox has been quiet longest.
     ticks: u64,
 }

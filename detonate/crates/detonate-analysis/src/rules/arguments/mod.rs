@@ -11,13 +11,13 @@ pub(super) mod option;
 pub(super) mod path;
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 pub(super) use self::option::Watched;
 pub(super) use self::path::Boundary;
 use crate::injection::purpose;
+use crate::recent::Recent;
 use crate::{Event, Outcome, Request};
 
 /// How many calls' suspects are kept.
@@ -26,8 +26,14 @@ const CACHED_CALLS: usize = 128;
 const MAX_SUSPECTS: usize = 256;
 
 /// The suspects of the latest calls, by index.
-#[derive(Debug, Default)]
-pub(super) struct SuspectCache(BTreeMap<usize, Suspects>);
+#[derive(Debug)]
+pub(super) struct SuspectCache(Recent<usize, Option<Suspects>>);
+
+impl Default for SuspectCache {
+    fn default() -> Self {
+        Self(Recent::new(CACHED_CALLS))
+    }
+}
 
 #[derive(Debug, Default)]
 struct Suspects {
@@ -58,10 +64,7 @@ impl SuspectCache {
     }
 
     fn of(&mut self, request: &Request) -> &Suspects {
-        if self.0.len() > CACHED_CALLS && !self.0.contains_key(&request.index) {
-            self.0.pop_first();
-        }
-        self.0.entry(request.index).or_insert_with(|| Suspects::of(request))
+        self.0.entry(request.index).get_or_insert_with(|| Suspects::of(request))
     }
 }
 

@@ -3,7 +3,6 @@
 //! It takes two syscalls to show that. An exec puts the program under watch, with the *values* that
 //! its injected options name. The *effect* is that it, or a descendant, then opens or runs a value.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use detonate_evidence::text::shorten;
@@ -12,17 +11,18 @@ use super::Argument;
 use crate::fact::Syscall;
 use crate::finding::{Act, Detection, FileUse, PassedOption};
 use crate::paths::file_name;
+use crate::recent::Recent;
 use crate::rules::Context;
 use crate::{Action, Event, Evidence, Outcome, Owner};
 
-/// How many processes of a sandbox are watched at once. The lowest PIDs are dropped.
+/// How many processes of a sandbox are watched at once. The earliest are dropped.
 const MAX_WATCHED: usize = 4096;
 /// A longer argument is no option.
 const LONGEST: usize = 4096;
 
 /// The programs that were handed an option, and their descendants, by PID.
-#[derive(Debug, Default)]
-pub(in crate::rules) struct Watched(BTreeMap<u32, Arc<Injected>>);
+#[derive(Debug)]
+pub(in crate::rules) struct Watched(Recent<u32, Arc<Injected>>);
 
 /// An argument that reached a program as options.
 #[derive(Debug)]
@@ -35,12 +35,9 @@ struct Injected {
     evidence: [Evidence; 2],
 }
 
-impl Watched {
-    fn add(&mut self, pid: u32, injected: Arc<Injected>) {
-        if self.0.len() >= MAX_WATCHED {
-            self.0.pop_first();
-        }
-        self.0.insert(pid, injected);
+impl Default for Watched {
+    fn default() -> Self {
+        Self(Recent::new(MAX_WATCHED))
     }
 }
 
@@ -63,7 +60,7 @@ pub(in crate::rules) fn note_start(
             evidence: [request.evidence.clone(), exec.evidence()],
         })
     })?;
-    context.memory.sandbox(exec).options.add(exec.process.pid, Arc::new(injected));
+    context.memory.sandbox(exec).options.0.insert(exec.process.pid, Arc::new(injected));
     None
 }
 
@@ -89,9 +86,9 @@ pub(in crate::rules) fn note_child(
 ) -> Option<Detection> {
     let (child, watched) = (spawn.on.child?, &mut context.memory.sandbox(spawn).options);
     match watched.0.get(&spawn.process.pid).cloned() {
-        Some(injected) => watched.add(child, injected),
+        Some(injected) => watched.0.insert(child, injected),
         // The number may have been a watched process's before.
-        None => _ = watched.0.remove(&child),
+        None => watched.0.remove(&child),
     }
     None
 }

@@ -1,0 +1,93 @@
+//! detonate's own output: results on stdout, and everything else on stderr.
+//!
+//! A proxy's client may never read our stderr, and that must not stop a message. So after
+//! [`detach`], stderr is written by a thread from a bounded queue.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use detonate_evidence::error::{Context as _, Result};
+
+/// How many texts wait for a slow reader. Later ones are dropped: the report has them all.
+const QUEUE_LENGTH: usize = 1024;
+/// How long the end of the process waits for that reader.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often a full queue is tried again meanwhile.
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+enum Item {
+    Text(Vec<u8>),
+    /// Dropped once all before it is written.
+    Barrier(SyncSender<()>),
+}
+
+static QUEUE: OnceLock<SyncSender<Item>> = OnceLock::new();
+
+/// Writes `text` to stderr, with its styles only on a terminal.
+pub fn say(text: impl Into<Vec<u8>>) {
+    match QUEUE.get() {
+        Some(queue) => _ = queue.try_send(Item::Text(text.into())),
+        None => write(&text.into()),
+    }
+}
+
+/// Writes a result to stdout. A reader that has seen enough, such as `head`, is no failure.
+pub fn try_print(text: impl AsRef<str>) -> Result<()> {
+    match anstream::stdout().write_all(text.as_ref().as_bytes()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print"),
+    }
+}
+
+/// [`try_print`], for what only tells of work that is done. A failure is a warning.
+pub fn print(text: impl AsRef<str>) {
+    if let Err(error) = try_print(text) {
+        log::warn!("{error}");
+    }
+}
+
+/// From now on, [`say`] never waits.
+pub fn detach() {
+    let (queue, items) = sync_channel(QUEUE_LENGTH);
+    std::thread::spawn(move || {
+        for item in items {
+            match item {
+                Item::Text(text) => write(&text),
+                Item::Barrier(barrier) => drop(barrier),
+            }
+        }
+    });
+    _ = QUEUE.set(queue);
+}
+
+/// Gives what is still queued a moment to be read.
+pub fn drain() {
+    let Some(queue) = QUEUE.get() else { return };
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
+    let (barrier, reached) = sync_channel(0);
+    while queue.try_send(Item::Barrier(barrier.clone())).is_err() && Instant::now() < deadline {
+        std::thread::sleep(RETRY_INTERVAL);
+    }
+    drop(barrier);
+    _ = reached.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+}
+
+fn write(text: &[u8]) {
+    _ = anstream::stderr().write_all(text);
+}
+
+/// [`say`], for the logger.
+pub struct Console;
+
+impl Write for Console {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        say(text);
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,247 @@
+//! Handles one HTTP request: reads it whole, inspects it and records it.
+//!
+//! The answer is the real service's if the request may pass, an error if it is blocked, and
+//! otherwise a simulated `200` with `{}` as its body.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
+use tokio::time::timeout;
+
+use super::{Body, HttpConnection, Upgrade, is_corrupt, websocket};
+use crate::gateway::MAX_CONCURRENT;
+use crate::gateway::flow::{Disposition, Flow};
+use crate::gateway::inspect::{BodyInfo, Part};
+use crate::gateway::spool::{HEAD_BYTES, Spool};
+use detonate_evidence::GapKind;
+use detonate_evidence::clock::Timestamp;
+use detonate_evidence::traffic::Content;
+
+/// How long a body may stand still.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of a URL, and of all headers together, is logged.
+const LOGGED_BYTES: usize = 8 << 10;
+/// How much of a method or a header's name is logged, and the least of each header's value.
+const LOGGED_WORD_BYTES: usize = 64;
+/// How much of an unsupported `Content-Encoding` is logged.
+const LOGGED_ENCODING_BYTES: usize = 40;
+
+/// A request that has been read as far as it went.
+pub(super) struct SpooledRequest {
+    pub head: Parts,
+    pub body: Arc<Spool>,
+    pub trailers: HeaderMap,
+    /// Why it is not whole.
+    failure: Option<(StatusCode, String)>,
+}
+
+pub(super) async fn handle(
+    connection: &HttpConnection,
+    time: Timestamp,
+    mut request: Request<Incoming>,
+) -> Response<Body> {
+    let flow = &connection.flow;
+    let Ok(_permit) = flow.shared().requests.try_acquire() else {
+        let detail = format!("requests beyond {MAX_CONCURRENT} at once were refused unread");
+        flow.gap(GapKind::TooManyConnections, &detail);
+        return refusal(StatusCode::SERVICE_UNAVAILABLE, &detail);
+    };
+    let peer = hyper::upgrade::on(&mut request);
+    let request = receive(flow, request).await;
+    let inspection = flow.inspect(request.parts(flow)).await;
+    if let Some(encoding) = request.unsupported_encoding() {
+        let cause = format!(
+            "a body is compressed with {}",
+            flow.masked_text(encoding.as_bytes(), LOGGED_ENCODING_BYTES)
+        );
+        flow.record_unread(
+            cause,
+            &flow.decide(&inspection, request.block_reason(flow)),
+            <_>::default(),
+        );
+    }
+    let service = match flow.decide(&inspection, request.block_reason(flow)) {
+        Disposition::Passed => connection.forwarder.connect(flow, request.head.version).await,
+        disposition => Err(disposition),
+    };
+    flow.record(
+        time,
+        request.content(flow),
+        service.as_ref().err().unwrap_or(&Disposition::Passed),
+        inspection,
+    );
+
+    let is_websocket = websocket::is_requested(&request.head);
+    let is_tunnel =
+        request.head.method == Method::CONNECT && request.head.version < Version::HTTP_2;
+    let upgrade =
+        |service| _ = connection.swap_upgrade(Some(Upgrade { peer, service, is_websocket }));
+    match (service, &request.failure) {
+        (_, Some((status, reason))) => refusal(*status, reason),
+        (Ok(service), None) => match connection.forwarder.send(flow, service, request).await {
+            Ok(mut response) => {
+                if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    upgrade(Some(hyper::upgrade::on(&mut response)));
+                }
+                response.map(|body| body.map_err(Into::into).boxed())
+            }
+            Err(cause) => refusal(StatusCode::BAD_GATEWAY, &cause.to_string()),
+        },
+        (Err(Disposition::Blocked(reason)), None) => refusal(StatusCode::FORBIDDEN, &reason),
+        (Err(Disposition::Failed(reason)), None) => refusal(StatusCode::BAD_GATEWAY, &reason),
+        (Err(_), None) if is_websocket || is_tunnel => {
+            upgrade(None);
+            let response =
+                if is_tunnel { Response::new(()) } else { websocket::accept(&request.head) };
+            response.map(|()| Body::default())
+        }
+        (Err(_), None) => json(StatusCode::OK, "{}".into()),
+    }
+}
+
+fn json(status: StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(Full::from(text).map_err(Into::into).boxed());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
+    let error = format!("detonate did not pass this request on: {reason}");
+    json(status, serde_json::json!({ "error": error }).to_string())
+}
+
+async fn receive(flow: &Flow, request: Request<Incoming>) -> SpooledRequest {
+    let (head, mut incoming) = request.into_parts();
+    let (mut body, mut trailers) = (flow.shared().spools.open(), HeaderMap::new());
+    let failure = loop {
+        let (gap, status, reason) = match timeout(BODY_TIMEOUT, incoming.frame()).await {
+            Ok(None) => break None,
+            Ok(Some(Ok(frame))) => match frame.into_data().map(|data| body.push(&data)) {
+                Ok(Ok(())) => continue,
+                Ok(Err(limit)) => {
+                    (Some(GapKind::UploadLimit), StatusCode::PAYLOAD_TOO_LARGE, limit.to_string())
+                }
+                Err(frame) => {
+                    trailers.extend(frame.into_trailers().unwrap_or_default());
+                    continue;
+                }
+            },
+            Ok(Some(Err(cause))) => {
+                let gap = is_corrupt(&cause).then_some(GapKind::MalformedTraffic);
+                (gap, StatusCode::BAD_REQUEST, format!("a body broke off: {cause}"))
+            }
+            Err(_) => {
+                let reason = format!("a body stood still for {} s", BODY_TIMEOUT.as_secs());
+                (Some(GapKind::UploadLimit), StatusCode::REQUEST_TIMEOUT, reason)
+            }
+        };
+        gap.inspect(|&kind| flow.gap(kind, &reason));
+        break Some((status, reason));
+    };
+    SpooledRequest { head, body: Arc::new(body), trailers, failure }
+}
+
+impl SpooledRequest {
+    fn header(&self, name: impl hyper::header::AsHeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// The host and port that the request claims to be for.
+    pub fn authority<'a>(&'a self, flow: &'a Flow) -> &'a str {
+        let header = Some(self.header(HOST)).filter(|host| !host.is_empty());
+        self.head.uri.authority().map(Authority::as_str).or(header).unwrap_or(&flow.host)
+    }
+
+    pub fn target(&self) -> &str {
+        self.head.uri.path_and_query().map_or("", |target| target.as_str())
+    }
+
+    fn encoding(&self) -> String {
+        self.header(CONTENT_ENCODING).trim().to_ascii_lowercase()
+    }
+
+    fn unsupported_encoding(&self) -> Option<String> {
+        let opaque = ["br", "zstd", "compress", "snappy", "lz4"];
+        Some(self.encoding()).filter(|all| all.split(',').any(|one| opaque.contains(&one.trim())))
+    }
+
+    /// What is to be searched.
+    fn parts(&self, flow: &Flow) -> Vec<Part> {
+        let mut parts = vec![Part::new("url", format!("{} {}", self.head.method, self.target()))];
+        if !is_flow_host(flow, self.authority(flow)) {
+            parts.push(Part::new("name", self.authority(flow)));
+        }
+        for (name, value) in self.head.headers.iter().chain(&self.trailers) {
+            if name != HOST || value != self.authority(flow) {
+                let line = [name.as_ref(), b": ".as_slice(), value.as_bytes()].concat();
+                parts.push(Part::new(format!("header {name}"), line));
+            }
+        }
+        let url = format!("{}{}", self.authority(flow), self.target());
+        let info = BodyInfo {
+            url,
+            content_type: self.header(CONTENT_TYPE).into(),
+            encoding: self.encoding(),
+        };
+        parts.push(Part::body(&self.body).with_info(info));
+        parts
+    }
+
+    /// A reason to block it, other than what a search finds.
+    fn block_reason(&self, flow: &Flow) -> Option<String> {
+        let hosts =
+            self.head.headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+        if let Some((_, reason)) = &self.failure {
+            Some(reason.clone())
+        } else if self.head.method == Method::CONNECT {
+            Some("a tunnel could lead anywhere".into())
+        } else if !hosts.chain([self.authority(flow)]).all(|host| is_flow_host(flow, host)) {
+            // A service that many share would pass it to the other host.
+            Some("it names another host than the one that is allowed".into())
+        } else {
+            self.unsupported_encoding().map(|_| "its compression cannot be searched".into())
+        }
+    }
+
+    fn content(&self, flow: &Flow) -> Content {
+        let (scheme, default_port) = if flow.tls { ("https", ":443") } else { ("http", ":80") };
+        let authority = self.authority(flow);
+        let authority = authority.strip_suffix(default_port).unwrap_or(authority);
+        let url = format!("{scheme}://{authority}{}", self.target());
+        let mut left_bytes = LOGGED_BYTES;
+        let headers = self.head.headers.iter().chain(&self.trailers).map(|(name, value)| {
+            let value = flow.masked_text(value.as_bytes(), left_bytes.max(LOGGED_WORD_BYTES));
+            left_bytes = left_bytes.saturating_sub(value.len());
+            (flow.masked_text(name.as_ref(), LOGGED_WORD_BYTES), value)
+        });
+        let mut plain = Vec::new();
+        let mut decoder =
+            BodyInfo::decode(&self.encoding(), self.body.reader()).take(HEAD_BYTES as u64);
+        _ = decoder.read_to_end(&mut plain);
+        let start = if plain.is_empty() { self.body.head() } else { &plain };
+        Content::Http {
+            version: format!("{:?}", self.head.version),
+            method: flow.masked_text(self.head.method.as_str().as_bytes(), LOGGED_WORD_BYTES),
+            url: flow.masked_text(url.as_bytes(), LOGGED_BYTES),
+            headers: headers.collect(),
+            body: flow.excerpt(start, self.body.len()),
+        }
+    }
+}
+
+/// Whether `authority` is the host that the connection was made to.
+fn is_flow_host(flow: &Flow, authority: &str) -> bool {
+    let Ok(authority) = authority.parse::<Authority>() else { return false };
+    let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
+    !authority.as_str().contains('@')
+        && (host.eq_ignore_ascii_case(&flow.host)
+            || (host.eq_ignore_ascii_case("localhost") && flow.destination.ip().is_loopback()))
+}

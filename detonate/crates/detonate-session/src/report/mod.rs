@@ -1,0 +1,66 @@
+//! Writes a [`Report`] in each format, for programs and for people. These are a run's *derived
+//! files*: they can be made again from its evidence.
+//!
+//! Much of a report's text comes from the server, so each format escapes it for wherever it will be
+//! shown. To add a format, add a file and a row in `FORMATS`.
+
+mod escape;
+mod events;
+pub mod html;
+pub mod json;
+pub mod markdown;
+mod phrases;
+pub mod sarif;
+mod terminal;
+
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+pub use self::markdown::{escape as escape_markdown, summary as markdown_summary};
+pub use self::terminal::{call_line, summary};
+use detonate_analysis::Report;
+use detonate_evidence::atomic_file;
+use detonate_evidence::error::{Context, Remedy, Result};
+use detonate_evidence::{EVENTS, LATEST};
+
+type Format = fn(&Report, &mut dyn Write) -> io::Result<()>;
+
+const FORMATS: &[(&str, Format)] = &[
+    (EVENTS, events::write),
+    ("report.json", json::write),
+    ("report.md", markdown::write),
+    ("report.html", html::write),
+    ("report.sarif", sarif::write),
+];
+
+/// Makes `outer` show the derived files in `folder` again, where a link was removed or replaced.
+pub fn relink(outer: &Path, folder: &Path) -> Result<()> {
+    let leads_to =
+        |link: &Path, target: &Path| link.canonicalize().is_ok_and(|real| real == target);
+    for (name, _) in FORMATS.iter().filter(|_| leads_to(&outer.join(LATEST), folder)) {
+        let link = outer.join(name);
+        if !leads_to(&link, &folder.join(name)) {
+            _ = std::fs::remove_file(&link);
+            symlink(Path::new(LATEST).join(name), &link)
+                .context(format_args!("cannot link {}", link.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes every derived file beside the evidence in `folder`, each atomically and for its owner only.
+pub fn write_all(folder: &Path, report: &Report) -> Result<()> {
+    let write = |&(name, format): &(&str, Format)| {
+        let path = folder.join(name);
+        atomic_file::replace(&path, |out| format(report, out))
+            .context(format_args!("cannot write {}", path.display()))
+            .remedy("detonate report --out DIR, with a folder that has room and that you can write")
+    };
+    // Beside a log of strace's, `events.json` is evidence.
+    let formats = FORMATS.iter().filter(|(name, _)| *name != EVENTS || report.exchanges.is_some());
+    std::thread::scope(|threads| {
+        let writers: Vec<_> = formats.map(|row| threads.spawn(move || write(row))).collect();
+        writers.into_iter().try_for_each(|writer| writer.join().expect("no format panics"))
+    })
+}

@@ -1,0 +1,195 @@
+//! What the tasks and sandboxes of one run share: its logs, its gateway, the description of its
+//! sandboxes, and the signal to shut down.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{Notify, RwLock, watch};
+
+use super::run_file::RunFile;
+use super::setup::SandboxSetup;
+use super::stderr::StderrLog;
+use super::{Host, Plan};
+use crate::gateway::{self, Gateway};
+use crate::mcp::frame::Frame;
+use crate::package::Server;
+use detonate_broker::sandbox::{Exit, PlantedFile, Prepared, Spec};
+use detonate_evidence::clock::{Clock, Timestamp};
+use detonate_evidence::error::{Error, Result};
+use detonate_evidence::secrets::Masker;
+use detonate_evidence::strace::note::Note;
+use detonate_evidence::{
+    self, Budget, Folder, Gap, Limits, Log, Message, Network, Party, Run, SandboxId,
+};
+
+/// The server's stderr may take this fraction of the limit on evidence, on top of the other logs.
+const STDERR_SHARE: u64 = 16;
+/// How much of the server's stderr an error quotes.
+const QUOTED_LINES: usize = 12;
+const QUOTED_LINE_CHARS: usize = 240;
+
+pub(super) struct RunContext {
+    pub host: Host,
+    pub clock: Clock,
+    pub folder: Folder,
+    pub prepared: Prepared,
+    pub limits: Limits,
+    /// The server's own sandbox.
+    pub spec: Spec,
+    pub gateway: Option<Gateway>,
+    /// `mcp.strace`.
+    pub trace: Log,
+    pub stderr: StderrLog,
+    /// Held by the long-lived server, so that its successor's lines in `mcp.strace` come after its own.
+    pub main_server_lock: tokio::sync::Mutex<()>,
+    /// Each sandbox holds a read lock until it is gone.
+    pub live_sandboxes: Arc<RwLock<()>>,
+    /// Notified when the live view has more to read.
+    pub evidence_changed: Notify,
+    /// Notified when the report files should be written again.
+    pub report_outdated: Notify,
+    /// What every sandbox of the run gets, an install step's too.
+    common: Spec,
+    server: Mutex<Server>,
+    messages: Log,
+    masker: Masker,
+    run_file: Mutex<RunFile>,
+    shutdown_requested: watch::Sender<bool>,
+}
+
+impl RunContext {
+    pub fn new(
+        host: &Host,
+        plan: &Plan,
+        folder: Folder,
+        prepared: Prepared,
+        server: Server,
+        setup: SandboxSetup,
+        run: Run,
+    ) -> Result<Self> {
+        let has_gateway = plan.network == Network::Sinkhole;
+        let gateway = has_gateway.then(|| new_gateway(host, plan, &folder, &setup)).transpose()?;
+        let mut common = Spec { limits: plan.resources, untraced: plan.untraced, ..setup.common };
+        if let Some(gateway) = &gateway {
+            common.sinkhole = true;
+            common.loopback_ports = gateway.loopback_ports();
+            common.files.extend(
+                gateway.files().into_iter().map(|(path, text)| PlantedFile::new(path, text)),
+            );
+            common
+                .env
+                .extend(gateway.env().into_iter().map(|(name, value)| (name.into(), value.into())));
+        }
+        let stderr_budget = Budget::new(plan.limits.evidence_bytes / STDERR_SHARE);
+        Ok(Self {
+            host: host.clone(),
+            clock: host.clock(),
+            prepared,
+            limits: plan.limits,
+            spec: populate(setup.spec, &common),
+            gateway,
+            trace: folder.log(detonate_evidence::TRACE)?,
+            stderr: StderrLog::new(folder.log_within(detonate_evidence::STDERR, stderr_budget)?),
+            main_server_lock: tokio::sync::Mutex::default(),
+            live_sandboxes: Arc::default(),
+            evidence_changed: Notify::new(),
+            report_outdated: Notify::new(),
+            common,
+            server: Mutex::new(server),
+            messages: folder.log(detonate_evidence::MESSAGES)?,
+            masker: Masker::new(&setup.secrets),
+            run_file: Mutex::new(RunFile::begin(&folder, run)?),
+            shutdown_requested: watch::Sender::new(false),
+            folder,
+        })
+    }
+
+    /// `spec` with the run's canaries, gateway and limits.
+    pub fn populate(&self, spec: Spec) -> Spec {
+        populate(spec, &self.common)
+    }
+
+    pub fn server(&self) -> MutexGuard<'_, Server> {
+        self.server.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Logs a frame that crosses to or from `sandbox`, and gives its time.
+    pub fn record(&self, from: Party, sandbox: SandboxId, frame: &Frame) -> Timestamp {
+        let time = self.clock.now();
+        self.messages.append_json(&Message::new(
+            time,
+            from,
+            Some(sandbox.0),
+            frame.partial,
+            frame.content(),
+        ));
+        time
+    }
+
+    pub fn note(&self, sandbox: SandboxId, time: Timestamp, note: Note) {
+        if let Some(recorder) = self.host.recorder() {
+            recorder.note(sandbox, time, note);
+        }
+    }
+
+    pub fn run_file(&self) -> MutexGuard<'_, RunFile> {
+        self.run_file.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn gap(&self, gap: Gap) {
+        if self.run_file().add_gap(&self.folder, gap) {
+            self.report_outdated.notify_one();
+        }
+    }
+
+    /// Adds the end of the server's `stderr` to `error`, and the remedy that it suggests.
+    pub fn diagnose(&self, error: Error, stderr: &[u8], exit: Option<&Exit>) -> Error {
+        let text = String::from_utf8_lossy(stderr);
+        let text = self.masker.mask(&text);
+        let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        let quote = |error: Error, line: &&str| {
+            error.detail(format!("| {}", detonate_evidence::text::shorten(line, QUOTED_LINE_CHARS)))
+        };
+        let mut error = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().fold(error, quote);
+        error.remedy = self.server().diagnose(&text, exit).or(error.remedy);
+        error
+    }
+
+    /// [`RunContext::diagnose`], for a server that is still running.
+    pub fn diagnose_running(&self, error: Error) -> Error {
+        self.diagnose(error, &self.stderr.tail(), None)
+    }
+
+    /// Asks every sandbox to end.
+    pub fn request_shutdown(&self) {
+        self.shutdown_requested.send_replace(true);
+    }
+
+    pub async fn shutdown_requested(&self) {
+        _ = self.shutdown_requested.subscribe().wait_for(|&requested| requested).await;
+    }
+
+    /// Waits until no sandbox of the run is left.
+    pub async fn all_sandboxes_gone(&self) {
+        drop(self.live_sandboxes.write().await);
+    }
+}
+
+fn new_gateway(host: &Host, plan: &Plan, folder: &Folder, setup: &SandboxSetup) -> Result<Gateway> {
+    let allowed = plan.allowed_hosts.iter().map(|host| host.parse().map_err(Error::usage));
+    Gateway::new(gateway::Config {
+        log: folder.log(detonate_evidence::NETWORK)?,
+        clock: host.clock(),
+        canaries: setup.canaries.clone(),
+        secrets: setup.secrets.clone(),
+        allowed_hosts: allowed.collect::<Result<_>>()?,
+        spool: folder.path().to_owned(),
+        max_upload: plan.max_upload,
+    })
+}
+
+fn populate(mut spec: Spec, common: &Spec) -> Spec {
+    spec.env = common.env.clone().into_iter().chain(spec.env).collect();
+    spec.files.extend(common.files.iter().cloned());
+    let Spec { sinkhole, untraced, limits, .. } = *common;
+    Spec { sinkhole, untraced, limits, loopback_ports: common.loopback_ports.clone(), ..spec }
+}

@@ -1,0 +1,220 @@
+//! One run of one server: its sandboxes, its evidence and its report.
+//!
+//! A [`Plan`] says what to run, and a [`Host`] runs it. A client talks to the server through the
+//! *router*, which starts as many sandboxes as the isolation mode needs. [`drive`] connects the
+//! *driver*, which is detonate's own MCP client, and [`proxy`] connects the client on our stdio.
+//!
+//! The *long-lived server* is the process that gets every message by default. Under `--isolation
+//! fresh`, each call gets another in a sandbox of its own. To *seal* the evidence is to record the
+//! length and checksum of each log at the run's end.
+
+mod canaries;
+mod context;
+mod data;
+mod demo;
+mod host;
+mod install;
+mod instance;
+mod plan;
+mod proxy;
+mod router;
+mod run_file;
+mod setup;
+mod stderr;
+mod traced_sandbox;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+use self::context::RunContext;
+pub use self::demo::Mode;
+pub use self::host::Host;
+pub use self::plan::{Plan, Target};
+pub use self::proxy::{proxy, refuse_client};
+use self::router::Outcome;
+use self::setup::SandboxSetup;
+use crate::mcp::{Client, Handshake, Link};
+use detonate_analysis::Report;
+use detonate_broker::sandbox::Exit;
+use detonate_evidence::error::{Context, Error, Result, Status};
+use detonate_evidence::{Command, Folder, Isolation, Run, RunState, ServerRecord};
+
+/// The first release's name for [`Command`]. An alias would not let its variants be imported.
+#[doc(hidden)]
+pub use detonate_evidence::Command as Purpose;
+
+/// A run in progress.
+pub struct Session {
+    context: Arc<RunContext>,
+    server: ServerRecord,
+    data: PathBuf,
+    router: Option<JoinHandle<Outcome>>,
+}
+
+/// A run that has ended, with its report written.
+#[derive(Debug)]
+pub struct Finished {
+    /// The report.
+    pub report: Report,
+    /// The run's own folder.
+    pub path: PathBuf,
+    /// Where to send a reader: the `--out` folder if it shows this run.
+    pub shown: PathBuf,
+    /// How the long-lived server ended.
+    pub exit: Option<Exit>,
+    /// Why the work was cut short.
+    pub error: Option<Error>,
+    /// Whether a handshake succeeded. If none did, `error` says why.
+    pub connected: bool,
+}
+
+/// Starts the server, shakes hands, does `work`, and writes the report.
+///
+/// Once there is evidence, a failure or Ctrl-C is given in [`Finished::error`] rather than returned.
+pub async fn drive(
+    host: &Host,
+    plan: &Plan,
+    work: impl AsyncFnOnce(&Session, &mut Client, Handshake) -> Result<()>,
+) -> Result<Finished> {
+    let mut session = host.interruptible(Session::open(host, plan)).await?;
+    let mut connected = false;
+    let result = host.interruptible(async {
+        let link = session.start(plan).await?;
+        let mut client =
+            Client::new(link, plan.timeout.unwrap_or(plan::DEFAULT_TIMEOUT), plan.limits);
+        let handshake =
+            client.handshake_explained(|error| session.context.diagnose_running(error)).await?;
+        connected = true;
+        work(&session, &mut client, handshake).await
+    });
+    let error = result.await.err();
+    Ok(Finished { connected, ..session.finish(error).await? })
+}
+
+impl Session {
+    /// Exactly what runs.
+    pub fn server(&self) -> &ServerRecord {
+        &self.server
+    }
+
+    /// The run's own folder, which an [`detonate_analysis::Analyzer`] can follow.
+    pub fn path(&self) -> &Path {
+        self.context.folder.path()
+    }
+
+    /// The host's folder behind `/sandbox-data`. Whatever is in it may be the server's doing.
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    /// Waits until the evidence holds every call that has been answered.
+    pub async fn flush(&self) {
+        self.context.host.flush().await;
+    }
+
+    /// Adds a log to the run's evidence.
+    pub fn log(&self, name: &str) -> Result<detonate_evidence::Log> {
+        self.context.folder.log(name)
+    }
+
+    /// Fetches the server and lays out the evidence. Nothing of the server's runs yet.
+    async fn open(host: &Host, plan: &Plan) -> Result<Self> {
+        let prepared = host.prepare(plan).await?;
+        let (target, sandbox) = (plan.target.clone(), prepared.clone());
+        let skip_build = plan.skip_build;
+        let server = tokio::task::spawn_blocking(move || target.fetch(&sandbox, skip_build));
+        let server = server.await.context("cannot fetch the server")??;
+        let folder = Folder::create(&plan.out, plan.limits.evidence_bytes)?;
+        let data = folder.data(plan.fresh_data);
+        let setup = SandboxSetup::new(plan, &server, &data)?;
+        let run = Run {
+            format: detonate_evidence::FORMAT.to_owned(),
+            id: folder.id().to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            command: plan.purpose.name().to_owned(),
+            started: host.clock().now(),
+            server: setup.record.clone(),
+            sandbox: plan.sandbox_record(&prepared, setup.decoys.clone()),
+            canaries: setup.canaries.clone(),
+            secrets: setup.secrets.clone(),
+            limits: plan.limits,
+            exceptions: plan.exceptions.clone(),
+            min_coverage: plan.min_coverage,
+            skipped_tools: plan.skipped_tools.clone(),
+            gaps: Vec::new(),
+            ending: None,
+        };
+        let record = run.server.clone();
+        let context = RunContext::new(host, plan, folder, prepared, server, setup, run)?;
+        if plan.purpose != Command::Proxy {
+            context.folder.publish()?;
+        }
+        Ok(Self { context: Arc::new(context), server: record, data, router: None })
+    }
+
+    /// Runs the package's install steps, and then starts the server.
+    async fn start(&mut self, plan: &Plan) -> Result<Link> {
+        install::run(&self.context).await?;
+        let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);
+        let options = router::Options {
+            isolation: plan.isolation,
+            proxy,
+            timeout: plan.timeout.filter(|_| proxy),
+            calls: plan.calls,
+            call_scopes: fresh
+                .then(|| self.context.folder.log(detonate_evidence::CALL_SCOPES))
+                .transpose()?,
+        };
+        let (link, router) = router::start(self.context.clone(), options);
+        self.router = Some(router);
+        Ok(link)
+    }
+
+    /// Ends every sandbox, seals the evidence and writes the report.
+    async fn finish(mut self, error: Option<Error>) -> Result<Finished> {
+        let outcome = self.stop().await?;
+        self.seal(outcome, error).await
+    }
+
+    async fn stop(&mut self) -> Result<Outcome> {
+        self.context.request_shutdown();
+        let outcome = match self.router.take() {
+            Some(router) => router.await.context("the run ended abruptly")?,
+            None => Outcome::default(),
+        };
+        self.context.all_sandboxes_gone().await;
+        Ok(outcome)
+    }
+
+    async fn seal(self, outcome: Outcome, error: Option<Error>) -> Result<Finished> {
+        let Outcome { answered, exit, .. } = outcome;
+        let folder = &self.context.folder;
+        let state = match &error {
+            None => RunState::Finished,
+            Some(_) if self.context.host.is_interrupted() => RunState::Interrupted,
+            Some(_) => RunState::Failed,
+        };
+        // The server did run, so what is missing from here on makes the run incomplete.
+        let status = if answered { Status::Incomplete } else { Status::CouldNotRun };
+        let with_remedy = |error: Error| {
+            error.status(status).remedy(format!(
+                "free some space, then: detonate report {}",
+                folder.shown().display()
+            ))
+        };
+        self.context
+            .run_file()
+            .seal(folder, self.context.clock.now(), state, error.as_ref())
+            .map_err(with_remedy)?;
+        let path = folder.path().to_owned();
+        let report = tokio::task::spawn_blocking(move || {
+            let report = detonate_analysis::analyze(&path)?;
+            crate::report::write_all(&path, &report).map(|()| report)
+        });
+        let report = report.await.context("cannot write the report")?.map_err(with_remedy)?;
+        let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
+        Ok(Finished { report, path, shown, exit, error, connected: answered })
+    }
+}

@@ -1,0 +1,163 @@
+//! What to run, with every flag and setting already checked.
+//!
+//! The command line makes a [`Plan`] once, and nothing after that looks at a flag.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Mode;
+use crate::package::{self, Request, Server};
+use detonate_analysis::Severity;
+use detonate_broker::sandbox::{self, Choice, Mount, Prepared};
+use detonate_evidence::error::Result;
+use detonate_evidence::text::word;
+use detonate_evidence::{
+    Canary, Command, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
+};
+
+/// How long the driver waits for an answer, unless told otherwise.
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The server of a run.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A built-in demonstration.
+    Demo(Mode),
+    /// The user's own.
+    Server(Request),
+}
+
+impl Target {
+    /// A short name that is safe as one part of a path.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Demo(mode) => mode.name().to_owned(),
+            Self::Server(request) => request.source.name(),
+        }
+    }
+
+    /// As the user named it.
+    pub fn source(&self) -> String {
+        match self {
+            Self::Demo(mode) => format!("mode:{}", mode.name()),
+            Self::Server(request) => request.source.to_string(),
+        }
+    }
+
+    pub(super) fn image(&self) -> Option<&str> {
+        match self {
+            Self::Demo(_) => None,
+            Self::Server(request) => request.source.image(),
+        }
+    }
+
+    /// This blocks.
+    pub(super) fn fetch(self, sandbox: &Prepared, skip_build: bool) -> Result<Server> {
+        match self {
+            Self::Demo(mode) => mode.server(sandbox, skip_build),
+            Self::Server(request) => package::prepare(&Request { skip_build, ..request }, sandbox),
+        }
+    }
+}
+
+/// One run.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The command that it serves.
+    pub purpose: Command,
+    /// The server.
+    pub target: Target,
+    /// What reports call the server.
+    pub name: String,
+    /// The evidence folder.
+    pub out: PathBuf,
+    /// The sandbox.
+    pub sandbox: Choice,
+    /// Whether to fail rather than build or fetch.
+    pub skip_build: bool,
+    /// How calls are kept apart.
+    pub isolation: Isolation,
+    /// What answers the server's connections.
+    pub network: Network,
+    /// The hosts to pass through, as `HOST[:PORT]`.
+    pub allowed_hosts: Vec<String>,
+    /// The folder to copy to `/sandbox-data`.
+    pub data: Option<PathBuf>,
+    /// Whether the run has a data folder of its own, rather than the one that persists.
+    pub fresh_data: bool,
+    /// Whether the data folder gets a scan's sample files.
+    pub samples: bool,
+    /// Whether the sandbox gets a scan's decoy folders.
+    pub decoys: bool,
+    /// The user's mounts.
+    pub mounts: Vec<Mount>,
+    /// The user's variables.
+    pub env: BTreeMap<String, String>,
+    /// The canaries that stand in for the user's secrets, in `env` or among the arguments.
+    pub stand_ins: Vec<Canary>,
+    /// How long a request may take. Without it the driver waits 30 s, and the proxy for ever.
+    pub timeout: Option<Duration>,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+    /// The limits on evidence.
+    pub limits: Limits,
+    /// The limits on the sandbox's resources.
+    pub resources: sandbox::Limits,
+    /// The most bytes of one request to the gateway.
+    pub max_upload: u64,
+    /// The policy's reviewed findings.
+    pub exceptions: Vec<Exception>,
+    /// The share of tools that must have worked.
+    pub min_coverage: Option<f64>,
+    /// The tools that are left out, each with the reason.
+    pub skipped_tools: BTreeMap<String, String>,
+    /// Where the user's files name the server, as `FILE:LINE`.
+    pub declared_at: Option<String>,
+    /// How many calls will come, if that is known.
+    pub calls: Option<usize>,
+    /// The size of the tracer's ring buffer, if not the default.
+    pub ring_bytes: Option<u32>,
+    /// Whether to run without the tracer, as a benchmark's baseline. Such a run is incomplete.
+    pub untraced: bool,
+}
+
+impl Plan {
+    pub(super) fn sandbox_record(&self, prepared: &Prepared, decoys: Vec<String>) -> SandboxRecord {
+        let kernel = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
+        SandboxRecord {
+            kind: prepared.kind.to_string(),
+            image: prepared.image.clone(),
+            kernel: kernel.unwrap_or_default(),
+            isolation: self.isolation,
+            network: self.network,
+            allowed_hosts: self.allowed_hosts.clone(),
+            mounts: self.mounts.iter().map(mount_record).collect(),
+            decoys,
+            limits: serde_json::to_value(self.resources).unwrap_or_default(),
+        }
+    }
+
+    /// The flags with which `detonate trace` gives the server the same surroundings, but for `--env`.
+    pub(super) fn replay_flags(&self) -> Vec<String> {
+        let is_demo = matches!(self.target, Target::Demo(_));
+        let mut flags: Vec<(&str, String)> = Vec::new();
+        if is_demo || self.isolation != Isolation::Serial {
+            flags.push(("--isolation", word(&self.isolation)));
+        }
+        if is_demo || self.network != Network::Sinkhole {
+            flags.push(("--network", word(&self.network)));
+        }
+        flags.extend(self.allowed_hosts.iter().map(|host| ("--allow-host", host.clone())));
+        flags.extend(self.data.iter().map(|data| ("--data", data.display().to_string())));
+        flags.extend(self.mounts.iter().map(|mount| ("--mount", mount_record(mount))));
+        let words = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);
+        words.chain((self.decoys || self.samples).then(|| "--decoys".to_owned())).collect()
+    }
+}
+
+/// `mount` as `run.json` stores it and `--mount` takes it.
+fn mount_record(mount: &Mount) -> String {
+    let (host, guest) = (&mount.host.to_string_lossy(), &mount.guest.to_string_lossy());
+    MountRecord { host, guest, writable: mount.writable }.to_string()
+}

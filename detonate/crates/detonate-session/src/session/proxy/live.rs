@@ -1,0 +1,129 @@
+//! The live view: follows a proxy's evidence as it is written, off the path that messages take.
+//!
+//! One [`Analyzer`] serves both the lines on stderr and `--block-on`, and it is the same code that
+//! builds the report. So all three give a finding the same severity.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::refresh::{remove_half_written, rewrite_reports};
+use crate::mcp::envelope::Id;
+use crate::session::context::RunContext;
+use detonate_analysis::{Analyzer, Finding, Severity};
+use detonate_evidence::error::{Error, Result};
+
+/// Calls that end within this time are read together.
+const BATCH: Duration = Duration::from_millis(50);
+
+/// Asks for the findings of a call.
+type Question = (Id, oneshot::Sender<Result<Vec<Finding>>>);
+
+pub(super) struct Live {
+    stop: oneshot::Sender<()>,
+    follower: JoinHandle<()>,
+    reporter: JoinHandle<()>,
+    folder: PathBuf,
+}
+
+/// Says what `--block-on` holds against a call.
+pub(super) struct Blocker {
+    questions: UnboundedSender<Question>,
+    threshold: Severity,
+}
+
+impl Blocker {
+    /// The findings of `call` that reach the threshold, once all that it did is analysed.
+    pub async fn findings(&self, call: Id) -> Result<Vec<Finding>> {
+        let (answer, answered) = oneshot::channel();
+        _ = self.questions.send((call, answer));
+        let mut findings = answered.await.map_err(|_| Error::new("the run has ended"))??;
+        findings.retain(|finding| finding.severity >= self.threshold && finding.accepted.is_none());
+        Ok(findings)
+    }
+}
+
+impl Live {
+    pub fn start(context: &Arc<RunContext>, block_on: Option<Severity>) -> (Self, Option<Blocker>) {
+        let ((questions, asked), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (runtime, folder) = (context.host.background(), context.folder.path().to_owned());
+        let reporter = runtime.spawn(rewrite_reports(context.clone()));
+        let following = follow(context.clone(), asked, stopped);
+        // Analysis blocks, so it has a thread of its own.
+        let follower = tokio::task::spawn_blocking(move || runtime.block_on(following));
+        let blocker = block_on.map(|threshold| Blocker { questions, threshold });
+        (Self { stop, follower, reporter, folder }, blocker)
+    }
+
+    /// Tells the last calls. No report is written after this.
+    pub async fn stop(self) {
+        self.reporter.abort();
+        drop(self.stop);
+        _ = tokio::join!(self.follower, self.reporter);
+        remove_half_written(&self.folder);
+    }
+}
+
+/// Reads the evidence whenever it has grown or there is a question, and a last time at `stop`.
+async fn follow(
+    context: Arc<RunContext>,
+    mut questions: UnboundedReceiver<Question>,
+    mut stop: oneshot::Receiver<()>,
+) {
+    let mut analyzer = Analyzer::open(context.folder.path());
+    analyzer.iter_mut().for_each(Analyzer::forget);
+    loop {
+        let grown = async {
+            context.evidence_changed.notified().await;
+            sleep(BATCH).await;
+        };
+        let (question, is_last) = tokio::select! {
+            biased;
+            Some(question) = questions.recv() => (Some(question), false),
+            _ = &mut stop => (None, true),
+            () = grown => (None, false),
+        };
+        context.host.flush().await;
+        match analyzer.as_mut().map(Analyzer::poll) {
+            Ok(Ok(updates)) => {
+                for update in &updates {
+                    crate::console::say(crate::report::call_line(update));
+                    context.report_outdated.notify_one();
+                }
+            }
+            Ok(Err(error)) => {
+                log::warn!("the live view has stopped: {}", error.message);
+                analyzer = Err(error);
+            }
+            Err(_) => {}
+        }
+        if let Some((call, answer)) = question {
+            _ = answer.send(findings_of(&call, &analyzer, &context));
+        }
+        if is_last {
+            return;
+        }
+    }
+}
+
+/// The findings of a call, or why it cannot be vouched for.
+fn findings_of(
+    call: &Id,
+    analyzer: &Result<Analyzer>,
+    context: &RunContext,
+) -> Result<Vec<Finding>> {
+    let analyzer = analyzer.as_ref().map_err(Error::clone)?;
+    let mut stopped = context.folder.stopped_logs().into_iter();
+    if let Some((_, gap)) = stopped.find(|(name, _)| name != detonate_evidence::STDERR) {
+        return Err(Error::new(gap.detail));
+    }
+    if analyzer.lost() > 0 {
+        return Err(Error::new("the tracer has lost events"));
+    }
+    analyzer.findings_of(call).ok_or_else(|| Error::new("the evidence does not show its end"))
+}

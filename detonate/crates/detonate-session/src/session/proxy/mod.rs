@@ -1,0 +1,146 @@
+//! `detonate proxy`: connects the MCP client on our stdio to the router.
+//!
+//! Bytes cross unchanged in both directions, and are copied to the *transcript* as the client sent
+//! or saw them. Only `--block-on` replaces a message.
+
+mod block;
+mod live;
+mod refresh;
+mod stdio;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::io::AsyncWriteExt as _;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::timeout;
+
+use self::live::{Blocker, Live};
+use self::stdio::{Input, Output, StdioGuard};
+use super::context::RunContext;
+use super::{Finished, Host, Plan, Session};
+use crate::mcp::envelope::Envelope;
+use crate::mcp::frame::{Frame, FrameReader};
+use crate::mcp::{Delivery, INTERNAL_ERROR, Link, Upstream};
+use detonate_analysis::Severity;
+use detonate_evidence::error::{Error, Result};
+use detonate_evidence::{Log, Message, Party};
+
+/// How much of the client's input may wait, for a server that is busy or does not read.
+const INPUT_WINDOW_BYTES: u32 = 256 << 20;
+/// How long the client gets to read the last messages once we are interrupted.
+const FINAL_WRITE_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long a proxy that cannot start waits for a request to refuse, and the longest that it reads.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+const REFUSAL_MESSAGE_BYTES: u64 = 1 << 20;
+
+/// Forwards between our stdio and the server until either ends, then writes the report.
+///
+/// The result of a call with a finding at or above `block_on` is replaced with a tool error.
+pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Result<Finished> {
+    let mut session = host.interruptible(Session::open(host, plan)).await?;
+    let context = session.context.clone();
+    let transcript = Transcript {
+        log: context.folder.log(detonate_evidence::TRANSCRIPT)?,
+        context: context.clone(),
+    };
+    let Link { up, down } = match host.interruptible(session.start(plan)).await {
+        Ok(link) => link,
+        Err(error) => return session.finish(Some(error)).await,
+    };
+    let (live, blocker) = Live::start(&context, block_on);
+    let (_restore, input, output) = StdioGuard::take();
+    let reader = tokio::spawn(read_client(input, up, transcript.clone()));
+    let mut writer = tokio::spawn(write_client(output, down, blocker, transcript));
+    let all_written = tokio::select! {
+        _ = &mut writer => true,
+        () = host.interrupted() => false,
+    };
+    let mut outcome = session.stop().await?;
+    if !all_written {
+        _ = timeout(FINAL_WRITE_TIMEOUT, &mut writer).await;
+    }
+    writer.abort();
+    reader.abort();
+    live.stop().await;
+    let error = outcome.fault.take().filter(|_| !outcome.answered);
+    session.seal(outcome, error).await
+}
+
+/// Answers a client's first request with `error`, since agents show none of a server's stderr.
+pub async fn refuse_client(error: &Error) {
+    if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+        return;
+    }
+    let (_restore, input, mut output) = StdioGuard::take();
+    let mut reader = FrameReader::new(input, REFUSAL_MESSAGE_BYTES, INPUT_WINDOW_BYTES);
+    let remedy = error.remedy.as_ref().map(|remedy| format!("; try: {remedy}")).unwrap_or_default();
+    let message = format!("detonate: {}{remedy}", error.message);
+    let error = json!({ "code": INTERNAL_ERROR, "message": message });
+    let refuse = async {
+        while let Ok(Some(frame)) = reader.next().await {
+            for (id, method) in
+                Envelope::parse(frame.content()).iter().filter_map(Envelope::request)
+            {
+                let reply =
+                    Frame::json(&json!({ "jsonrpc": "2.0", "id": id.value(), "error": error }));
+                _ = output.write_all(&reply.bytes).await;
+                _ = output.flush().await;
+                // A client whose `server/discover` is refused goes on with `initialize`.
+                if method != "server/discover" {
+                    return;
+                }
+            }
+        }
+    };
+    _ = timeout(REFUSAL_TIMEOUT, refuse).await;
+}
+
+#[derive(Clone)]
+struct Transcript {
+    context: Arc<RunContext>,
+    log: Log,
+}
+
+impl Transcript {
+    fn record(&self, from: Party, frame: &Frame) {
+        let time = self.context.clock.now();
+        self.log.append_json(&Message::new(time, from, None, frame.partial, frame.content()));
+    }
+}
+
+async fn read_client(input: Input, up: UnboundedSender<Upstream>, transcript: Transcript) {
+    let mut reader =
+        FrameReader::new(input, transcript.context.limits.message_bytes, INPUT_WINDOW_BYTES);
+    while let Ok(Some(frame)) = reader.next().await {
+        transcript.record(Party::Client, &frame);
+        _ = up.send(Upstream::Frame(frame));
+    }
+}
+
+/// Ends when the router has, or when the client no longer listens.
+async fn write_client(
+    mut output: Output,
+    mut down: UnboundedReceiver<Delivery>,
+    blocker: Option<Blocker>,
+    transcript: Transcript,
+) {
+    while let Some(Delivery { frame, results, is_stray, .. }) = down.recv().await {
+        // Once the client has a result, what the call did is on disk, even if we are killed.
+        if !results.is_empty() {
+            transcript.context.host.flush().await;
+        }
+        let replacements = match &blocker {
+            Some(_) if is_stray => Some(block::withhold(&frame)),
+            Some(blocker) if !results.is_empty() => block::replace(blocker, &frame, results).await,
+            _ => None,
+        };
+        for frame in replacements.as_deref().unwrap_or(std::slice::from_ref(&frame)) {
+            transcript.record(Party::Server, frame);
+            if output.write_all(&frame.bytes).await.is_err() || output.flush().await.is_err() {
+                return;
+            }
+        }
+    }
+}

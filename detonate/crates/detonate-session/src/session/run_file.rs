@@ -1,0 +1,65 @@
+//! Keeps `run.json` up to date with the gaps of a live run, and records its ending.
+//!
+//! A reader tells a live run from a killed one by a file lock, which is held here.
+
+use std::fs::File;
+
+use detonate_evidence::clock::Timestamp;
+use detonate_evidence::error::{Error, Result};
+use detonate_evidence::{Ending, Folder, Gap, GapKind, Log, Run, RunState};
+
+/// Further gaps of one kind would tell a reader nothing new.
+const MAX_GAPS_PER_KIND: usize = 10;
+
+pub(super) struct RunFile {
+    run: Run,
+    /// Tells a reader that the run is live, and that `run.json` names all its gaps.
+    lock: Option<File>,
+}
+
+impl RunFile {
+    pub fn begin(folder: &Folder, run: Run) -> Result<Self> {
+        let lock = Some(folder.hold()?);
+        folder.write_run(&run).map(|()| Self { run, lock })
+    }
+
+    /// Adds `gap`, unless it is known. Says whether it was added.
+    pub fn add_gap(&mut self, folder: &Folder, gap: Gap) -> bool {
+        let is_new = self.add(gap);
+        // On a full disk the run then looks killed, which is incomplete too.
+        if is_new && folder.write_run(&self.run).is_err() {
+            self.lock = None;
+        }
+        is_new
+    }
+
+    fn add(&mut self, gap: Gap) -> bool {
+        let gaps = &mut self.run.gaps;
+        let is_new = !gaps.contains(&gap)
+            && gaps.iter().filter(|known| known.kind == gap.kind).count() < MAX_GAPS_PER_KIND;
+        gaps.extend(is_new.then_some(gap));
+        is_new
+    }
+
+    pub fn seal(
+        &mut self,
+        folder: &Folder,
+        time: Timestamp,
+        state: RunState,
+        error: Option<&Error>,
+    ) -> Result<()> {
+        let logs = folder.logs().clone();
+        let kind =
+            if state == RunState::Interrupted { GapKind::Interrupted } else { GapKind::Failed };
+        let failure = error.map(|error| Gap::of(kind, &error.message));
+        logs.iter().filter_map(Log::gap).chain(failure).for_each(|gap| _ = self.add(gap));
+        self.run.ending = Some(Ending {
+            time,
+            reason: state.to_string(),
+            error: error.map(|error| error.message.clone()),
+            gaps: std::mem::take(&mut self.run.gaps),
+            files: logs.iter().map(|log| (log.name(), log.seal())).collect(),
+        });
+        folder.write_run(&self.run)
+    }
+}

@@ -1,0 +1,165 @@
+//! One sandbox together with what watches it: the tracer, the gateway and the copy of its stderr.
+//!
+//! The broker builds a sandbox with its *entrypoint*, the first program, held back. Here the
+//! watchers are attached before it runs, and closed only after its last process is gone.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::context::RunContext;
+use crate::gateway::Serving;
+use detonate_broker::privileged::{Control, Sandbox};
+use detonate_broker::sandbox::Exit;
+use detonate_evidence::error::{Context, Result};
+use detonate_evidence::strace::note::{Note, Phase};
+use detonate_evidence::{CallScope, Gap, GapKind, Log, SandboxId};
+use detonate_tracer::{CanaryFile, RecordOptions};
+
+/// How long processes get after their input has closed, and then after SIGTERM.
+const GRACE_PERIODS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
+/// The same for each step once we are interrupted: an agent kills us 2 s after its SIGTERM.
+const INTERRUPTED_GRACE: Duration = Duration::from_millis(250);
+/// How long the last output and the end of killed processes are waited for.
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A sandbox whose entrypoint runs.
+pub(super) struct TracedSandbox {
+    pub control: Control,
+    context: Arc<RunContext>,
+    record: CallScope,
+    stderr: JoinHandle<Vec<u8>>,
+    serving: Option<Serving>,
+}
+
+/// What is known of a sandbox once its processes are gone.
+pub(super) struct ExitInfo {
+    pub exit: Result<Exit>,
+    pub record: CallScope,
+    pub stderr: Vec<u8>,
+}
+
+impl TracedSandbox {
+    /// Arms the tracer and the gateway, then starts the entrypoint. Gives its stdin and stdout too.
+    pub async fn start(
+        context: &Arc<RunContext>,
+        id: SandboxId,
+        sandbox: Sandbox,
+        log: Log,
+        phase: Phase,
+    ) -> Result<(Self, Sender, Receiver)> {
+        let unusable = "cannot use the server's pipes";
+        let stdin = Sender::from_owned_fd(sandbox.stdin).context(unusable)?;
+        let stdout = Receiver::from_owned_fd(sandbox.stdout).context(unusable)?;
+        let (stderr, serving) =
+            start_background_tasks(context, id, sandbox.stderr, sandbox.gateway)?;
+        let record = CallScope {
+            scope: id.0,
+            container: sandbox.container,
+            cgroup: sandbox.cgroup.display().to_string(),
+            cgroup_id: sandbox.cgroup_id,
+            trace_file: log.name(),
+            ..CallScope::default()
+        };
+        log::debug!("sandbox {id} is {} in {}", record.container, record.cgroup);
+        if let Some(recorder) = context.host.recorder() {
+            let canaries = sandbox.canaries.into_iter().map(|file| CanaryFile {
+                path: file.guest.display().to_string(),
+                dev: file.dev,
+                ino: file.ino,
+                watch: Some(file.watch),
+            });
+            let (freezer, witness) = (Some(sandbox.freezer), sandbox.witness);
+            recorder.open(
+                id,
+                log,
+                RecordOptions { freezer, canaries: canaries.collect(), witness },
+            );
+        }
+        context.note(
+            id,
+            context.clock.now(),
+            Note::Phase { name: phase, request: None, finished: None },
+        );
+        let traced =
+            Self { control: sandbox.control, context: context.clone(), record, stderr, serving };
+        if let Err(error) = traced.control.release().await {
+            let control = traced.control.clone();
+            traced.kill().await;
+            traced.close().await;
+            _ = control.destroy().await;
+            return Err(error);
+        }
+        Ok((traced, stdin, stdout))
+    }
+
+    /// Ends every process as MCP's specification says, once stdin is closed: wait, SIGTERM, SIGKILL.
+    pub async fn shut_down(&self) {
+        for (grace, signal) in GRACE_PERIODS.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
+            let interrupted = async {
+                self.context.host.interrupted().await;
+                sleep(INTERRUPTED_GRACE).await;
+            };
+            tokio::select! {
+                () = self.control.drained() => return,
+                () = sleep(grace) => self.control.signal(signal),
+                () = interrupted => self.control.signal(signal),
+            }
+        }
+        self.kill().await;
+    }
+
+    pub async fn kill(&self) {
+        self.control.signal(Signal::SIGKILL);
+        _ = timeout(DRAIN_TIMEOUT, self.control.drained()).await;
+    }
+
+    /// Writes the rest of the evidence. Call it once the processes are gone, and destroy the sandbox after.
+    pub async fn close(mut self) -> ExitInfo {
+        let exit = timeout(DRAIN_TIMEOUT, self.control.wait()).await;
+        let exit = exit.context("cannot end the server").flatten();
+        let stderr = timeout(DRAIN_TIMEOUT, self.stderr).await.ok().and_then(Result::ok);
+        for limit in self.control.limits_reached().await {
+            self.context.gap(limit.to_gap());
+        }
+        if let Some(serving) = self.serving {
+            serving.stop().await;
+        }
+        match self.context.host.recorder() {
+            Some(recorder) => {
+                let summary = recorder.close(self.record.sandbox()).await;
+                self.record.processes = summary.pids;
+                if !summary.entrypoint_seen {
+                    let detail = format!(
+                        "the tracer did not see the start of sandbox {}",
+                        self.record.sandbox()
+                    );
+                    self.context.gap(Gap::of(GapKind::StartUnseen, detail));
+                }
+            }
+            None => {
+                self.context.gap(Gap::of(GapKind::Untraced, "the run was made without the tracer"))
+            }
+        }
+        ExitInfo { exit, record: self.record, stderr: stderr.unwrap_or_default() }
+    }
+}
+
+/// Copies stderr and answers the network on the background runtime, where a flood delays no message.
+fn start_background_tasks(
+    context: &RunContext,
+    id: SandboxId,
+    stderr: OwnedFd,
+    sockets: Vec<OwnedFd>,
+) -> Result<(JoinHandle<Vec<u8>>, Option<Serving>)> {
+    let background = context.host.background();
+    let _entered = background.enter();
+    let stderr = Receiver::from_owned_fd(stderr).context("cannot read the server's stderr")?;
+    let serving = context.gateway.as_ref().map(|gateway| gateway.serve(id, sockets)).transpose()?;
+    Ok((background.spawn(context.stderr.clone().copy(stderr)), serving))
+}
