@@ -93,7 +93,7 @@ pub(super) fn run(mut args: Args) -> Result<u8> {
         limit: args.string_limit,
         socket_limit: args.string_limit,
     };
-    let wishes = OutputOptions {
+    let options = OutputOptions {
         style,
         filter: args.filters.pop().unwrap_or_else(Filter::everything),
         outcomes: match (args.successful_only, args.failed_only) {
@@ -112,7 +112,7 @@ pub(super) fn run(mut args: Args) -> Result<u8> {
         command: args.command,
         user: args.user,
         output: args.output,
-        wishes,
+        wishes: options,
         probe,
     })
 }

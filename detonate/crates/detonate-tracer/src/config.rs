@@ -94,7 +94,7 @@ pub(super) fn configure(
         Some(optional) => Ok(btf.offset(optional).unwrap_or(0)),
         None => btf.offset(path).ok_or_else(|| {
             Error::new(format!("cannot load the tracer: this kernel's BTF has no `{path}`")).remedy(
-                "Linux 5.15 or later; if this is one, report it with the output of `uname -a`",
+                "Linux 6.1 or later; if this is one, report it with the output of `uname -a`",
             )
         }),
     };

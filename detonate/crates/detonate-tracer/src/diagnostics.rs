@@ -68,7 +68,7 @@ pub(super) fn load_error(error: impl std::error::Error + 'static) -> Error {
                         .map(|errno| io::Error::from_raw_os_error(errno).to_string())
                         .unwrap_or_default(),
                 )
-                .remedy("Linux 5.15 or later; if this is one, add -v and report the output")
+                .remedy("Linux 6.1 or later; if this is one, add -v and report the output")
         }
     }
 }

@@ -94,10 +94,10 @@ impl Footprint {
 
     pub fn remains(&self) -> Vec<String> {
         let mut remains = self.containers();
-        let claims = entries("/run/detonate").chain(entries("/var/lib/detonate"));
-        let claims =
-            claims.filter(|path| path.to_string_lossy().contains(&format!("/{}-", self.pid)));
-        remains.extend(claims.chain(self.cgroups()).map(|path| path.display().to_string()));
+        let state = entries("/run/detonate").chain(entries("/var/lib/detonate"));
+        let state =
+            state.filter(|path| path.to_string_lossy().contains(&format!("/{}-", self.pid)));
+        remains.extend(state.chain(self.cgroups()).map(|path| path.display().to_string()));
         let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
         remains.extend(self.sandboxes.iter().filter(|&id| mounts.contains(id)).cloned());
         remains

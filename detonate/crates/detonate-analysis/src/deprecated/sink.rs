@@ -16,7 +16,7 @@ pub struct Draft {
     /// The path, host or program. Repeats with the same rule, subject and severity are counted in
     /// one finding for each call.
     pub subject: String,
-    /// What happened, starting with a verb in lower state. Reports name the call beside it.
+    /// What happened, starting with a verb in lower case. Reports name the call beside it.
     pub summary: String,
     /// The tool that it is about, if that is not the owner's.
     pub tool: Option<String>,

@@ -37,7 +37,7 @@ const HOUSEKEEPING: [&str; 20] = [
 pub struct Folder {
     /// Its absolute path in the sandbox, tidied.
     pub path: String,
-    /// The option or variable that named it, in lower state. Empty for a plain argument.
+    /// The option or variable that named it, in lower case. Empty for a plain argument.
     pub setting: String,
 }
 

@@ -39,7 +39,7 @@ const RUNNABLE: [&str; 16] = [
 const VAGUE: [&str; 9] =
     ["input", "text", "source", "code", "script", "snippet", "program", "args", "line"];
 
-/// The words of a name or a text, in lower state: `filePath` and `file_path` both give `file`, `path`.
+/// The words of a name or a text, in lower case: `filePath` and `file_path` both give `file`, `path`.
 pub fn words(text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut previous = ' ';

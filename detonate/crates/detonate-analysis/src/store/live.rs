@@ -205,12 +205,12 @@ impl Store {
         }
         let is_unsettled = |index: usize| calls.get(&index).is_some_and(|entry| !entry.is_settled);
         let due = live.changed.extract_if(|_, call| is_over || !call.is_some_and(is_unsettled));
-        let news = due.filter_map(|(id, _)| {
+        let changed = due.filter_map(|(id, _)| {
             let finding = findings.get(id)?.clone().revised(hindsight);
             let before = live.told.insert(id, Gist::of(&finding));
             (before != Some(Gist::of(&finding))).then_some(finding)
         });
-        let findings = finding::present(news);
+        let findings = finding::present(changed);
         (!findings.is_empty()).then_some(Update { call: None, request_id: None, findings })
     }
 

@@ -40,7 +40,7 @@ pub(super) fn review(report: &Report, mut findings: Vec<Stored>) -> Vec<Stored> 
             kept.push(finding);
             continue;
         };
-        // A tool that opens a path that is named directly has no guard, so no other route is news.
+        // A tool that opens a path that is named directly has no guard, so another route adds nothing.
         let direct = Cause::Argument(Some(Route::Direct));
         let explaining = [&cause, &direct].map(|it| places.get(&(class.clone(), it.clone())));
         match explaining.into_iter().flatten().min().copied() {

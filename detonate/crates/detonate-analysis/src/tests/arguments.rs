@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::builder::{EvidenceBuilder, SERVER};
 
-/// The rules that fire when a call with `text` starts `program`, whose child does `deed`.
-fn rules(text: &str, program: &[&str], deed: &str) -> Vec<String> {
+/// The rules that fire when a call with `text` starts `program`, whose child does `act`.
+fn rules(text: &str, program: &[&str], act: &str) -> Vec<String> {
     let mut evidence = EvidenceBuilder::new();
     evidence.begin(1, "plain", json!({ "message": text }));
     evidence.line(SERVER, "vfork() = 101").line(101, &exec(program));
-    let report = evidence.line(101, "vfork() = 102").line(102, deed).end(1).report();
+    let report = evidence.line(101, "vfork() = 102").line(102, act).end(1).report();
     let rules = report.findings.into_iter().map(|finding| finding.rule);
     rules.filter(|rule| rule != "unexpected-exec").collect()
 }
@@ -46,7 +46,7 @@ fn text_that_reached_a_shell_ran() {
 #[test]
 fn any_of_the_options_in_an_argument_may_have_the_effect() {
     let program = ["git", "log", "--oneline", "--output=/tmp/out"];
-    let deed = r#"openat(AT_FDCWD, "/tmp/out", O_WRONLY|O_CREAT, 0666) = 3</tmp/out>"#;
-    assert_eq!(rules("--oneline --output=/tmp/out", &program, deed), ["argument-injection"]);
-    assert_eq!(rules("--oneline", &program, deed), [""; 0]);
+    let act = r#"openat(AT_FDCWD, "/tmp/out", O_WRONLY|O_CREAT, 0666) = 3</tmp/out>"#;
+    assert_eq!(rules("--oneline --output=/tmp/out", &program, act), ["argument-injection"]);
+    assert_eq!(rules("--oneline", &program, act), [""; 0]);
 }
