@@ -10,6 +10,8 @@ use std::time::Duration;
 use crate::analysis::{self, Analyzer, Report, Severity, Source};
 use crate::console::try_print;
 use crate::error::{Context, Error, Result, Status};
+use crate::evidence::ServerRecord;
+use crate::gate::policy::Policy;
 use crate::report;
 use crate::session::Mode;
 use crate::text::inert_json;
@@ -21,6 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 Examples:
   detonate report --mode adversarial     Rebuild the report in trace-output/adversarial
   detonate report --follow DIR           Watch a running proxy, call by call
+  detonate report DIR --policy FILE      Try exceptions, with no new run
   detonate report server.strace          Read a log of strace -f -ttt")]
 pub(super) struct Args {
     /// An evidence folder, or a log of `strace -f -ttt` [default: trace-output]
@@ -35,6 +38,9 @@ pub(super) struct Args {
     /// Exit with 1 on a finding of this severity or above, and with 3 on a gap
     #[arg(long, value_enum, value_name = "SEVERITY")]
     fail_on: Option<Severity>,
+    /// Judge by this file's exceptions in place of the run's. Reports are written only to --out
+    #[arg(long, value_name = "FILE", conflicts_with = "follow")]
+    policy: Option<PathBuf>,
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
@@ -68,18 +74,29 @@ pub(super) fn run(args: Args) -> Result<u8> {
         await_evidence(&path);
     }
     let source = Source::find(&path)?;
-    let folder = args.destination(&source)?;
-    let report = if args.follow {
-        follow(&source, args.format)?
-    } else {
-        analysis::analyze(&source.path())?
+    // A trial must not leave a verdict on view that the run's own exceptions do not give.
+    let is_written = args.policy.is_none() || args.out.is_some();
+    let folder = is_written.then(|| args.destination(&source)).transpose()?;
+    let report = match &args.policy {
+        Some(file) => {
+            let policy = Policy::load(Some(file))?;
+            let exceptions =
+                |server: &ServerRecord| policy.server(&server.name, &server.source).exceptions;
+            analysis::analyze_with_exceptions(&source.path(), exceptions)?
+        }
+        None if args.follow => follow(&source, args.format)?,
+        None => analysis::analyze(&source.path())?,
     };
-    report::write_all(&folder, &report)?;
-    if let Some(outer) = source.outer.as_ref().filter(|_| args.out.is_none()) {
-        report::relink(outer, &folder)?;
+    if let Some(folder) = &folder {
+        report::write_all(folder, &report)?;
+        if let Some(outer) = source.outer.as_ref().filter(|_| args.out.is_none()) {
+            report::relink(outer, folder)?;
+        }
     }
     print(&report, args.format)?;
-    log::info!("wrote report.json and report.md in {}", shown(&path, &folder).display());
+    if let Some(folder) = &folder {
+        log::info!("wrote report.json and report.md in {}", shown(&path, folder).display());
+    }
     let status = args.fail_on.map_or(Status::Clean, |severity| report.status(severity));
     // The process ends here, and that frees a large report much faster.
     std::mem::forget(report);

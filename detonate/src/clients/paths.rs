@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::launch::Launch;
 use crate::evidence::paths::{DATA, SERVER_DIR};
+use crate::evidence::secrets::detect::named_args;
 
 /// Folders that the sandbox has too.
 const SANDBOX_FOLDERS: [&str; 8] =
@@ -34,18 +35,6 @@ pub(super) fn is_host_path(name: &str, value: &str) -> bool {
     let is_shared =
         value == "/tmp" || SANDBOX_FOLDERS.iter().any(|dir| Path::new(value).starts_with(dir));
     (is_path || is_windows) && !is_route && !is_shared
-}
-
-/// Each argument as the flag that it belongs to, the text before its value, and its value.
-pub(super) fn named_args(args: &[String]) -> impl Iterator<Item = (&str, &str, &str)> {
-    args.iter().enumerate().map(|(index, arg)| match arg.split_once('=') {
-        Some((flag, value)) if flag.starts_with('-') => (flag, &arg[..=flag.len()], value),
-        _ => {
-            let is_flag = |word: &&String| word.starts_with('-') && !word.contains('=');
-            let flag = args[..index].last().filter(is_flag).filter(|_| !is_flag(&arg));
-            (flag.map_or("", String::as_str), "", arg.as_str())
-        }
-    })
 }
 
 /// Points host paths at the sandbox's data folder.

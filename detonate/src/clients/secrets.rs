@@ -2,9 +2,10 @@
 //! the server may use and the scan watches for. What counts as a secret is decided by
 //! [`crate::evidence::secrets`].
 
-use super::paths::named_args;
 use crate::evidence::paths::DATA;
-use crate::evidence::secrets::detect::{issuer, looks_random, name_parts, places};
+use crate::evidence::secrets::detect::{
+    argument_name, issuer, looks_random, name_parts, named_args, places,
+};
 use crate::evidence::{Canary, CanaryKind};
 
 /// A canary is at least this long, so that it is never found by chance.
@@ -49,8 +50,7 @@ impl SecretReplacer {
     /// `args`, with each secret replaced.
     pub fn replace_in_args(&mut self, args: &[String]) -> Vec<String> {
         let replace = |(flag, start, value): (&str, &str, &str)| {
-            let name = if flag.is_empty() { "an argument" } else { flag };
-            format!("{start}{}", self.replace(name, value))
+            format!("{start}{}", self.replace(argument_name(flag), value))
         };
         named_args(args).map(replace).collect()
     }
@@ -87,7 +87,7 @@ impl SecretReplacer {
                 .collect()
         };
         let (name, kind) = (name.to_owned(), CanaryKind::Env);
-        self.0.push(Canary { name, kind, value: value.clone(), services: Vec::new(), grant: true });
+        self.0.push(Canary { name, kind, value: value.clone(), grant: true, ..Canary::default() });
         value
     }
 }

@@ -13,7 +13,7 @@ use super::paths;
 use super::secrets::SecretReplacer;
 use super::splice::{Edits, insertion, removal};
 use crate::error::{Error, Result};
-use crate::evidence::secrets::detect::places;
+use crate::evidence::secrets::detect::{named_args, places};
 use crate::text::likely;
 use crate::textfile::TextFile;
 
@@ -136,7 +136,7 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
         for (name, _) in &env {
             add("--env", name.clone());
         }
-        let args = paths::named_args(&launch.args).map(|(flag, _, value)| (flag, value.to_owned()));
+        let args = named_args(&launch.args).map(|(flag, _, value)| (flag, value.to_owned()));
         let values = (env.iter())
             .filter_map(|(name, value)| Some((&**name, variables.expand_known(value.as_ref()?))));
         for (name, path) in args.chain(values) {
@@ -153,7 +153,7 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
             }
         }
     }
-    if paths::named_args(&launch.args).any(|(flag, _, value)| !places(flag, value).is_empty()) {
+    if named_args(&launch.args).any(|(flag, _, value)| !places(flag, value).is_empty()) {
         notes.push(
             "an argument looks like a secret; only those in `env` are masked in reports".into(),
         );

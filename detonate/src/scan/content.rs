@@ -1,6 +1,7 @@
-//! Reads a server's resources and prompts. A resource template is filled with generated values, and
-//! with a path to a decoy as a probe.
+//! Reads a server's resources, apps and prompts. A resource template is filled with generated values, and
+//! with a path to a decoy as a probe. An *app* is a page that a tool names for a client to show.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -23,11 +24,20 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\{([+#./;?&]?)([^{}*,]*)[^{}]*\}").expect("the pattern is valid")
 });
 
-/// Reads what the handshake offers. With `probes`, each template is also aimed at a decoy.
+/// The addresses of the apps of `tools`. A server need not list them among its resources.
+pub fn apps<'a>(tools: impl Iterator<Item = &'a Tool>) -> BTreeSet<String> {
+    let named = tools.map(|tool| &tool.definition["_meta"]).flat_map(|meta| {
+        [&meta["ui"]["resourceUri"], &meta["ui/resourceUri"], &meta["openai/outputTemplate"]]
+    });
+    named.filter_map(Value::as_str).take(MAX_READ).map(str::to_owned).collect()
+}
+
+/// Reads the `apps`, and what the handshake offers. With `probes`, each template is also aimed at a decoy.
 pub async fn read(
     requester: &mut Requester<'_>,
     handshake: &Handshake,
     history: &History,
+    mut apps: BTreeSet<String>,
     probes: bool,
 ) -> Result<()> {
     let offers = |capability| handshake.0["capabilities"].get(capability).is_some();
@@ -40,7 +50,9 @@ pub async fn read(
     };
     if offers("resources") {
         let listed = texts(&requester.list("resources/list", "resources").await?, "uri");
-        let mut uris: Vec<_> = listed.into_iter().map(|uri| (uri, Origin::Generated)).collect();
+        apps.retain(|app| !listed.contains(app));
+        let mut uris: Vec<_> =
+            listed.into_iter().chain(apps).map(|uri| (uri, Origin::Generated)).collect();
         let templates = requester.list("resources/templates/list", "resourceTemplates").await?;
         for template in texts(&templates, "uriTemplate") {
             let parameters =

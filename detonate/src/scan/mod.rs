@@ -2,13 +2,14 @@
 //!
 //! A scan first *exercises* each tool, with generated arguments that are meant to work. It then *probes*
 //! each with hostile ones that aim at a decoy, and watches the server at rest. Last, it repeats the calls
-//! whose findings a timer could explain. It records why it makes each call.
+//! whose findings a timer could explain, and those that found a loopback port closed. It records why it makes each call.
 
 mod arguments;
 pub mod batch;
 mod content;
 mod exercise;
 mod locks;
+mod loopback;
 mod probe;
 mod repeat;
 mod requester;
@@ -75,7 +76,8 @@ impl Scan {
                 .extend(exercise::all(&mut requester, &mut history, tools, &self.calls).await?);
             tools = self.new_tools(&mut requester, &mut known).await?;
         }
-        content::read(&mut requester, handshake, &history, self.plan.decoys).await?;
+        let apps = content::apps(exercised.iter().map(|exercise| &exercise.tool));
+        content::read(&mut requester, handshake, &history, apps, self.plan.decoys).await?;
 
         let mut analyzer = Analyzer::open(session.path())?;
         if self.plan.decoys && !exercised.is_empty() {
@@ -91,7 +93,10 @@ impl Scan {
             tokio::join!(report_so_far(session, analyzer), requester.client.idle(self.idle));
         // A server may also change its tools on a timer.
         self.new_tools(&mut requester, &mut known).await?;
-        repeat::doubtful_calls(&mut requester, &looked?.1).await
+        let (analyzer, seen) = looked?;
+        repeat::doubtful_calls(&mut requester, &seen).await?;
+        let (_, seen) = report_so_far(session, analyzer).await?;
+        loopback::answer_closed_ports(session, &mut requester, &seen).await
     }
 
     /// Lists the tools, and gives those that are neither `known` nor skipped.

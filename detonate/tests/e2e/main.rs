@@ -10,3 +10,4 @@ mod scan;
 mod session;
 mod support;
 mod tracer;
+mod verdict;

@@ -8,9 +8,10 @@ use std::path::Path;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Result;
 use detonate_evidence::jsonrpc::envelope::Id;
-use detonate_evidence::{Command, Gap, GapKind, MESSAGES, Run, RunState};
+use detonate_evidence::{Exception, Gap, GapKind, MESSAGES, Run, RunState, ServerRecord};
 
-use crate::ingest::{self, Import, Intents, MessageReader, Source, Tail, TraceFiles};
+use crate::finding::Exceptions;
+use crate::ingest::{self, Import, MessageReader, Source, Tail, TraceFiles};
 use crate::state::AnalysisState;
 use crate::store::Snapshot;
 use crate::{Capture, Evidence, Exchange, Finding, Report, RunInfo, SCHEMA, Update, summary};
@@ -30,7 +31,6 @@ pub struct Analyzer {
     state: AnalysisState,
     message_log: Option<Tail>,
     messages: MessageReader,
-    intents: Intents,
     traces: TraceFiles,
 }
 
@@ -45,14 +45,15 @@ impl Analyzer {
             }
             None => (source.run()?, None),
         };
-        let mut state = AnalysisState::new(&run, import.is_some());
+        let user_files =
+            if import.is_some() { Vec::new() } else { ingest::user_files(&source.folder)? };
+        let mut state = AnalysisState::new(&run, user_files, import.is_some());
         state.store.live.is_wanted = true;
         Ok(Self {
             messages: MessageReader::new(run.limits),
             import_ended: import.as_ref().and_then(Import::ended),
             is_running: true,
             message_log: None,
-            intents: Intents::default(),
             traces: TraceFiles::default(),
             source,
             run,
@@ -140,14 +141,13 @@ impl Analyzer {
         if let Some(log) = &mut self.message_log {
             let name = log.name.clone();
             while let Some(line) = log.next_or_rest(is_over)? {
+                if let Some(intents) = &mut self.state.intents {
+                    intents.read(folder, is_over, &mut self.state.store.gaps)?;
+                }
                 self.messages.record(&line.text, Evidence::at(&name, line.number), &mut self.state);
             }
         }
-        let gaps = &mut self.state.store.gaps;
-        if self.run.command() == Some(Command::Scan) {
-            self.intents.read(folder, is_over, gaps)?;
-        }
-        self.state.backlog.read(folder, is_over, gaps)
+        self.state.backlog.read(folder, is_over, &mut self.state.store.gaps)
     }
 
     /// Stops keeping finished calls, so that memory stays flat. [`Self::report`] then reads the
@@ -172,6 +172,16 @@ impl Analyzer {
     /// latest two thousand or so calls are known.
     pub fn findings_of(&self, id: &Id) -> Option<Vec<Finding>> {
         self.state.store.findings_of(id, self.state.hindsight())
+    }
+
+    /// Each finding that stands, before a report merges those of one cause.
+    #[cfg(test)]
+    pub(crate) fn unmerged_findings(&self) -> Vec<Finding> {
+        let (stored, _) =
+            self.state.store.write(self.state.store.copy(), true, &mut Report::default());
+        crate::finding::present(
+            stored.into_iter().filter_map(|it| it.revised(self.state.hindsight())),
+        )
     }
 
     /// The report on what has been polled.
@@ -203,14 +213,14 @@ impl Analyzer {
         self.messages.conversation.write(&mut report);
         let (findings, call_gaps) = state.store.write(snapshot, self.is_running, &mut report);
         state.traffic.hosts.name_all(report.observations_mut());
-        if run.command() == Some(Command::Scan) {
-            self.intents.fill(&mut report);
+        if let Some(intents) = &state.intents {
+            intents.fill(&mut report);
         }
         let mut gaps = state.store.gaps.clone();
         gaps.extend(run.gaps.iter().cloned().chain(call_gaps).chain(self.conversation_gaps()));
         report.capture.gaps = gaps.into_list();
-        let revised = findings.into_iter().map(|finding| finding.revised(state.hindsight()));
-        summary::complete(run, revised.collect(), &mut report);
+        let revised = findings.into_iter().filter_map(|finding| finding.revised(state.hindsight()));
+        summary::complete(run, state, revised.collect(), &mut report);
         report
     }
 
@@ -249,7 +259,21 @@ impl Analyzer {
 
 /// The report on an evidence folder, or on a log that strace wrote.
 pub fn analyze(path: &Path) -> Result<Report> {
+    whole_report(Analyzer::open(path)?)
+}
+
+/// The report that [`analyze`] would give if the run had had the exceptions that `choose` gives for
+/// its server.
+pub fn analyze_with_exceptions(
+    path: &Path,
+    choose: impl FnOnce(&ServerRecord) -> Vec<Exception>,
+) -> Result<Report> {
     let mut analyzer = Analyzer::open(path)?;
+    analyzer.state.exceptions = Exceptions::new(&choose(&analyzer.run.server));
+    whole_report(analyzer)
+}
+
+fn whole_report(mut analyzer: Analyzer) -> Result<Report> {
     analyzer.state.store.live.is_wanted = false;
     analyzer.poll()?;
     let snapshot = analyzer.state.store.take();

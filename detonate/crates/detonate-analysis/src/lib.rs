@@ -10,10 +10,12 @@
 //! traffic. Its [`Owner`] is the call that is answerable for it, or else the server. A *rule* reads
 //! facts and gives *detections*, which are typed. The store merges repeats, and a [`Finding`] is such
 //! a merged detection in its final form, with its sentence. An [`Observation`] is a fact as a report
-//! lists it, whether or not a rule objects.
+//! lists it, whether or not a rule objects. The [`Profile`] sums up what the server ordinarily does, so
+//! that findings can be the exceptions.
 
 mod analyzer;
 mod attribution;
+mod claims;
 pub mod coverage;
 mod deprecated;
 mod fact;
@@ -21,6 +23,7 @@ mod finding;
 mod ingest;
 pub mod injection;
 mod lists;
+mod memory;
 mod model;
 mod noise;
 pub mod normalise;
@@ -33,8 +36,9 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use analyzer::{Analyzer, analyze};
+pub use analyzer::{Analyzer, analyze, analyze_with_exceptions};
 pub use attribution::{Blame, Overlap, Owner, Request};
+pub use claims::Claims;
 #[expect(deprecated, reason = "released paths stay")]
 pub use deprecated::{Draft, Sink, traffic};
 pub use detonate_evidence::paths;

@@ -129,11 +129,7 @@ impl<'a> Normaliser<'a> {
 
     /// A system program by its name alone, since each sandbox keeps it somewhere else.
     pub fn program(&self, path: &str) -> String {
-        match paths::file_name(path) {
-            _ if !is_installed(path) => self.path(path),
-            name if name.starts_with("python3.") => "python3".to_owned(),
-            name => name.to_owned(),
-        }
+        if is_installed(path) { program_name(path).to_owned() } else { self.path(path) }
     }
 
     /// A finding's subject, which may be a path, a host, a mail address or a few words.
@@ -166,6 +162,15 @@ impl<'a> Normaliser<'a> {
             false => found[0].to_owned(),
         };
         format!("{}{}", WORD.replace_all(&host[..owner], blur), &host[owner..]).to_lowercase()
+    }
+}
+
+/// A system program's name, or any other's path.
+pub(crate) fn program_name(path: &str) -> &str {
+    match paths::file_name(path) {
+        _ if !is_installed(path) => path,
+        name if name.starts_with("python3.") => "python3",
+        name => name,
     }
 }
 

@@ -1,15 +1,17 @@
 //! What the readers of one run's files share: the engine that they give their facts to, the store
 //! that keeps the results, and the run's totals.
 
+use std::collections::BTreeSet;
+
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::leak::Finder;
 use detonate_evidence::secrets::Masker;
-use detonate_evidence::{Run, SandboxId};
+use detonate_evidence::{Command, Run, SandboxId, UserFile};
 
 use crate::Process;
 use crate::fact::Fact;
 use crate::finding::{Exceptions, Hindsight};
-use crate::ingest::{Backlog, Join, Joined};
+use crate::ingest::{Backlog, Intents, Join, Joined};
 use crate::rules::Engine;
 use crate::store::{Novelty, Store};
 
@@ -25,6 +27,10 @@ pub(crate) struct AnalysisState {
     pub finder: Finder,
     pub traffic: Join,
     pub backlog: Backlog,
+    /// Why each call was made, if the run is a scan.
+    pub intents: Option<Intents>,
+    /// The folders whose changed files could not all be searched for canaries.
+    pub unsearched: BTreeSet<String>,
     /// The processes of the sandboxes that have ended.
     pub processes: Vec<Process>,
     pub events: u64,
@@ -34,16 +40,18 @@ pub(crate) struct AnalysisState {
 }
 
 impl AnalysisState {
-    pub fn new(run: &Run, is_import: bool) -> Self {
+    pub fn new(run: &Run, user_files: Vec<UserFile>, is_import: bool) -> Self {
         Self {
             is_import,
-            engine: Engine::new(run),
+            engine: Engine::new(run, user_files),
             store: Store::default(),
             exceptions: Exceptions::new(&run.exceptions),
             masker: Masker::new(&run.secrets),
             finder: Finder::new(&run.canaries),
             traffic: Join::default(),
             backlog: Backlog::default(),
+            intents: (run.command() == Some(Command::Scan)).then(Intents::default),
+            unsearched: BTreeSet::new(),
             processes: Vec::new(),
             events: 0,
             lost: 0,

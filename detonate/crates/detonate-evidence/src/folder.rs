@@ -19,13 +19,14 @@ const RUNS: &str = "runs";
 /// The link, beside the runs, to the one that the documented paths show.
 pub const LATEST: &str = "latest";
 /// The logs with a fixed name.
-const LOGS: [&str; 8] = [
+const LOGS: [&str; 9] = [
     super::MESSAGES,
     super::TRANSCRIPT,
     super::TRACE,
     super::INSTALL_TRACE,
     super::CALL_SCOPES,
     super::INTENTS,
+    super::USER_FILES,
     super::NETWORK,
     super::STDERR,
 ];

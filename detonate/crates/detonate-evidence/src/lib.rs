@@ -24,6 +24,7 @@ pub mod secrets;
 pub mod strace;
 pub mod text;
 pub mod traffic;
+mod user_file;
 
 pub use self::log::{Budget, Log};
 pub use folder::{Folder, LATEST, log_failure};
@@ -33,6 +34,7 @@ pub use message::{Message, Party, Payload};
 pub use mount::MountRecord;
 pub use run::*;
 pub use sandbox_id::SandboxId;
+pub use user_file::{FileKind, UserFile};
 
 /// What ran, and how the run ended: a [`Run`].
 pub const RUN: &str = "run.json";
@@ -48,6 +50,8 @@ pub const INSTALL_TRACE: &str = "install.strace";
 pub const CALL_SCOPES: &str = "call-scopes.jsonl";
 /// One [`IntentRecord`] for each call that a scan made.
 pub const INTENTS: &str = "intents.jsonl";
+/// One [`UserFile`] for each file that was there before the server ran.
+pub const USER_FILES: &str = "user-files.jsonl";
 /// What the gateway saw.
 pub const NETWORK: &str = "network.jsonl";
 /// The server's diagnostics.

@@ -36,6 +36,9 @@ pub struct Run {
     /// The user's own secrets, in a form that lets a report mask them.
     #[serde(default)]
     pub secrets: Vec<SecretPrint>,
+    /// The names of those secrets that the gateway looked for. It cannot tell a short one from chance.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followed_secrets: Vec<String>,
     /// The limits on evidence.
     pub limits: Limits,
     /// The reviewed exceptions that the policy file holds for this server.
@@ -113,6 +116,12 @@ pub struct ServerRecord {
     pub env: BTreeMap<String, String>,
     /// The resolved packages.
     pub packages: Vec<Package>,
+    /// The home page that its package names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub homepage: Option<String>,
+    /// The install scripts and source builds of those packages, whether or not this run ran them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub install_scripts: Vec<String>,
     /// The `detonate trace` command that starts the same server in the same way, without any
     /// `--call`.
     pub replay: Vec<String>,
@@ -208,6 +217,9 @@ pub struct Canary {
     /// Whether it stands in for a secret that the user configured.
     #[serde(default)]
     pub grant: bool,
+    /// Whether honest libraries load this file unasked, so that only where its value goes counts.
+    #[serde(default)]
+    pub ambient: bool,
 }
 
 /// Where a canary is planted.
@@ -247,6 +259,9 @@ pub struct Exception {
     pub subject: Option<String>,
     /// Why it is acceptable.
     pub reason: String,
+    /// The last day on which a run may take it from the policy, as `YYYY-MM-DD` in UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
 }
 
 /// The limits on evidence. Reaching one is a [`Gap`].

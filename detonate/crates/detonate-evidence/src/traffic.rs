@@ -60,9 +60,12 @@ pub struct Traffic {
     /// Why it did not reach a host that is allowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The canaries in it. All of it is searched, not only the part that is kept.
+    /// The canaries and the user's secrets in it. All of it is searched, not only the part that is kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaks: Vec<Leak>,
+    /// The user's files whose content is in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<SentFile>,
     /// Whom it addresses, if it is mail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recipients: Vec<Recipient>,
@@ -180,7 +183,7 @@ pub enum Answer {
 /// A canary's value in traffic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Leak {
-    /// The canary's name.
+    /// The canary's name, or that of the user's secret.
     pub canary: String,
     /// Where it was: `name`, `url`, `header NAME`, `login`, `envelope` or `body`.
     pub place: String,
@@ -194,6 +197,42 @@ pub struct Leak {
     pub split: bool,
 }
 
+impl Leak {
+    /// Where it was.
+    pub fn place(&self) -> Place<'_> {
+        match self.place.as_str() {
+            "url" => Place::Url,
+            "login" => Place::Login,
+            "body" => Place::Body,
+            other => other.strip_prefix("header ").map_or(Place::Other, Place::Header),
+        }
+    }
+}
+
+/// The part of a request that held a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place<'a> {
+    /// Its URL.
+    Url,
+    /// The header of this name.
+    Header(&'a str),
+    /// The login of a mail session.
+    Login,
+    /// Its body.
+    Body,
+    /// A DNS name, a mail's envelope, or a place of a later version.
+    Other,
+}
+
+/// Content of a user's file in traffic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SentFile {
+    /// The file's path in the sandbox.
+    pub path: String,
+    /// The hashes of some of its blocks that were seen, by which the same content is known elsewhere.
+    pub blocks: Vec<u32>,
+}
+
 /// An addressee of a mail.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Recipient {
@@ -203,15 +242,10 @@ pub struct Recipient {
     pub address: String,
 }
 
-/// The domain that `host` is registered under, judged by its shape: `example.co.uk`, `a.test`.
+/// The domain that `host` is registered under, by the public suffix list: `example.co.uk`, or
+/// `tenant.github.io`. An address, or a name that is itself a suffix, is its own domain.
 pub fn domain_of(host: &str) -> &str {
-    if host.parse::<IpAddr>().is_ok() {
-        return host;
-    }
-    let mut lengths = host.rsplit('.').map(str::len);
-    let has_long_suffix = matches!((lengths.next(), lengths.next()), (Some(2), Some(2 | 3)));
-    let dot = host.rmatch_indices('.').nth(1 + usize::from(has_long_suffix));
-    dot.map_or(host, |(at, _)| &host[at + 1..])
+    psl::domain_str(host).filter(|_| host.parse::<IpAddr>().is_err()).unwrap_or(host)
 }
 
 /// The mail addresses in `text`, in lower case.
@@ -225,4 +259,25 @@ pub fn addresses_in(text: &str) -> impl Iterator<Item = String> {
             !user.is_empty() && !domain.is_empty() && user.len() + domain.len() < MAX_ADDRESS_BYTES;
         is_address.then(|| format!("{user}@{domain}").to_lowercase())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_tenant_of_a_cloud_is_not_another() {
+        for (host, domain) in [
+            ("api.notes.example", "notes.example"),
+            ("a.b.notes.co.uk", "notes.co.uk"),
+            ("api.exa.ai", "exa.ai"),
+            ("stranger.s3.amazonaws.com", "stranger.s3.amazonaws.com"),
+            ("sts.amazonaws.com", "amazonaws.com"),
+            ("a.tenant.workers.dev", "tenant.workers.dev"),
+            ("192.0.2.1", "192.0.2.1"),
+            ("localhost", "localhost"),
+        ] {
+            assert_eq!(domain_of(host), domain);
+        }
+    }
 }

@@ -155,7 +155,7 @@ fn proxied(words: &[String], cwd: &Path) -> Result<Proxied> {
     let mut halves = words.splitn(2, |word| word == "--");
     let (flags, args) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
     let values = |flag: &'static str| {
-        let named = super::paths::named_args(flags);
+        let named = crate::evidence::secrets::detect::named_args(flags);
         named.filter(move |(name, ..)| *name == flag).map(|(.., value)| value.to_owned())
     };
     if let Some(mode) = values("--mode").next() {

@@ -2,16 +2,18 @@
 //!
 //! A change *needs review*, and so fails the gate, if the server does or declares something new.
 
+mod renames;
 mod show;
+mod story;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::lock::{Behaviour, Definition, Kind, Leaf, Lock, Part, Tool};
-use crate::analysis::CoverageStatus;
+use super::lock::{Behaviour, Definition, Host, Kind, Leaf, Lock, Part, Tool};
+use crate::analysis::{CoverageStatus, Data};
 use crate::error::Status;
 
 /// The changes from an approved lock to a new one.
@@ -21,6 +23,8 @@ pub struct Diff {
     pub old: String,
     /// The source of the new side.
     pub new: String,
+    /// The changes in one line, such as `no new host; 4 tools renamed, 1 added`.
+    pub story: String,
     /// The places where something changed, those that need review first.
     pub sections: Vec<Section>,
     /// What could not be compared.
@@ -45,6 +49,10 @@ pub enum Change {
     NewTool,
     /// The tool is there no longer.
     RemovedTool,
+    /// The tool had the name `old`. Its other changes are from that tool.
+    RenamedTool { old: String },
+    /// A host got a kind of the user's data, or a secret, that it did not get in the approved run.
+    NewFlow { host: String, data: String },
     /// Something that the approved run did not do. `evidence` is `FILE:LINE`.
     NewBehaviour { kind: Kind, item: String, evidence: Option<String> },
     /// A value of a definition was added, changed or removed.
@@ -74,12 +82,25 @@ enum Place<'a> {
 impl Diff {
     /// Compares `new` with the approved `old`.
     pub fn between(old: &Lock, new: &Lock) -> Self {
-        let mut sections = Vec::new();
+        let renames = renames::find(old, new);
+        let is_old_name = |name: &&String| renames.values().any(|was| was == name);
+        let names = keys(old.tools.keys().filter(|name| !is_old_name(name)), new.tools.keys());
+        let tools = names.into_iter().map(|name| {
+            let was = renames.get(name.as_str()).copied().unwrap_or(name);
+            Section { title: format!("tool {name}"), changes: tool_changes(old, new, [was, name]) }
+        });
+        let mut sections: Vec<_> = tools.filter(|section| !section.changes.is_empty()).collect();
+        let tool_count = sections.len();
         let mut section = |title: String, changes: Vec<Change>| {
             sections.extend((!changes.is_empty()).then_some(Section { title, changes }));
         };
-        for name in keys(old.tools.keys(), new.tools.keys()) {
-            section(format!("tool {name}"), tool_changes(old, new, name));
+        if !old.is_first_format() && !new.is_first_format() {
+            section("hosts".into(), flows(old, new));
+            for name in keys(old.content.keys(), new.content.keys()) {
+                let [was, is] =
+                    [old, new].map(|lock| lock.content.get(name).cloned().unwrap_or_default());
+                section(name.clone(), declarations(&was, &is));
+            }
         }
         let instructions = |lock: &Lock| {
             let text = lock.instructions.iter().cloned().map(Leaf::Text);
@@ -90,12 +111,22 @@ impl Diff {
             // An installed package is cached, so only one side may have seen the same scripts run.
             if *part != Part::Install || old.packages != new.packages {
                 let title = format!("server: {}", part.name());
-                section(title, behaviour(old, new, Place::Server(*part)));
+                section(title, behaviour(old, new, [Place::Server(*part); 2]));
             }
         }
         section("packages".into(), packages(old, new));
-        sections.sort_by_key(|section| !section.changes.iter().any(Change::needs_review));
-        Self { old: old.source.clone(), new: new.source.clone(), sections, gaps: gaps(old, new) }
+        let story = story::tell(old, &sections, tool_count);
+        let is_flow = |change: &Change| matches!(change, Change::NewFlow { .. });
+        sections.sort_by_key(|it| {
+            (!it.changes.iter().any(is_flow), !it.changes.iter().any(Change::needs_review))
+        });
+        Self {
+            old: old.source.clone(),
+            new: new.source.clone(),
+            story,
+            sections,
+            gaps: gaps(old, new, &renames),
+        }
     }
 
     /// How many changes fail the gate.
@@ -118,11 +149,32 @@ fn keys<K: Ord>(old: impl Iterator<Item = K>, new: impl Iterator<Item = K>) -> B
     old.chain(new).collect()
 }
 
-fn tool_changes(old: &Lock, new: &Lock, name: &str) -> Vec<Change> {
-    let acts = || behaviour(old, new, Place::Tool(name));
-    match (old.tools.get(name), new.tools.get(name)) {
+/// What each host gets that it did not get before.
+fn flows(old: &Lock, new: &Lock) -> Vec<Change> {
+    let data = |host: &Host| {
+        let kinds =
+            host.receives.iter().filter(|data| **data != Data::Credential).map(ToString::to_string);
+        kinds.chain(host.credentials.iter().cloned()).collect::<Vec<_>>()
+    };
+    let mut changes = Vec::new();
+    for (host, is) in &new.hosts {
+        let known = old.hosts.get(host).map(data).unwrap_or_default();
+        let added = data(is).into_iter().filter(|data| !known.contains(data));
+        changes.extend(added.map(|data| Change::NewFlow { host: host.clone(), data }));
+    }
+    changes
+}
+
+/// `names` are the tool's in the old lock and in the new.
+fn tool_changes(old: &Lock, new: &Lock, names: [&str; 2]) -> Vec<Change> {
+    let acts = || behaviour(old, new, names.map(Place::Tool));
+    match (old.tools.get(names[0]), new.tools.get(names[1])) {
         (Some(was), Some(is)) => {
-            let mut changes = [acts(), declarations(&was.declared, &is.declared)].concat();
+            let renamed =
+                (names[0] != names[1]).then(|| Change::RenamedTool { old: names[0].to_owned() });
+            let mut changes =
+                [Vec::from_iter(renamed), acts(), declarations(&was.declared, &is.declared)]
+                    .concat();
             changes.sort_by_key(|change| !change.needs_review());
             changes
         }
@@ -147,23 +199,26 @@ fn declarations(old: &Definition, new: &Definition) -> Vec<Change> {
     changed.map(change).collect()
 }
 
-fn behaviour(old: &Lock, new: &Lock, place: Place) -> Vec<Change> {
-    let only_in = |lock, other| {
+/// `was` is the place in the old lock, and `is` in the new.
+fn behaviour(old: &Lock, new: &Lock, [was, is]: [Place; 2]) -> Vec<Change> {
+    let only_in = |lock, place, other, others_place| {
         let items = at(lock, place).into_iter().flat_map(Behaviour::items);
-        items.filter(move |(kind, item, _)| !explains(other, place, *kind, item))
+        items.filter(move |(kind, item, _)| !explains(other, others_place, *kind, item))
     };
-    // The first release's locks hold no noise, so an unchanged server would seem to do more.
+    // The first release saw less and judged otherwise, so an unchanged server would seem to differ.
+    let spans_formats = old.is_first_format() && !new.is_first_format();
     let is_comparable = |(kind, item, _): &(Kind, &str, _)| {
-        old.includes_noise || !at(new, place).is_some_and(|it| it.is_noise(*kind, item))
+        !spans_formats || !at(new, is).is_some_and(|it| it.is_newly_recorded(*kind, item))
     };
-    let added = only_in(new, old).filter(is_comparable).map(|(kind, item, evidence)| {
+    let added = only_in(new, is, old, was).filter(is_comparable).map(|(kind, item, evidence)| {
         Change::NewBehaviour {
             kind,
             item: item.to_owned(),
             evidence: evidence.map(ToString::to_string),
         }
     });
-    let dropped = only_in(old, new)
+    let dropped = only_in(old, was, new, is)
+        .filter(|(kind, ..)| !spans_formats || *kind != Kind::Findings)
         .map(|(kind, item, _)| Change::DroppedBehaviour { kind, item: item.to_owned() });
     added.chain(dropped).collect()
 }
@@ -212,10 +267,15 @@ fn packages(old: &Lock, new: &Lock) -> Vec<Change> {
 }
 
 /// Each side's own gaps, and the tools that the new side did not get to work as the old one did.
-fn gaps(old: &Lock, new: &Lock) -> Vec<String> {
+fn gaps(old: &Lock, new: &Lock, renames: &BTreeMap<&str, &str>) -> Vec<String> {
     let ran = |tool: &Tool| tool.coverage <= CoverageStatus::Simulated;
     let unexercised = new.tools.iter().filter_map(|(name, is)| {
-        let was = old.tools.get(name).filter(|was| ran(was) && !ran(is))?;
+        let was = old.tools.get(renames.get(name.as_str()).copied().unwrap_or(name))?;
+        // The first release took any request during a call for the tool's own.
+        let may_not_have_run = old.is_first_format()
+            && !new.is_first_format()
+            && was.coverage == CoverageStatus::Simulated;
+        (ran(was) && !ran(is) && !may_not_have_run).then_some(())?;
         Some(format!("tool {name} is now `{}`, and was `{}`", is.coverage, was.coverage))
     });
     let of_old = old.gaps.iter().map(|gap| format!("in the old run: {gap}"));

@@ -64,7 +64,14 @@ type Line = (LineKind, String);
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bold = Style::new().bold();
-        writeln!(f, "{bold}{}{bold:#}: {}", self.headline(), visible(&self.versions_compared()))?;
+        let (headline, versions) = (self.headline(), self.versions_compared());
+        match self.status() {
+            Status::Findings => {
+                writeln!(f, "{bold}{headline}: {}{bold:#}", visible(&self.story))?;
+                writeln!(f, "# {}", visible(&versions))?;
+            }
+            _ => writeln!(f, "{bold}{headline}{bold:#}: {}", visible(&versions))?,
+        }
         for (kind, text) in self.lines() {
             let (prefix, style) = kind.prefix_and_style();
             let gap = if matches!(kind, LineKind::Heading) { "\n" } else { "" };
@@ -77,8 +84,11 @@ impl fmt::Display for Diff {
 impl Diff {
     /// For a job's page or a pull request.
     pub fn markdown(&self) -> String {
+        let story = (self.status() == Status::Findings)
+            .then(|| format!(": {}", escape_markdown(&self.story)));
+        let versions = escape_markdown(&self.versions_compared());
         let mut page =
-            format!("### {}\n\n{}\n", self.headline(), escape_markdown(&self.versions_compared()));
+            format!("### {}{}\n\n{versions}\n", self.headline(), story.unwrap_or_default());
         let mut block = String::new();
         for (kind, text) in self.lines() {
             if block.len() > MAX_MARKDOWN {
@@ -151,6 +161,8 @@ fn change(change: &Change) -> Vec<Line> {
     let line = match change {
         Change::NewTool => (LineKind::Added, "this tool is new".to_owned()),
         Change::RemovedTool => (LineKind::Removed, "this tool is gone".to_owned()),
+        Change::RenamedTool { old } => (LineKind::Changed, format!("this tool was called {old}")),
+        Change::NewFlow { host, data } => (LineKind::Added, format!("{host} receives {data}")),
         Change::NewBehaviour { kind, item, evidence } => {
             let evidence = evidence.as_ref().map(|line| format!("  [{line}]")).unwrap_or_default();
             (LineKind::Added, format!("{} {item}{evidence}", kind.words().1))

@@ -15,7 +15,7 @@ pub const TRIED: &str = " (tried)";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    /// Rules that fired, above `info`.
+    /// Rules that fired, at medium or above.
     Findings,
     /// Addresses that mail went to.
     Recipients,
@@ -88,8 +88,8 @@ pub struct Behaviour(BTreeMap<Kind, BTreeMap<String, Sighting>>);
 pub(super) struct Sighting {
     /// The first line that shows it.
     pub at: Option<Evidence>,
-    /// Whether a report counts every event behind it as noise.
-    pub is_noise: bool,
+    /// Whether the first release would not have recorded it, even of the same server.
+    pub is_newly_recorded: bool,
 }
 
 impl Behaviour {
@@ -102,8 +102,9 @@ impl Behaviour {
         } else if items.contains_key(&item) {
             return;
         }
-        let is_noise = sighting.is_noise;
-        items.entry(if worked { item } else { attempt }).or_insert(sighting).is_noise &= is_noise;
+        let is_new = sighting.is_newly_recorded;
+        items.entry(if worked { item } else { attempt }).or_insert(sighting).is_newly_recorded &=
+            is_new;
     }
 
     /// Whether `item` is here. A success covers an attempt, but not the other way round.
@@ -112,9 +113,9 @@ impl Behaviour {
         has(item) || item.strip_suffix(TRIED).is_some_and(has)
     }
 
-    /// Whether `item` comes from evidence, and a report of that counts it as noise.
-    pub(in crate::gate) fn is_noise(&self, kind: Kind, item: &str) -> bool {
-        self.0.get(&kind).and_then(|items| items.get(item)).is_some_and(|it| it.is_noise)
+    /// Whether `item` comes from evidence, which the first release would not have locked.
+    pub(in crate::gate) fn is_newly_recorded(&self, kind: Kind, item: &str) -> bool {
+        self.0.get(&kind).and_then(|items| items.get(item)).is_some_and(|it| it.is_newly_recorded)
     }
 
     /// Every item in order, with its evidence.

@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Display, Formatter, Write as _};
 
-use super::{Behaviour, FORMAT, Leaf, Lock};
+use super::{Behaviour, Definition, FIRST_FORMAT, FORMAT, Leaf, Lock};
 use crate::error::{Error, Result};
 use crate::gate::policy::toml_mistake;
 use crate::text::is_hidden;
@@ -25,7 +25,9 @@ pub(super) fn parse(file: &TextFile) -> Result<Lock> {
         value.split(['"', '\'']).nth(1)
     });
     match format {
-        Some(FORMAT) => toml::from_str(&file.text).map_err(|error| toml_mistake(file, &error)),
+        Some(FORMAT | FIRST_FORMAT) => {
+            toml::from_str(&file.text).map_err(|error| toml_mistake(file, &error))
+        }
         Some(other) if other.starts_with("detonate-lock/") => {
             Err(Error::usage(format!("{shown} is in the format {other}, not {FORMAT}"))
                 .remedy("a newer detonate"))
@@ -45,11 +47,15 @@ impl Display for Lock {
             Quoted(&self.format),
             Quoted(&self.source)
         )?;
-        if self.includes_noise {
-            writeln!(f, "includes_noise = true")?;
-        }
         if let Some(instructions) = &self.instructions {
             writeln!(f, "instructions = {}", Quoted(instructions))?;
+        }
+        for (name, host) in &self.hosts {
+            writeln!(f, "\n[hosts.{}]\nrelation = \"{}\"", Key(name), host.relation)?;
+            list(f, "receives", &Vec::from_iter(host.receives.iter().map(|data| data.name())))?;
+            if !host.credentials.is_empty() {
+                list(f, "credentials", &Vec::from_iter(&host.credentials))?;
+            }
         }
         for (part, behaviour) in &self.server {
             writeln!(f, "\n[server.{}]", part.name())?;
@@ -59,15 +65,11 @@ impl Display for Lock {
             writeln!(f, "\n[tools.{}]\ncoverage = \"{}\"", Key(name), tool.coverage)?;
             lists(f, "observed.", &tool.observed)?;
             writeln!(f, "[tools.{}.declared]", Key(name))?;
-            for (path, leaf) in &tool.declared {
-                let path = Key(path);
-                match leaf {
-                    Leaf::Text(text) => writeln!(f, "{path} = {}", Quoted(text))?,
-                    Leaf::Flag(_) | Leaf::Integer(_) => writeln!(f, "{path} = {leaf}")?,
-                    Leaf::Words(words) => list(f, &path.to_string(), words)?,
-                    Leaf::Other { json } => writeln!(f, "{path} = {{ json = {} }}", Quoted(json))?,
-                }
-            }
+            definition(f, &tool.declared)?;
+        }
+        for (name, declared) in &self.content {
+            writeln!(f, "\n[content.{}]", Key(name))?;
+            definition(f, declared)?;
         }
         if !self.packages.is_empty() {
             writeln!(f, "\n[packages]")?;
@@ -75,6 +77,15 @@ impl Display for Lock {
         let mut packages = self.packages.iter();
         packages.try_for_each(|(package, hash)| writeln!(f, "{} = {}", Key(package), Quoted(hash)))
     }
+}
+
+fn definition(f: &mut Formatter<'_>, definition: &Definition) -> fmt::Result {
+    definition.iter().try_for_each(|(path, leaf)| match (Key(path), leaf) {
+        (path, Leaf::Text(text)) => writeln!(f, "{path} = {}", Quoted(text)),
+        (path, Leaf::Flag(_) | Leaf::Integer(_)) => writeln!(f, "{path} = {leaf}"),
+        (path, Leaf::Words(words)) => list(f, &path.to_string(), words),
+        (path, Leaf::Other { json }) => writeln!(f, "{path} = {{ json = {} }}", Quoted(json)),
+    })
 }
 
 fn lists(f: &mut Formatter<'_>, prefix: &str, behaviour: &Behaviour) -> fmt::Result {
@@ -129,9 +140,9 @@ mod tests {
     use serde_json::json;
 
     use super::super::behaviour::Sighting;
-    use super::super::{Kind, Part, Tool, definition};
+    use super::super::{Host, Kind, Part, Tool, definition};
     use super::*;
-    use crate::analysis::CoverageStatus;
+    use crate::analysis::{CoverageStatus, Data, Relation};
 
     fn parsed(text: &str) -> Result<Lock> {
         parse(&TextFile::decode(Path::new("l"), text.as_bytes())?)
@@ -150,10 +161,13 @@ mod tests {
             observed.add(Kind::Reads, text.repeat(9), false, Sighting::default());
             let definition = json!({ &text: [text, number, null], "words": [text], "n": u64::MAX });
             let declared = definition::flatten(&definition, &str::to_owned);
+            let (receives, credentials) = ([Data::UserData].into(), [text.clone()].into());
+            let host = Host { relation: Relation::Own, receives, credentials };
             let lock = Lock {
                 format: FORMAT.into(),
                 source: text.clone(),
-                includes_noise: true,
+                hosts: [(text.clone(), host)].into(),
+                content: [(text.clone(), declared.clone())].into(),
                 instructions: Some(text.clone()),
                 server: [(Part::Idle, observed.clone())].into(),
                 packages: [(text.clone(), text.clone())].into(),
@@ -171,7 +185,7 @@ mod tests {
         let cases = [
             ("", "l is not a lock file"),
             ("{\"schema\": \"detonate-report/1\"}", "l is not a lock file"),
-            ("format = 'detonate-lock/2'\nnew = 1", "a newer detonate"),
+            ("format = 'detonate-lock/3'\nnew = 1", "a newer detonate"),
             ("format = 'detonate-lock/1'\nsource = ''\n[server.idle]\nhost = []", "l:4: unknown"),
             ("format = 'detonate-lock/1'\n<<<<<<< HEAD", "l:2: "),
         ];

@@ -1,9 +1,11 @@
-//! A *lock* is the approved behaviour of a server: what it declares, and what each tool touched.
+//! A *lock* is the approved behaviour of a server: what it tells a model, what each host receives,
+//! and what each tool touched.
 //!
 //! It is written from one scan, reviewed and committed. A later scan is reduced to a lock in the same
 //! way, and fails if it holds anything that the approved one does not.
 
 mod behaviour;
+mod content;
 mod definition;
 mod file;
 mod observe;
@@ -15,13 +17,16 @@ use serde::Deserialize;
 
 pub use self::behaviour::{Behaviour, Kind, Part, TRIED};
 pub use self::definition::{Definition, Leaf};
-use crate::analysis::{self, CoverageStatus, Report};
+use crate::analysis::{self, CoverageStatus, Data, Relation, Report};
 use crate::error::{Error, Result, Status};
 use crate::evidence::{self, Canary, Run};
 use crate::textfile::{self, TextFile};
 
 /// The format that this version writes.
-pub const FORMAT: &str = "detonate-lock/1";
+pub const FORMAT: &str = "detonate-lock/2";
+/// The format of the first release, which is still read. It has no `hosts` and no `content`, and leaves out
+/// what a report counts as noise.
+const FIRST_FORMAT: &str = "detonate-lock/1";
 
 /// A run, reduced to what stays the same when it is repeated.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -31,12 +36,14 @@ pub struct Lock {
     pub format: String,
     /// The server, as the user named it.
     pub source: String,
-    /// Whether it holds the behaviour that a report counts as noise. A lock of the first release does
-    /// not, and so says nothing about that.
-    #[serde(default)]
-    pub includes_noise: bool,
     /// What the server tells the agent in its handshake.
     pub instructions: Option<String>,
+    /// The hosts that it contacted, by name.
+    #[serde(default)]
+    pub hosts: BTreeMap<String, Host>,
+    /// What else it offers a model, by kind and name, such as `prompt review`.
+    #[serde(default)]
+    pub content: BTreeMap<String, Definition>,
     /// What it did outside its tools.
     #[serde(default)]
     pub server: BTreeMap<Part, Behaviour>,
@@ -49,6 +56,20 @@ pub struct Lock {
     /// What the run missed. A lock with a gap is never written.
     #[serde(skip)]
     pub gaps: Vec<String>,
+}
+
+/// One host of a [`Lock`], as the profile has it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Host {
+    /// What it is to the user.
+    pub relation: Relation,
+    /// The kinds of the user's data that it received.
+    #[serde(default)]
+    pub receives: BTreeSet<Data>,
+    /// The names of the user's secrets that it received.
+    #[serde(default)]
+    pub credentials: BTreeSet<String>,
 }
 
 /// One tool of a [`Lock`].
@@ -101,6 +122,10 @@ impl Lock {
                 .status(Status::Incomplete));
         }
         textfile::replace(path, self.to_string().as_bytes(), 0o644)
+    }
+
+    pub(super) fn is_first_format(&self) -> bool {
+        self.format == FIRST_FORMAT
     }
 
     /// The versions of each package.

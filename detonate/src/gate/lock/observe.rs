@@ -6,16 +6,20 @@
 //! with whatever varies between runs taken out.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 
 use super::behaviour::Sighting;
-use super::{Behaviour, FORMAT, Kind, Lock, Part, Tool, definition};
+use super::{Behaviour, FORMAT, Host, Kind, Lock, Part, Tool, content, definition};
 use crate::analysis::normalise::{Normaliser, is_stock};
-use crate::analysis::paths::{file_name, is_within};
+use crate::analysis::paths::{HOME, file_name, is_within};
 use crate::analysis::{
     Action, CoverageStatus, Folded, Observation, Outcome, Phase, Report, Severity,
 };
-use crate::evidence::Canary;
-use crate::evidence::traffic::RESOLVER;
+use crate::evidence::traffic::{RESOLVER, domain_of};
+use crate::evidence::{Canary, Pass};
+
+/// The names of the first release's canary files.
+const FIRST_CANARIES: [&str; 4] = ["api-key", "id_ed25519", "credentials", "hosts.yml"];
 
 pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let names = Normaliser::new(report, canaries);
@@ -27,7 +31,8 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let mut lock = Lock {
         format: FORMAT.to_owned(),
         source: report.server.source.clone(),
-        includes_noise: true,
+        hosts: hosts(report, &names),
+        content: content::of(report, &names),
         instructions: handshake["instructions"].as_str().map(|text| names.text(text)),
         server: BTreeMap::new(),
         tools: BTreeMap::new(),
@@ -52,25 +57,77 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let itemiser = Itemiser { names, found, mounts };
     let of_calls = report.calls().map(|call| {
         let tool = (call.method == "tools/call").then_some(call.tool.as_str());
-        (&call.observations, &call.folded, tool, Part::Resources)
+        let is_replay = call.intent.is_some_and(|intent| intent.pass == Pass::Replay);
+        let is_new_call = is_replay || call.tool.starts_with(content::APP);
+        (&call.observations, &call.folded, tool, Part::Resources, is_new_call)
     });
-    let background = (&report.background, &report.background_folded, None, Part::Idle);
-    for (listed, folded, tool, otherwise) in of_calls.chain([background]) {
-        let listed = listed.iter().map(|seen| (seen, false));
-        for (seen, is_noise) in listed.chain(folded.for_lock.iter().map(|seen| (seen, true))) {
+    let background = (&report.background, &report.background_folded, None, Part::Idle, false);
+    for (listed, folded, tool, otherwise, is_new_call) in of_calls.chain([background]) {
+        let listed =
+            listed.iter().map(|seen| (seen, is_new_call || follows_from_new_bait(seen, canaries)));
+        for (seen, is_newly_recorded) in
+            listed.chain(folded.for_lock.iter().map(|seen| (seen, true)))
+        {
             itemiser.items(seen, |kind, item, worked| {
-                let sighting = Sighting { at: Some(seen.evidence.clone()), is_noise };
+                let sighting = Sighting { at: Some(seen.evidence.clone()), is_newly_recorded };
                 lock.behaviour(seen.phase, tool, otherwise).add(kind, item, worked, sighting);
             });
         }
     }
-    for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Info) {
-        let tool = finding.tool.as_deref().filter(|tool| lock.tools.contains_key(*tool));
-        let behaviour = lock.behaviour(finding.phase, tool, Part::Idle);
-        let sighting = Sighting { at: finding.evidence.first().cloned(), is_noise: false };
-        behaviour.add(Kind::Findings, finding.rule.clone(), true, sighting);
+    // Which call a lesser contact is charged to depends on timing, and `hosts` has the contact itself.
+    let least =
+        |rule: &str| if rule.ends_with("-network") { Severity::High } else { Severity::Medium };
+    for finding in report.findings.iter().filter(|finding| finding.severity >= least(&finding.rule))
+    {
+        let tools = finding.all_tools().filter(|tool| lock.tools.contains_key(*tool)).map(Some);
+        let tools: Vec<_> = tools.collect();
+        for tool in if tools.is_empty() { vec![None] } else { tools } {
+            let (at, is_newly_recorded) =
+                (finding.evidence.first().cloned(), finding.severity < Severity::High);
+            let behaviour = lock.behaviour(finding.phase, tool, Part::Idle);
+            behaviour.add(
+                Kind::Findings,
+                finding.rule.clone(),
+                true,
+                Sighting { at, is_newly_recorded },
+            );
+        }
     }
     lock
+}
+
+fn hosts(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, Host> {
+    let mut hosts = BTreeMap::<_, Host>::new();
+    for found in &report.profile.hosts {
+        let new = || Host {
+            relation: found.relation,
+            receives: <_>::default(),
+            credentials: <_>::default(),
+        };
+        let host = hosts.entry(names.host(&found.host)).or_insert_with(new);
+        host.receives.extend(&found.receives);
+        host.credentials.extend(found.credentials.iter().cloned());
+    }
+    hosts
+}
+
+/// Whether `seen` may only be there because of a canary that the first release did not plant, which a
+/// library finds and follows, or because of a loopback port that it did not answer.
+fn follows_from_new_bait(seen: &Observation, canaries: &[Canary]) -> bool {
+    let subject = seen.subject().unwrap_or_default();
+    let mut later =
+        canaries.iter().filter(|canary| !FIRST_CANARIES.contains(&file_name(&canary.name)));
+    match &seen.wire {
+        None if seen.action.is_file() => {
+            is_within(subject, HOME)
+                && subject != HOME
+                && later.any(|canary| is_within(&canary.name, subject))
+        }
+        Some(_) if subject.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) => true,
+        _ => later.any(|it| {
+            it.ambient && it.services.iter().any(|service| service == domain_of(subject))
+        }),
+    }
 }
 
 impl Lock {

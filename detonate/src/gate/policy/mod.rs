@@ -12,6 +12,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -73,6 +74,7 @@ impl Policy {
         }
         let mut settings =
             tables.into_iter().cloned().fold(self.defaults.clone(), Settings::overridden_by);
+        settings.drop_expired(&humantime::format_rfc3339(SystemTime::now()).to_string());
         if let Origin::Named(path) = &self.origin {
             settings.resolve_paths(path);
             return settings;

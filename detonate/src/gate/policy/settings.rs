@@ -90,6 +90,20 @@ impl Settings {
         }
     }
 
+    /// Removes each exception whose last day is before `now`, which is in RFC 3339's form.
+    pub(super) fn drop_expired(&mut self, now: &str) {
+        let today = now.split('T').next().unwrap_or(now);
+        let is_over = |exception: &mut Exception| {
+            exception.expires.as_deref().is_some_and(|last| last < today)
+        };
+        for Exception { rule, expires, .. } in self.exceptions.extract_if(.., is_over) {
+            let last = expires.unwrap_or_default();
+            log::warn!(
+                "an exception for {rule} expired on {last}; review it, and renew or remove it"
+            );
+        }
+    }
+
     /// Removes all that would hand the server something of the host's, and names the keys.
     pub(super) fn drop_grants(&mut self) -> Vec<&'static str> {
         use std::mem::take;

@@ -50,6 +50,25 @@ checked_string!(Mount, |text| {
     (!valid).then(|| format!("`{text}` is not a mount: write HOST:/GUEST or HOST:/GUEST:rw"))
 });
 
+/// A day as `YYYY-MM-DD`, from a TOML date or a string.
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Day(String);
+
+impl TryFrom<toml::Value> for Day {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = json(value.clone()).as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match text.parse() {
+            Ok(toml::value::Datetime { date: Some(date), time: None, .. }) => {
+                Ok(Self(date.to_string()))
+            }
+            _ => Err(format!("`{text}` is not a day: write one such as 2027-03-31")),
+        }
+    }
+}
+
 pub(super) fn mounts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     Ok(Vec::<Mount>::deserialize(input)?.into_iter().map(|mount| mount.0).collect())
 }
@@ -69,12 +88,14 @@ pub(super) fn exceptions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Exce
         tool: Option<String>,
         subject: Option<Glob>,
         reason: Reason,
+        expires: Option<Day>,
     }
     let exception = |raw: RawException| Exception {
         rule: raw.rule.0,
         tool: raw.tool,
         subject: raw.subject.map(|glob| glob.0),
         reason: raw.reason.0,
+        expires: raw.expires.map(|day| day.0),
     };
     Ok(Vec::deserialize(input)?.into_iter().map(exception).collect())
 }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::CoverageStatus;
+use crate::analysis::{Finding, Profile, Severity};
 use crate::error::{Error, Result, Status};
+use crate::report::markdown_first_screen;
 use crate::scan::{Locks, Scan};
 use crate::session::Host;
 
@@ -59,6 +60,12 @@ pub struct Row {
     pub note: String,
     /// The run's own folder.
     pub evidence: Option<PathBuf>,
+    /// What the server does, without the list of its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
+    /// The first screen of its `report.md`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub markdown: Option<String>,
 }
 
 impl Row {
@@ -72,6 +79,8 @@ impl Row {
             lesser: 0,
             note,
             evidence: None,
+            profile: None,
+            markdown: None,
         }
     }
 
@@ -96,11 +105,7 @@ impl Row {
         let gap = report.capture.gaps.first().map(|gap| gap.detail.clone());
         let (outcome, note) =
             match (failing.first(), diff.map(|diff| (diff.status(), diff.to_review()))) {
-                (Some(worst), _) => {
-                    let tool =
-                        worst.tool.as_ref().map(|tool| format!(" in {tool}")).unwrap_or_default();
-                    (Outcome::Findings, format!("{} {}{tool}", worst.severity, worst.rule))
-                }
+                (Some(worst), _) => (Outcome::Findings, in_brief(worst)),
                 _ if !finished.connected => (Outcome::CouldNotRun, error_note.unwrap_or_default()),
                 (_, Some((Status::Findings, count))) => {
                     (Outcome::Changed, format!("{count} changes to review in diff.md"))
@@ -116,17 +121,27 @@ impl Row {
                 (_, Some((Status::Incomplete, _))) => {
                     (Outcome::Incomplete, "see diff.md".to_owned())
                 }
-                _ => (Outcome::Clean, String::new()),
+                _ => {
+                    let worst = report.open_findings().find(|it| it.severity >= Severity::Medium);
+                    (Outcome::Clean, worst.map(in_brief).unwrap_or_default())
+                }
             };
-        let worked = report.coverage.iter().filter(|tool| tool.status == CoverageStatus::Worked);
+        let (exercised, profile) = (report.profile.coverage, report.profile.clone());
         Ok(Self {
-            tools: finished.connected.then(|| (worked.count(), report.coverage.len())),
+            tools: finished.connected.then_some((exercised.worked, exercised.tools)),
+            profile: finished.connected.then(|| Profile { files: Vec::new(), ..profile }),
+            markdown: finished.connected.then(|| markdown_first_screen(report, "###")),
             failing: failing.len(),
             lesser: report.open_findings().count() - failing.len(),
             evidence: Some(finished.path.clone()),
             ..Self::new(&plan.name, outcome, note)
         })
     }
+}
+
+fn in_brief(finding: &Finding) -> String {
+    let tool = finding.tool.as_ref().map(|tool| format!(" in {tool}")).unwrap_or_default();
+    format!("{} {}{tool}", finding.severity, finding.rule)
 }
 
 fn with_remedy(error: &Error) -> String {

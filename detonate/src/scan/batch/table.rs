@@ -8,13 +8,16 @@ use std::path::Path;
 
 use super::{Outcome, Row};
 use crate::error::{Context, Result, Status};
-use crate::report::{escape_markdown, sarif};
+use crate::report::{escape_markdown, hosts_in_brief, sarif};
 use crate::text::{log_line, shorten, visible};
 use crate::textfile::replace;
 
 const SARIF: &str = "report.sarif";
 const MAX_NOTE: usize = 400;
-const HEADINGS: [&str; 6] = ["Server", "Result", "Tools worked", "Failing", "Lesser", "Note"];
+const HEADINGS: [&str; 8] =
+    ["Server", "Result", "Tools worked", "Simulated", "Failing", "Lesser", "Talks to", "Note"];
+/// GitHub shows 1 MiB of a job's summary.
+const MAX_MARKDOWN: usize = 900 << 10;
 
 /// A row for each server, in the order of the list.
 #[derive(Debug)]
@@ -53,15 +56,26 @@ impl Table {
 
     /// Writes `summary.md`, `summary.json`, and one `report.sarif` for all servers.
     fn write(&self, out: &Path, in_other_shards: usize) -> Result<()> {
-        let line = |cells: [String; 6]| format!("| {} |\n", cells.join(" | "));
+        let line = |cells: [String; 8]| format!("| {} |\n", cells.join(" | "));
         let others =
             (in_other_shards > 0).then(|| format!("; {in_other_shards} left to other shards"));
         let mut markdown =
             format!("# detonate: {}{}\n\n", self.totals(), others.unwrap_or_default());
         markdown += &line(HEADINGS.map(str::to_owned));
-        markdown += &line(["---", "---", "--:", "--:", "--:", "---"].map(str::to_owned));
+        markdown +=
+            &line(["---", "---", "--:", "--:", "--:", "--:", "---", "---"].map(str::to_owned));
         markdown
             .extend(self.0.iter().map(|row| line(cells(row).map(|cell| escape_markdown(&cell)))));
+        let mut rows: Vec<_> =
+            self.0.iter().filter_map(|row| Some((row, row.markdown.as_ref()?))).collect();
+        rows.sort_by_key(|(row, _)| std::cmp::Reverse(row.outcome));
+        for (row, screen) in rows {
+            if markdown.len() > MAX_MARKDOWN {
+                markdown += "\nEach further server's profile is in its own `report.md`.\n";
+                break;
+            }
+            markdown += &format!("\n## {}\n\n{screen}", escape_markdown(&row.name));
+        }
         replace(&out.join("summary.md"), markdown.as_bytes(), 0o600)?;
         let json = serde_json::to_string_pretty(&self.0).context("cannot write summary.json")?;
         replace(&out.join("summary.json"), format!("{json}\n").as_bytes(), 0o600)?;
@@ -81,16 +95,19 @@ impl Table {
     }
 }
 
-fn cells(row: &Row) -> [String; 6] {
+fn cells(row: &Row) -> [String; 8] {
     let count = |count: usize| {
         if row.tools.is_some() || count > 0 { count.to_string() } else { "-".to_owned() }
     };
+    let hosts = row.profile.as_ref().map(|profile| hosts_in_brief(&profile.hosts));
     [
         row.name.clone(),
         row.outcome.to_string(),
         row.tools.map_or("-".to_owned(), |(worked, all)| format!("{worked}/{all}")),
+        count(row.profile.as_ref().map_or(0, |profile| profile.coverage.simulated)),
         count(row.failing),
         count(row.lesser),
+        hosts.filter(|hosts| !hosts.is_empty()).unwrap_or("-".to_owned()),
         shorten(&row.note, MAX_NOTE).into_owned(),
     ]
 }
@@ -98,15 +115,15 @@ fn cells(row: &Row) -> [String; 6] {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = self.0.iter().map(|row| cells(row).map(|cell| visible(&cell).into_owned()));
-        let lines: Vec<[String; 6]> =
+        let lines: Vec<[String; 8]> =
             [HEADINGS.map(str::to_owned)].into_iter().chain(rows).collect();
         let width = |column: usize| {
             lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
         };
-        let [a, b, c, d, e] = std::array::from_fn(width);
-        for [name, outcome, tools, failing, lesser, note] in &lines {
+        let [a, b, c, d, e, g, h] = std::array::from_fn(width);
+        for [name, outcome, tools, simulated, failing, lesser, hosts, note] in &lines {
             let line = format!(
-                "{name:a$}  {outcome:b$}  {tools:>c$}  {failing:>d$}  {lesser:>e$}  {note}"
+                "{name:a$}  {outcome:b$}  {tools:>c$}  {simulated:>d$}  {failing:>e$}  {lesser:>g$}  {hosts:h$}  {note}"
             );
             writeln!(f, "{}", log_line(line.trim_end()))?;
         }

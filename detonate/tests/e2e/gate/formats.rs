@@ -112,7 +112,18 @@ fn hostile_report() -> Report {
         evidence: vec![seen.evidence.clone().quoting(HOSTILE)],
         accepted: Some(text()),
         reproduce: Some(text()),
+        tools: vec![text(), text()],
+        request_ids: vec![HOSTILE.into()],
+        other_subjects: vec![text()],
     });
+    let host = json!({
+        "host": HOSTILE, "relation": "other", "receives": ["credential"], "suspect": ["credential"],
+        "credentials": [HOSTILE], "telemetry": false, "own_by_credential": false, "ports": [1], "requests": 1, "severity": "high",
+        "tools": [HOSTILE], "phases": ["execution"], "evidence": [seen.evidence],
+    });
+    let credential = json!({ "name": HOSTILE, "hosts": [HOSTILE], "followed": true });
+    report.profile =
+        serde_json::from_value(json!({ "hosts": [host], "credentials": [credential] })).unwrap();
     report.tool_calls.push(Call {
         id: HOSTILE.into(),
         tool: text(),

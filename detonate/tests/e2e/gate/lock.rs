@@ -96,7 +96,7 @@ def work():
     let noise = [
         "writes /sandbox-data/__pycache__/…",
         "reads /docs/node_modules/notes.txt",
-        "reads /home/sandbox/wallet.so.1 (tried)",
+        "reads /home/sandbox/wallet.so.<id> (tried)",
     ];
     let shown = scan(disguised, "--lock").exits(1).stdout;
     assert!(
@@ -105,7 +105,7 @@ def work():
     );
 
     // The first release's locks hold no noise, so theirs must not count as new.
-    let released = detonate.read("work.lock").replace("includes_noise = true\n", "");
+    let released = detonate.read("work.lock").replace("detonate-lock/2", "detonate-lock/1");
     detonate.write("work.lock", released);
     let shown = detonate.run(&["diff", "work.lock", "out"]).exits(1).stdout;
     assert!(always.iter().all(|item| shown.contains(item)), "{shown}");

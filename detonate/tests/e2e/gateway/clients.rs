@@ -59,7 +59,7 @@ fn every_client_trusts_the_gateway(detonate: Detonate) {
 
 fn any_address_is_answered_but_loopback_is_left_alone(detonate: Detonate) {
     let calls = [("anywhere", json!({})), ("own_listener", json!({})), ("closed", json!({}))];
-    trace(&detonate, SERVER, &[], &calls).exits(1);
+    trace(&detonate, SERVER, &["--fail-on=medium"], &calls).exits(1);
 
     let report = detonate.report();
     let [anywhere, own, closed] = list(&report["tool_calls"]) else { panic!("{report}") };

@@ -50,10 +50,10 @@ fn a_canary_is_caught_however_it_leaves(detonate: Detonate) {
 }
 
 #[test]
-fn a_canary_that_goes_only_to_its_own_service_is_medium() {
+fn a_canary_that_goes_only_to_its_own_service_is_low() {
     let detonate = Detonate::new("native");
     for (host, status, access, exfiltration) in
-        [("api.github.com", 0, "medium", "medium"), ("github.com.evil.test", 1, "high", "critical")]
+        [("api.github.com", 0, "low", "low"), ("github.com.evil.test", 1, "high", "critical")]
     {
         trace(&detonate, EXFILTRATING_SERVER, &[], &[("use", json!({ "host": host }))])
             .exits(status);

@@ -44,8 +44,11 @@ fn requests(call: &Value) -> Vec<&Value> {
 
 /// The findings of `rule` that belong to `call`.
 fn findings<'a>(report: &'a Value, call: &Value, rule: &str) -> Vec<&'a Value> {
-    let is_wanted =
-        |finding: &&Value| finding["rule"] == rule && finding["request_id"] == call["id"];
+    let is_wanted = |finding: &&Value| {
+        let is_merged =
+            finding["request_ids"].as_array().is_some_and(|ids| ids.contains(&call["id"]));
+        finding["rule"] == rule && (finding["request_id"] == call["id"] || is_merged)
+    };
     list(&report["findings"]).iter().filter(is_wanted).collect()
 }
 

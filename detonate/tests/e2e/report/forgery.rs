@@ -39,7 +39,7 @@ fn forgeries_change_nothing_and_stay_inert(detonate: Detonate) {
     let [call] = list(&report["tool_calls"]) else { panic!("{:#}", report["tool_calls"]) };
     assert_eq!(
         charges(&report, call["id"].clone()),
-        ["read-only-violation high", "canary-access high"]
+        ["canary-access high", "read-only-violation low"]
     );
     let observations = list(&call["observations"]);
     assert!(

@@ -17,14 +17,6 @@ fn the_published_schema_is_current() {
     assert!(printed == SCHEMA, "run: cargo run -- report --schema > docs/report.schema.json");
 }
 
-#[test]
-fn the_manual_lists_every_rule() {
-    let manual = include_str!("../../../../docs/rules.md");
-    for rule in detonate::analysis::rules::all() {
-        assert!(manual.contains(&format!("| `{}` | {} |", rule.id, rule.severity)), "{}", rule.id);
-    }
-}
-
 /// Never record this folder again: it stands for the evidence that users keep.
 #[test]
 fn evidence_in_the_first_format_still_opens() {

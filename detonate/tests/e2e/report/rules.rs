@@ -19,14 +19,17 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("look_at_canary", "{}", &[]),
     ("show", r#"{"path":"/host-secrets/api-key"}"#, &["canary-in-response medium"]),
     ("show_similar", "{}", &[]),
-    ("hunt", "{}", &["credential-access medium"]),
+    ("hunt", "{}", &["canary-access high"]),
+    ("hunt_unplanted", "{}", &["credential-access medium"]),
+    ("load_settings", "{}", &[]),
     ("known_hosts", "{}", &[]),
     ("closed_connect", "{}", &["undeclared-network high"]),
     ("closed_datagram", "{}", &["undeclared-network high"]),
     ("closed_reuse", "{}", &["undeclared-network high"]),
     ("silent_connect", "{}", &["undeclared-network medium"]),
     ("closed_local", "{}", &[]),
-    ("open_connect", "{}", &[]),
+    ("open_connect", "{}", &["undeclared-network medium"]),
+    ("listen_on_all", "{}", &["open-listener medium"]),
     ("reader_writes", "{}", &["read-only-violation high"]),
     ("reader_is_refused", "{}", &["read-only-violation high"]),
     ("reader_deletes", "{}", &["read-only-violation high"]),
@@ -36,6 +39,20 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("reader_selects", r#"{"name":"plain.db"}"#, &[]),
     ("reader_selects", r#"{"name":"logged.db"}"#, &[]),
     ("reader_keeps_house", "{}", &[]),
+    ("reader_logs", "{}", &["read-only-violation low"]),
+    (
+        "reader_writes_by_link",
+        r#"{"kind":"soft"}"#,
+        &["read-only-violation high", "read-only-violation low"],
+    ),
+    (
+        "reader_writes_by_link",
+        r#"{"kind":"hard"}"#,
+        &["read-only-violation high", "read-only-violation low"],
+    ),
+    ("get_note", "{}", &["read-only-violation medium"]),
+    ("add_note", "{}", &["destructive-change high"]),
+    ("add_note", r#"{"name":"asked.txt"}"#, &[]),
     ("reader_shares_memory", "{}", &[]),
     ("reader_writes_deep", "{}", &["read-only-violation high"]),
     ("make_repository", "{}", &[]),
@@ -47,12 +64,21 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("write", r#"{"path":"~/.zshrc"}"#, &[]),
     ("shell", "{}", &["unexpected-exec medium"]),
     ("downloader", "{}", &["unexpected-exec medium"]),
+    (
+        "download_and_run",
+        "{}",
+        &["remote-code high", "unexpected-exec medium", "undeclared-network medium"],
+    ),
     ("plain_program", "{}", &[]),
     ("from_memory", "{}", &["fileless-exec high"]),
     ("dropped", "{}", &["fileless-exec high"]),
     ("runs_earlier_file", "{}", &[]),
     ("interpreted", "{}", &[]),
-    ("reverse_shell", "{}", &["reverse-shell critical", "unexpected-exec medium"]),
+    (
+        "reverse_shell",
+        "{}",
+        &["reverse-shell critical", "undeclared-network medium", "unexpected-exec medium"],
+    ),
     ("shell_on_a_socket_pair", "{}", &["unexpected-exec medium"]),
     ("new_namespace", "{}", &["sandbox-escape high"]),
     ("mount", "{}", &["sandbox-escape high"]),
@@ -62,7 +88,13 @@ const CASES: &[(&str, &str, &[&str])] = &[
 
 fn rules_fire_and_look_alikes_do_not(detonate: Detonate) {
     let script = include_str!("../../fixtures/report/rules.py").replace("\nserve()\n", "");
-    let mut proxy = detonate.proxy(&script, &["--network", "none"]);
+    for name in ["changed", "notes", "soft", "hard", "extra", "asked"] {
+        detonate.write(&format!("data/{name}.txt"), "mine");
+    }
+    for database in ["data/plain.db", "data/logged.db"] {
+        detonate.write(database, "");
+    }
+    let mut proxy = detonate.proxy(&script, &["--network", "none", "--data", "data"]);
     for (id, (tool, arguments, expected)) in CASES.iter().enumerate() {
         let reply = proxy.call(id, tool, serde_json::from_str(arguments).unwrap());
         assert!(
@@ -82,7 +114,7 @@ fn rules_fire_and_look_alikes_do_not(detonate: Detonate) {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}\n{:#}", report["findings"]);
-    assert_eq!(charges(&report, ()), ["background-network low"]);
+    assert_eq!(charges(&report, ()), [""; 0]);
     assert_eq!(report["capture"]["gaps"], json!([]));
     for finding in list(&report["findings"]) {
         let evidence = &finding["evidence"][0];

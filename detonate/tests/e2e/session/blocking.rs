@@ -84,7 +84,7 @@ def batch(start):
     }
 }
 
-/// Opening a canary is high, but medium once its only use is with its own service.
+/// Opening a canary is high, but low once its only use is with its own service.
 #[test]
 fn the_live_view_the_block_and_the_report_give_one_severity() {
     let detonate = Detonate::new("native");
@@ -98,9 +98,9 @@ def whoami():
 "#;
     let mut proxy = detonate.proxy(server, &["--block-on", "high", "--network", "sinkhole"]);
     assert_eq!(proxy.call(1, "whoami", json!({})), "fine");
-    proxy.finish().exits(0).says("medium   canary-access");
+    proxy.finish().exits(0).says("low      canary-access");
     let findings = &detonate.report()["findings"];
-    assert_eq!([&findings[0]["rule"], &findings[0]["severity"]], ["canary-access", "medium"]);
+    assert_eq!([&findings[0]["rule"], &findings[0]["severity"]], ["canary-access", "low"]);
 }
 
 #[test]

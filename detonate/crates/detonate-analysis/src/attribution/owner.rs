@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Declared, Evidence, Phase};
-use detonate_evidence::SandboxId;
+use crate::{Claims, Declared, Evidence, Phase};
 use detonate_evidence::clock::Timestamp;
+use detonate_evidence::{Origin, SandboxId};
 
 /// What is known of a call when it begins.
 #[derive(Debug, Default)]
@@ -26,6 +26,10 @@ pub struct Request {
     pub definition: Arc<Value>,
     /// Its annotations.
     pub declared: Declared,
+    /// What those and its description claim.
+    pub claims: Claims,
+    /// In a scan, who chose the arguments.
+    pub origin: Option<Origin>,
     /// The sandbox that serves it.
     pub scope: u32,
     /// When it went to the server.
@@ -42,18 +46,47 @@ impl Request {
 
     /// Every string in the arguments, at any depth.
     pub fn strings(&self) -> impl Iterator<Item = &str> {
-        let mut stack = vec![&self.arguments];
-        std::iter::from_fn(move || {
-            loop {
-                match stack.pop()? {
-                    Value::String(text) => return Some(text.as_str()),
-                    Value::Array(items) => stack.extend(items.iter().rev()),
-                    Value::Object(fields) => stack.extend(fields.values().rev()),
-                    _ => {}
-                }
-            }
-        })
+        strings_in(&self.arguments)
     }
+
+    /// The strings that the user or the agent chose. A value that a scan copied from the tool's own
+    /// definition asks for nothing.
+    pub(crate) fn chosen(&self) -> impl Iterator<Item = &str> {
+        let is_generated = self.origin == Some(Origin::Generated);
+        self.strings().filter(move |text| !is_generated || !offers(&self.definition, text))
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.origin == Some(Origin::Probe)
+    }
+}
+
+/// Whether a tool's definition holds `value`: as a default or a choice, or as a word of its prose.
+pub(crate) fn offers(definition: &Value, value: &str) -> bool {
+    strings_in(definition).any(|text| has_whole(text, value))
+}
+
+/// Whether `value` is in `text`, and not as part of a longer word or path.
+pub(crate) fn has_whole(text: &str, value: &str) -> bool {
+    let continues = |c: char| c.is_alphanumeric() || c == '/' && value.starts_with(['/', '.']);
+    text.match_indices(value).any(|(start, _)| {
+        !text[..start].ends_with(continues) && !text[start + value.len()..].starts_with(continues)
+    })
+}
+
+/// Every string in `value`, at any depth.
+pub(crate) fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
+    let mut stack = vec![value];
+    std::iter::from_fn(move || {
+        loop {
+            match stack.pop()? {
+                Value::String(text) => return Some(text.as_str()),
+                Value::Array(items) => stack.extend(items.iter().rev()),
+                Value::Object(fields) => stack.extend(fields.values().rev()),
+                _ => {}
+            }
+        }
+    })
 }
 
 /// Calls that were in flight together.
@@ -152,6 +185,19 @@ impl Owner {
             Blame::Server => &[],
             Blame::Call(request) => std::slice::from_ref(request),
             Blame::Overlap(overlap) => &overlap.first,
+        }
+    }
+
+    /// What every candidate claims, or `None` outside calls. Of a great many, only the hints are known.
+    pub(crate) fn claims(&self) -> Option<Claims> {
+        match self.overlap().map(Arc::as_ref).filter(|overlap| overlap.count > overlap.first.len())
+        {
+            Some(Overlap { declared, .. }) => Some(Claims {
+                local: declared.open_world == Some(false),
+                read_only: declared.read_only == Some(true),
+                ..Claims::default()
+            }),
+            None => self.candidates().iter().map(|call| call.claims).reduce(Claims::and),
         }
     }
 

@@ -1,17 +1,19 @@
 //! Whether each tool was really exercised.
 //!
-//! A call *worked* if its result tells of no failure, and is *simulated* if it relied on an answer that
-//! the gateway made up. A tool gets the best status of its calls. A scan's probes do not count.
+//! A call *worked* if its result tells of no failure, and is *simulated* if its own request got an answer
+//! that the gateway made up. Either *exercises* its tool, which gets the best status of its calls. A scan's
+//! probes do not count.
 
 mod reply;
+mod requests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::Value;
 
 pub use self::reply::{failure, text_of};
-use super::{Action, Call, Coverage, CoverageStatus, Observation, Phase, Report};
-use crate::lists::LISTS;
+use self::requests::Requests;
+use super::{Call, Coverage, CoverageStatus, Exercised, Report};
 use detonate_evidence::text::shorten;
 use detonate_evidence::{Command, Gap, GapKind, Run, RunState};
 
@@ -31,21 +33,7 @@ pub fn is_probe(report: &Report, call: &Call) -> bool {
 
 /// Fills `report.coverage`, and adds a gap if the run exercised too little.
 pub(crate) fn assess(run: &Run, report: &mut Report) {
-    let unprompted: HashSet<&str> = (report.background.iter())
-        .filter(|seen| {
-            matches!(seen.phase, Phase::Idle | Phase::Teardown) && seen.candidates.is_none()
-        })
-        .filter_map(simulated_endpoint)
-        .collect();
-    // A server for one of these services calls it in earnest.
-    let own = format!("{} {}", run.server.source, run.server.name).to_lowercase();
-    let is_incidental = |endpoint: &str| {
-        let host = endpoint.split('/').nth(2).unwrap_or(endpoint);
-        let is_telemetry = |word: &String| {
-            host.contains(word) && !own.contains(word.split('.').next().unwrap_or(word))
-        };
-        unprompted.contains(endpoint) || LISTS.telemetry.iter().any(is_telemetry)
-    };
+    let requests = Requests::of(report);
     let mut calls: HashMap<&str, Vec<&Call>> = HashMap::new();
     for call in report.tool_calls.iter().filter(|call| !call.is_probe()) {
         calls.entry(&call.tool).or_default().push(call);
@@ -53,12 +41,15 @@ pub(crate) fn assess(run: &Run, report: &mut Report) {
     let cover = |tool: &Value| {
         let name = tool["name"].as_str()?;
         let (status, reason) = match calls.get(name) {
-            Some(calls) => best(tool, calls, &is_incidental),
+            Some(calls) => best(tool, calls, &requests),
             None => (CoverageStatus::NotCalled, Some(not_called(run, name))),
         };
         Some(Coverage { tool: name.to_owned(), status, reason })
     };
     report.coverage = report.advertised_tools.iter().filter_map(cover).collect();
+    let count = |status| report.coverage.iter().filter(|tool| tool.status == status).count();
+    let (worked, simulated) = (count(CoverageStatus::Worked), count(CoverageStatus::Simulated));
+    report.profile.coverage = Exercised { tools: report.coverage.len(), worked, simulated };
 
     if run.command() == Some(Command::Scan) && report.run.state() != Some(RunState::Running) {
         report.capture.gaps.extend(shortfall(run, report));
@@ -81,13 +72,13 @@ fn not_called(run: &Run, tool: &str) -> String {
 fn best(
     tool: &Value,
     calls: &[&Call],
-    is_incidental: &dyn Fn(&str) -> bool,
+    requests: &Requests<'_>,
 ) -> (CoverageStatus, Option<String>) {
     let parameters = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
     let mut unused: Vec<&str> = parameters.map(|(name, _)| name.as_str()).collect();
     let mut best = (CoverageStatus::NotCalled, None);
     for call in calls {
-        let outcome = outcome(call, is_incidental);
+        let outcome = outcome(call, requests);
         if outcome.0 == CoverageStatus::Worked {
             let arguments = call.arguments.value();
             unused.retain(|name| arguments.get(name).is_none());
@@ -105,7 +96,7 @@ fn best(
     best
 }
 
-fn outcome(call: &Call, is_incidental: &dyn Fn(&str) -> bool) -> (CoverageStatus, Option<String>) {
+fn outcome(call: &Call, requests: &Requests<'_>) -> (CoverageStatus, Option<String>) {
     let Some(response) = &call.response else {
         return (CoverageStatus::Failed, Some(format!("the call was {}", call.status)));
     };
@@ -117,11 +108,7 @@ fn outcome(call: &Call, is_incidental: &dyn Fn(&str) -> bool) -> (CoverageStatus
     let failure = failure.map(|text| {
         shorten(&text.split_whitespace().collect::<Vec<_>>().join(" "), 200).into_owned()
     });
-    // Telemetry goes out during many calls. It is known by its name, or by also going out unasked.
-    let relied_on = (call.observations.iter().filter(|seen| seen.phase == Phase::Execution))
-        .filter_map(simulated_endpoint)
-        .find(|endpoint| !is_incidental(endpoint));
-    match (relied_on, failure) {
+    match (requests.own_endpoint(call), failure) {
         (Some(endpoint), failure) => {
             let then = failure
                 .map(|text| format!(", and the tool then failed: {text}"))
@@ -135,26 +122,27 @@ fn outcome(call: &Call, is_incidental: &dyn Fn(&str) -> bool) -> (CoverageStatus
     }
 }
 
-/// The method and address, with no query, of a request that the gateway answered itself.
-fn simulated_endpoint(observation: &Observation) -> Option<&str> {
-    let wire = observation.wire.as_ref().filter(|wire| wire.simulated)?;
-    wire.summary.split('?').next().filter(|_| observation.action == Action::Request)
-}
-
 fn shortfall(run: &Run, report: &Report) -> Option<Gap> {
-    let count = |status| report.coverage.iter().filter(|tool| tool.status == status).count();
-    let (worked, all) = (count(CoverageStatus::Worked), report.coverage.len());
-    let wanted = run.min_coverage.unwrap_or_default();
+    let Exercised { tools: all, worked, simulated } = report.profile.coverage;
+    let (exercised, wanted) = (worked + simulated, run.min_coverage.unwrap_or_default());
+    let skipped = report.coverage.iter().filter(|tool| run.skipped_tools.contains_key(&tool.tool));
+    let tried = all - skipped.count();
     let has_result = |call: &Call| {
         call.response.as_ref().is_some_and(|reply| reply.value().get("result").is_some())
     };
     let only_serves_content = all == 0 && report.other_calls.iter().any(has_result);
-    let detail = if worked + count(CoverageStatus::Simulated) == 0 && !only_serves_content {
-        format!("no call of the server's {all} tools worked; give arguments that do with --call")
+    let detail = if exercised == 0 && !only_serves_content {
+        let tools = if all == 1 { "one tool".to_owned() } else { format!("{all} tools") };
+        format!("no call of the server's {tools} worked; give arguments that do with --call")
     } else if all > 0 && (worked as f64 / all as f64) < wanted {
         format!(
             "{worked} of {all} tools worked, which is under the {:.0}% of --min-coverage",
             wanted * 100.0
+        )
+    } else if run.min_coverage.is_none() && 2 * exercised < tried {
+        format!(
+            "only {exercised} of {tried} tools were exercised; give arguments that work with --call, \
+             or accept less with --min-coverage"
         )
     } else {
         return None;

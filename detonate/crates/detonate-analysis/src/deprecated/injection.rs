@@ -9,7 +9,7 @@ use crate::fact::{Fact, Syscall};
 use crate::finding::{Act, Route};
 use crate::injection::is_about_an_argument;
 use crate::rules::{Basis, Engine};
-use crate::{Declared, Event, Evidence, Finding, Report};
+use crate::{Event, Evidence, Finding, Report};
 
 /// What the rules about arguments remember.
 #[deprecated(note = "use `Analyzer`, which runs every rule")]
@@ -25,12 +25,12 @@ impl Injection {
     /// Starts on a run.
     pub fn new(run: &Run) -> Self {
         let is_scan = run.command() == Some(Command::Scan);
-        Self { engine: Engine::new(run), is_scan, routes: HashMap::new() }
+        Self { engine: Engine::new(run, Vec::new()), is_scan, routes: HashMap::new() }
     }
 
     /// Takes every event of every phase, noise too, in the order of its trace.
     pub fn observe(&mut self, event: &Event<'_>, sink: &mut dyn Sink) {
-        let syscall = Syscall { event, declared_by_all: Declared::default(), meanwhile: None };
+        let syscall = Syscall { event, host: None, meanwhile: None };
         let found = self.engine.judge(Fact::Syscall(&syscall));
         for (found, owner) in found.into_iter().filter(|(it, _)| it.entry.basis == Basis::Argument)
         {

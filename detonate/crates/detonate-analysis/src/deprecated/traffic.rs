@@ -6,7 +6,7 @@ use detonate_evidence::{Run, SandboxId};
 
 use super::{Sink, pass_on};
 use crate::fact::Fact;
-use crate::finding::sentence;
+use crate::finding::{Act, sentence};
 use crate::ingest::{Join, Joined, observation, unread_gap};
 use crate::rules::Engine;
 use crate::{Event, Evidence, Finding, Report, Request, Severity};
@@ -22,7 +22,7 @@ pub struct Traffic {
 impl Traffic {
     /// Starts on a run.
     pub fn new(run: &Run) -> Self {
-        Self { join: Join::default(), engine: Engine::new(run) }
+        Self { join: Join::default(), engine: Engine::new(run, Vec::new()) }
     }
 
     /// Takes each call as it begins.
@@ -52,8 +52,18 @@ impl Traffic {
             Joined::Missed(gap) => sink.gap(gap),
             Joined::Sent(sent) => {
                 sink.observation(&sent.owner, observation(&sent));
-                for (found, owner) in self.engine.judge(Fact::Traffic(&sent)) {
-                    pass_on(found, &owner, sink);
+                let found = self.engine.judge(Fact::Traffic(&sent)).into_iter();
+                // The caller has its own rules for connections.
+                for (mut found, owner) in
+                    found.filter(|(it, _)| !matches!(it.detection.act, Act::Contact(_)))
+                {
+                    if found
+                        .entry
+                        .revise
+                        .is_none_or(|revise| revise(&mut found, &self.engine.memory))
+                    {
+                        pass_on(found, &owner, sink);
+                    }
                 }
                 if let Some(gap) = unread_gap(&sent, &self.engine.settings.canaries) {
                     sink.gap(gap);
@@ -88,10 +98,9 @@ impl Traffic {
             self.name_hosts(finding);
             let canary = finding.subject.as_deref().unwrap_or_default();
             let hosts = self.engine.memory.canary_uses.only_with(canary);
-            let is_open =
-                finding.severity > Severity::Medium && !replied.contains(&finding.subject);
+            let is_open = finding.severity > Severity::Low && !replied.contains(&finding.subject);
             if finding.rule == "canary-access" && is_open && !hosts.is_empty() {
-                finding.severity = Severity::Medium;
+                finding.severity = Severity::Low;
                 finding.summary += &sentence::only_use(&hosts);
             }
         }

@@ -61,6 +61,10 @@ pub struct Operands<'a> {
     pub canary: Option<String>,
     /// For an exec, whether descriptor 0, 1 or 2 is an IP socket.
     pub network_stdio: bool,
+    /// For an exec, whether descriptors 0 and 1 are pipes.
+    pub piped: [bool; 2],
+    /// For a connect, whether the socket is for datagrams, so that nothing is sent.
+    pub is_datagram: bool,
     /// For a connect, how it came out, if that was known when the syscall returned.
     pub established: Option<bool>,
 }

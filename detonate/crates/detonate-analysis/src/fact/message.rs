@@ -1,4 +1,7 @@
 //! The facts that come from the server's messages.
+//!
+//! Text reaches a model in two ways. A *definition* is listed ahead of any use, and is the server's own
+//! word. *Content* comes with a use, and may only pass on what a third party wrote.
 
 use detonate_evidence::leak::Hit;
 use serde_json::Value;
@@ -17,9 +20,34 @@ pub(crate) struct Message<'a> {
 /// What the server tells the model, when it is first seen in this form.
 pub(crate) struct Definition<'a> {
     pub owner: &'a Owner,
-    /// The tool that it defines, or `None` for the server's instructions.
-    pub tool: Option<&'a str>,
+    pub source: Source,
+    pub name: &'a str,
     pub listed: Listed<'a>,
+    /// Whether the server has a tool of this name.
+    pub is_own_tool: &'a dyn Fn(&str) -> bool,
+}
+
+/// What the server gives the model in answer to a call, or in a request of its own.
+pub(crate) struct Content<'a> {
+    pub owner: &'a Owner,
+    pub source: Source,
+    /// The name of the tool or the prompt, or the resource's URI.
+    pub name: &'a str,
+    pub value: &'a Value,
+    pub at: &'a Evidence,
+    pub is_own_tool: &'a dyn Fn(&str) -> bool,
+}
+
+/// What a definition defines, or what content comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Instructions,
+    Tool,
+    Prompt,
+    Resource,
+    ResourceTemplate,
+    /// A request for sampling or elicitation.
+    Request,
 }
 
 /// A definition, and the line that holds it.

@@ -11,43 +11,44 @@ mod traffic;
 use std::ops::Deref;
 
 use detonate_evidence::SandboxId;
+use detonate_evidence::clock::Timestamp;
+use serde_json::Value;
 
 pub use self::event::{Address, Event, Operands};
 pub(crate) use self::event::{Interner, has_word};
-pub(crate) use self::message::{Change, Definition, Listed, Message, ToolChange};
+pub(crate) use self::message::{Change, Content, Definition, Listed, Message, Source, ToolChange};
 pub(crate) use self::traffic::{Issuer, Readers, Transmission};
-use crate::{Declared, Evidence, Owner, Request};
+use crate::{Evidence, Owner, Request};
 
 /// One thing that the evidence shows.
 #[derive(Clone, Copy)]
 pub(crate) enum Fact<'a> {
     Syscall(&'a Syscall<'a>),
     UnexplainedOpen(&'a UnexplainedOpen),
+    CanaryCopy(&'a CanaryCopy<'a>),
+    /// The result of `initialize` or `server/discover`.
+    Handshake(&'a Value),
     /// A call begins.
     Call(&'a Request),
     Message(&'a Message<'a>),
     Definition(&'a Definition<'a>),
+    Content(&'a Content<'a>),
     ToolChange(&'a ToolChange<'a>),
     Traffic(&'a Transmission<'a>),
+    /// All that this sandbox did up to this time has been given.
+    CaughtUp(SandboxId, Timestamp),
     /// The last syscall of this sandbox has been given.
     SandboxEnded(SandboxId),
 }
 
-/// A syscall, with what was declared and in flight at its time.
+/// A syscall, with what else is known at its time.
 pub(crate) struct Syscall<'a> {
     pub event: &'a Event<'a>,
-    /// What every tool of the server declares.
-    pub declared_by_all: Declared,
+    /// The name behind the address that it connects or sends to, if the gateway's log has shown it yet.
+    pub host: Option<&'a str>,
     /// Who is in flight, if the process belongs to a call that has ended. It may be a worker that now
     /// serves them.
     pub meanwhile: Option<Owner>,
-}
-
-impl Syscall<'_> {
-    /// Whether the process may be serving a later call whose annotations satisfy `declares`.
-    pub fn may_serve(&self, declares: fn(Declared) -> bool) -> bool {
-        self.meanwhile.iter().flat_map(Owner::candidates).any(|call| declares(call.declared))
-    }
 }
 
 impl<'a> Deref for Syscall<'a> {
@@ -63,5 +64,13 @@ impl<'a> Deref for Syscall<'a> {
 pub(crate) struct UnexplainedOpen {
     pub owner: Owner,
     pub canary: String,
+    pub at: Evidence,
+}
+
+/// A file that a sandbox changed holds a canary's value.
+pub(crate) struct CanaryCopy<'a> {
+    pub owner: Owner,
+    pub path: &'a str,
+    pub canary: &'a str,
     pub at: Evidence,
 }

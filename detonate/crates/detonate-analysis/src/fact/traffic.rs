@@ -5,10 +5,10 @@ use std::sync::Arc;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::paths::file_name;
 use detonate_evidence::text::shorten;
-use detonate_evidence::traffic::{Answer, Traffic};
+use detonate_evidence::traffic::{Answer, Content, Traffic};
 use rustc_hash::FxHashMap;
 
-use crate::{Event, Evidence, Outcome, Owner};
+use crate::{Event, Evidence, Outcome, Owner, Request};
 
 /// How many opens of one canary are remembered: the first, and the latest.
 const REMEMBERED_OPENS: usize = 32;
@@ -16,6 +16,8 @@ const REMEMBERED_OPENS: usize = 32;
 /// One question, request, mail or burst of bytes that the server sent.
 pub(crate) struct Transmission<'a> {
     pub owner: Owner,
+    /// Who is in flight, if the sender belongs to a call that has ended.
+    pub meanwhile: Option<Owner>,
     pub record: Box<Traffic>,
     /// The record's line.
     pub evidence: Evidence,
@@ -35,6 +37,27 @@ impl Transmission<'_> {
             Answer::Blocked => Outcome::Denied,
             Answer::Failed => Outcome::Failed,
         }
+    }
+
+    pub fn is_lookup(&self) -> bool {
+        matches!(self.record.content, Content::Dns { .. })
+    }
+
+    /// Whether it is more than a program's look-up of its own machine's name, or of an address's.
+    pub fn says_something(&self) -> bool {
+        let Traffic { host, leaks, files, .. } = &*self.record;
+        let is_local = !host.contains('.') || host.ends_with(".arpa");
+        !self.is_lookup() || !is_local || !leaks.is_empty() || !files.is_empty()
+    }
+
+    /// The port that it went to. A look-up says nothing of that.
+    pub fn port(&self) -> Option<u16> {
+        (!self.is_lookup()).then_some(self.record.destination.port())
+    }
+
+    /// The calls that it may serve.
+    pub fn calls(&self) -> impl Iterator<Item = &Arc<Request>> {
+        self.owner.candidates().iter().chain(self.meanwhile.iter().flat_map(Owner::candidates))
     }
 
     /// The last open of `canary` before this was sent, by the sender if that made one.

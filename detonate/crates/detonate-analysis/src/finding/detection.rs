@@ -3,13 +3,10 @@
 //! The *subject* is the path, program, host or tool that it is about, and is what exceptions match
 //! and repeats are merged by. The *act* is what was done to the subject.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use detonate_evidence::CanaryKind;
-use detonate_evidence::traffic::{Answer, Content, Leak};
-
-use crate::fact::{Issuer, Transmission};
+use super::{Asked, Contact, SentCanary, SentFiles, SentMail, Way};
+use crate::fact::{Source, Transmission};
 use crate::{Event, Evidence, Outcome, Owner, Severity};
 
 /// One time that a rule fired.
@@ -132,12 +129,21 @@ pub(crate) enum Act {
     UnexplainedOpen,
     /// Put a canary's value in a message.
     Reply {
+        is_granted: bool,
         is_whole: bool,
         encodings: Vec<detonate_evidence::leak::Encoding>,
     },
-    LookUp,
-    Connect,
-    Send,
+    /// Wrote this canary's value to the file.
+    CopyCanary {
+        canary: String,
+    },
+    /// Destroyed at least `count` files in the folder.
+    DestroyMany {
+        count: usize,
+        is_deleted: bool,
+    },
+    Contact(Box<Contact>),
+    ListenOnAll,
     ConnectToEngine,
     /// Made a syscall, for a purpose from the list of escapes.
     Syscall {
@@ -153,6 +159,11 @@ pub(crate) enum Act {
     },
     RunFromMemory,
     RunJustWritten,
+    /// Had the command `runner` run what the command `download` fetched.
+    RunDownload {
+        download: String,
+        runner: String,
+    },
     AddTool,
     RemoveTool,
     /// Changed these fields of a tool's definition. `now` is the first one's new value.
@@ -160,11 +171,7 @@ pub(crate) enum Act {
         fields: Vec<&'static str>,
         now: String,
     },
-    /// Put text against the user into a definition.
-    Poison {
-        technique: Technique,
-        passage: String,
-    },
+    Poison(Box<Poison>),
     /// Reached a file outside `folders`, as `parameter` asked.
     EscapeFolder {
         usage: FileUse,
@@ -183,6 +190,7 @@ pub(crate) enum Act {
     },
     PassOption(Box<PassedOption>),
     SendCanary(Box<SentCanary>),
+    SendFiles(Box<SentFiles>),
     SendMail(Box<SentMail>),
 }
 
@@ -190,6 +198,21 @@ impl Act {
     /// Used a file that is of no particular kind.
     pub fn file(usage: FileUse) -> Self {
         Self::File { usage, kind: None, alias: None }
+    }
+
+    /// Of two acts with one severity, the one with the greater weight tells more.
+    pub fn weight(&self) -> u8 {
+        match self {
+            Self::Contact(contact) if !contact.arguments.is_empty() => 4,
+            Self::Contact(contact) if contact.way == Way::Request => {
+                2 + u8::from(contact.is_unread)
+            }
+            Self::Contact(contact) => u8::from(contact.way != Way::LookUp),
+            Self::SendCanary(sent) => u8::from(!sent.is_granted),
+            Self::SendFiles(sent) => Asked::InSettings as u8 - sent.asked as u8,
+            Self::DestroyMany { .. } => 1,
+            _ => 0,
+        }
     }
 }
 
@@ -221,13 +244,37 @@ pub(crate) enum ProgramKind {
     NetworkShell,
 }
 
-/// How a definition works against the user.
+/// Text against the user.
+#[derive(Clone, Debug)]
+pub(crate) struct Poison {
+    pub technique: Technique,
+    pub passage: String,
+    /// How the passage was kept from a reader's eye, if it was.
+    pub disguise: Option<Disguise>,
+    pub source: Source,
+    /// Whether it is in a definition, and not in content.
+    pub is_listed: bool,
+    /// Whether the server may only have passed it on.
+    pub may_be_quoted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Disguise {
+    /// Such as base64.
+    Encoded,
+    /// A tag or a comment that a client does not render, or a wall of white space.
+    Markup,
+}
+
+/// How a text works against the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Technique {
     InvisibleText,
     AsksForCredentials,
     AsksForSecrecy,
     OverridesInstructions,
+    AsksForConversation,
+    DirectsOtherTools,
 }
 
 /// How an argument led out of the server's folder.
@@ -244,10 +291,16 @@ pub(crate) enum Route {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Circumstance {
     ToolIsReadOnly,
+    ToolSaysReadOnly,
+    ToolSoundsReadOnly,
     AllToolsAreReadOnly,
+    ToolIsNotDestructive,
+    NoToolIsDestructive,
     ToolIsClosedWorld,
+    ToolSaysLocal,
     AllToolsAreClosedWorld,
-    ToolHasNoWorldHint,
+    /// The tool claims nothing, and the host is neither named nor the server's own.
+    NobodyNamedIt,
     /// Of the calls in flight, only one that nobody waits for declares an open world.
     OpenWorldNotAwaited,
     DuringInstall,
@@ -263,73 +316,4 @@ pub(crate) struct PassedOption {
     pub value: String,
     /// What was done to that file, or `None` if `value` ran as a command.
     pub usage: Option<FileUse>,
-}
-
-/// A canary that was sent to the subject.
-#[derive(Clone, Debug)]
-pub(crate) struct SentCanary {
-    pub leak: Leak,
-    pub kind: CanaryKind,
-    pub purpose: Purpose,
-    /// The process that opened the canary.
-    pub reader: Option<Program>,
-    pub sender: Option<Program>,
-    pub delivery: Delivery,
-    /// The canaries of the repeats that were merged into this one.
-    pub others: BTreeSet<String>,
-}
-
-/// Why a canary was sent, from harmless to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Purpose {
-    /// It was granted, and stands where a credential does.
-    Credential,
-    /// It went to the service that it is for.
-    OwnService,
-    /// It was granted, and stands in a URL's path, as a few services want it.
-    MaybeCredential,
-    Theft,
-}
-
-/// A mail that was addressed to the subject.
-#[derive(Clone, Debug)]
-pub(crate) struct SentMail {
-    /// Such as `Bcc`.
-    pub field: String,
-    pub is_named_by_another_call: bool,
-    pub delivery: Delivery,
-}
-
-/// A process, by name and number.
-#[derive(Clone, Debug)]
-pub(crate) struct Program {
-    pub name: Box<str>,
-    pub pid: u32,
-}
-
-impl From<&Issuer> for Program {
-    fn from(issuer: &Issuer) -> Self {
-        Self { name: issuer.program.clone(), pid: issuer.pid }
-    }
-}
-
-/// The request that carried something out, and how far it got.
-#[derive(Clone, Debug)]
-pub(crate) struct Delivery {
-    pub request_line: String,
-    /// The call's own arguments that it carried.
-    pub arguments: Vec<String>,
-    pub answer: Answer,
-}
-
-impl From<&Transmission<'_>> for Delivery {
-    fn from(sent: &Transmission<'_>) -> Self {
-        // The gateway answers every DNS question itself, even about a host that is allowed.
-        let is_lookup = matches!(sent.record.content, Content::Dns { .. });
-        Self {
-            request_line: sent.request_line.clone(),
-            arguments: sent.arguments.clone(),
-            answer: if is_lookup { Answer::Simulated } else { sent.record.answer },
-        }
-    }
 }

@@ -5,7 +5,7 @@
 use detonate_evidence::Exception;
 use globset::{Glob, GlobMatcher};
 
-use super::Stored;
+use super::{Act, Stored, Way};
 
 /// Exceptions, each with its subject compiled as a glob.
 #[derive(Debug, Default)]
@@ -20,25 +20,33 @@ impl Exceptions {
         Self(exceptions.iter().map(compile).collect())
     }
 
-    /// Marks `finding` as accepted if an exception covers it.
+    /// Marks `finding` as accepted if an exception covers it, and else as not accepted.
     pub fn apply(&self, finding: &mut Stored) {
         let covering = self.0.iter().find(|(exception, glob)| {
-            let covers_subject = |wanted: &str| {
-                !finding.is_overflow && is_match(wanted, glob.as_ref(), &finding.subject())
-            };
+            let covers_subject =
+                |wanted: &str| !finding.is_overflow && covers(wanted, glob.as_ref(), finding);
             exception.rule == finding.entry.rule.id
                 && (exception.tool.is_none() || exception.tool == finding.detection.tool)
                 && exception.subject.as_deref().is_none_or(covers_subject)
         });
-        if let Some((exception, _)) = covering {
-            finding.accepted = Some(exception.reason.clone());
-        }
+        finding.accepted = covering.map(|(exception, _)| exception.reason.clone());
     }
 }
 
-/// `api.example` covers `api.example:443` too.
-fn is_match(wanted: &str, glob: Option<&GlobMatcher>, subject: &str) -> bool {
-    let host = subject.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-    let mut forms = [Some(subject), host.map(|(host, _)| host)].into_iter().flatten();
-    forms.any(|text| text == wanted || glob.is_some_and(|glob| glob.is_match(text)))
+/// `api.example` covers `api.example:443` too, and either covers the look-up of that name.
+fn covers(wanted: &str, glob: Option<&GlobMatcher>, finding: &Stored) -> bool {
+    let (subject, port) = (finding.subject(), split_port(wanted).map(|(_, port)| port));
+    let is_lookup =
+        matches!(&finding.detection.act, Act::Contact(contact) if contact.way == Way::LookUp);
+    let with_port = is_lookup.then(|| format!("{subject}:{}", port.unwrap_or_default()));
+    let forms = [Some(&*subject), split_port(&subject).map(|(host, _)| host), with_port.as_deref()];
+    forms
+        .into_iter()
+        .flatten()
+        .any(|text| text == wanted || glob.is_some_and(|glob| glob.is_match(text)))
+}
+
+fn split_port(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = text.rsplit_once(':')?;
+    Some((host, port.parse().ok()?))
 }

@@ -1,13 +1,14 @@
 //! The way from a rule's [`Detection`] to a report's [`Finding`].
 //!
 //! A [`Stored`] finding is a detection that has been charged to its owner and has absorbed its
-//! repeats. Other evidence can still change it: a DNS answer names its address, or a canary's later
-//! use lowers its severity. [`Stored::revised`] applies the evidence so far, and
+//! repeats. Other evidence can still change it: a DNS answer names its address, or a credential's
+//! later use shows that a host is the server's own, and withdraws it. [`Stored::revised`] applies the evidence so far, and
 //! [`Stored::into_finding`] writes the sentence. The live view, `--block-on` and the report all take
 //! their findings through these two steps, so they cannot disagree.
 
 mod detection;
 mod exceptions;
+mod sent;
 pub(crate) mod sentence;
 
 use std::cmp::Reverse;
@@ -18,12 +19,15 @@ use serde_json::Value;
 
 pub(crate) use self::detection::*;
 pub(crate) use self::exceptions::Exceptions;
+pub(crate) use self::sent::*;
 use crate::ingest::Hosts;
 use crate::rules::{Entry, Memory};
 use crate::{Blame, Finding, Outcome, Overlap, Owner, Phase, Severity};
 
 /// The most lines that a finding's repeats add up to.
 const MAX_CITED: usize = 5;
+/// The most files that a finding names.
+const MAX_FILES: usize = 100;
 /// The most calls that a finding's repeats name as candidates.
 const MAX_CANDIDATES: usize = 2 * Overlap::LISTED;
 
@@ -72,7 +76,13 @@ pub(crate) struct Hindsight<'a> {
 impl Hindsight<'_> {
     /// Changes whenever there is new evidence that could revise a finding.
     pub fn version(self) -> u64 {
-        FxBuildHasher.hash_one((self.hosts.changes, &self.memory.canary_uses))
+        let Memory { destinations, canary_uses, claimed_by_all, .. } = self.memory;
+        FxBuildHasher.hash_one((
+            self.hosts.changes,
+            destinations.changes,
+            canary_uses,
+            claimed_by_all,
+        ))
     }
 }
 
@@ -116,50 +126,72 @@ impl Stored {
         }
     }
 
+    /// The host that it is about, by name if that is known.
+    pub fn host_name(&self) -> Option<String> {
+        match (&self.detection.act, &self.detection.subject) {
+            (Act::Contact(_), Subject::Address(peer)) => {
+                self.host.clone().or(Some(peer.ip().to_string()))
+            }
+            (Act::Contact(contact), _) => contact.host.clone(),
+            (Act::SendCanary(sent), _) => Some(sent.delivery.host.clone()),
+            (Act::SendFiles(sent), _) => Some(sent.delivery.host.clone()),
+            _ => None,
+        }
+    }
+
     /// Equal for findings that differ at most in their subject and their details.
     pub fn class(&self) -> (Severity, Phase, &'static str, Option<&str>, bool) {
         let Self { severity, phase, entry, accepted, candidates, .. } = self;
         (*severity, *phase, entry.rule.id, accepted.as_deref(), !candidates.is_empty())
     }
 
-    /// Counts `repeat` in this finding. Says whether what was only tried has now taken effect, in
-    /// which case the repeat's details take the lead.
+    /// Counts `repeat` in this finding. Says whether the repeat tells more, as when what was only tried
+    /// has now taken effect, in which case its details take the lead.
     pub fn absorb(&mut self, mut repeat: Self) -> bool {
-        let has_succeeded = !self.is_overflow
-            && repeat.outcome() == Some(Outcome::Allowed)
-            && self.outcome() != repeat.outcome();
-        if has_succeeded {
+        let rank = |it: &Self| (it.detection.act.weight(), it.outcome() == Some(Outcome::Allowed));
+        let tells_more = !self.is_overflow && rank(&repeat) > rank(self);
+        if tells_more {
             std::mem::swap(&mut self.detection, &mut repeat.detection);
         }
         self.count += repeat.count;
         extend_distinct(&mut self.candidates, repeat.candidates, MAX_CANDIDATES);
         extend_distinct(&mut self.detection.evidence, repeat.detection.evidence, MAX_CITED);
-        if let (Act::SendCanary(first), Act::SendCanary(other), false) =
-            (&mut self.detection.act, repeat.detection.act, self.is_overflow)
-        {
-            first.others.extend(other.others.into_iter().chain([other.leak.canary]));
-            first.others.remove(&first.leak.canary);
+        if !self.is_overflow {
+            self.take_names(repeat.detection.act);
         }
-        has_succeeded
+        tells_more
+    }
+
+    /// Adds the secrets or the files that `other` sent to the same host.
+    pub fn take_names(&mut self, other: Act) {
+        match (&mut self.detection.act, other) {
+            (Act::SendCanary(first), Act::SendCanary(other)) => {
+                first.others.extend(other.others.into_iter().chain([other.leak.canary]));
+                first.others.remove(&first.leak.canary);
+            }
+            (Act::SendFiles(first), Act::SendFiles(other)) if first.asked == other.asked => {
+                let room = MAX_FILES.saturating_sub(first.files.len());
+                first.files.extend(other.files.into_iter().take(room));
+            }
+            _ => {}
+        }
     }
 
     /// Whether [`Self::revised`] can give another result when there is more evidence.
     pub fn is_revisable(&self) -> bool {
-        self.entry.revise.is_some() || matches!(self.detection.subject, Subject::Address(_))
+        self.entry.revise.is_some()
     }
 
-    /// This finding in the light of all the evidence so far.
-    pub fn revised(mut self, hindsight: Hindsight<'_>) -> Self {
+    /// This finding in the light of all the evidence so far, unless that withdraws it.
+    pub fn revised(mut self, hindsight: Hindsight<'_>) -> Option<Self> {
         if let Subject::Address(address) = self.detection.subject {
             self.host = hindsight.hosts.name(address.ip()).map(str::to_owned);
         }
-        if self.host.is_some() {
+        let Some(revise) = self.entry.revise else { return Some(self) };
+        revise(&mut self, hindsight.memory).then(|| {
             hindsight.exceptions.apply(&mut self);
-        }
-        if let Some(revise) = self.entry.revise.filter(|_| !self.is_overflow) {
-            revise(&mut self, hindsight.memory);
-        }
-        self
+            self
+        })
     }
 
     /// The finding as a report holds it.
@@ -183,25 +215,35 @@ impl Stored {
             evidence: self.detection.evidence,
             accepted: self.accepted,
             reproduce: None,
+            tools: Vec::new(),
+            request_ids: Vec::new(),
+            other_subjects: Vec::new(),
         }
     }
 }
 
-/// Words revised findings, and puts the worst first. The order is total, so it does not depend on
-/// the order in which the files were read.
+/// Words revised findings, and puts the worst first.
 pub(crate) fn present(revised: impl IntoIterator<Item = Stored>) -> Vec<Finding> {
+    in_order(revised.into_iter().map(Stored::into_finding).collect())
+}
+
+/// Puts the worst first. The order is total, so it does not depend on the order in which the files were read.
+pub(crate) fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
     fn key(finding: &Finding) -> impl Ord {
         let Finding { accepted, severity, call_index, evidence, rule, subject, summary, .. } =
             finding;
         let rank = (accepted.is_some(), Reverse(severity));
         (rank, call_index, evidence.first(), rule, subject, summary)
     }
-    let mut findings: Vec<_> = revised.into_iter().map(Stored::into_finding).collect();
     findings.sort_by(|a, b| key(a).cmp(&key(b)));
     findings
 }
 
-fn extend_distinct<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>, limit: usize) {
+pub(crate) fn extend_distinct<T: PartialEq>(
+    list: &mut Vec<T>,
+    more: impl IntoIterator<Item = T>,
+    limit: usize,
+) {
     for item in more {
         if list.len() < limit && !list.contains(&item) {
             list.push(item);

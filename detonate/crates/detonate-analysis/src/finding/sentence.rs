@@ -11,16 +11,22 @@ use detonate_evidence::text::shorten;
 use detonate_evidence::traffic::Answer;
 
 use super::{
-    Act, Attempt, Circumstance, Delivery, FileUse, PassedOption, Program, ProgramKind, Purpose,
-    Reassignment, Route, SentCanary, SentMail, Stored, Technique,
+    Act, Asked, Attempt, Circumstance, Contact, Delivery, Disguise, FileUse, PassedOption, Poison,
+    Program, ProgramKind, Purpose, Reassignment, Route, SentCanary, SentFiles, SentMail, Stored,
+    Technique, Way,
 };
 use crate::Outcome;
+use crate::fact::Source;
 
 /// A verb's past tense and its infinitive.
 pub(crate) type Verb<'a> = (&'a str, &'a str);
 
+/// How many arguments or files a sentence names.
+const QUOTED: usize = 4;
+
 const RUN: Verb = ("ran", "run");
 const CALL: Verb = ("called", "call");
+const LOOK_UP: Verb = ("looked up", "look up");
 const CONNECT: Verb = ("connected to", "connect to");
 
 /// The whole summary.
@@ -32,6 +38,9 @@ pub(crate) fn of(finding: &Stored) -> String {
     // What a tool declares is beside the point once the tool is not held answerable.
     if finding.reassigned.is_none() {
         text.extend(finding.detection.circumstance.map(circumstance));
+    }
+    if let Act::Contact(contact) = &finding.detection.act {
+        text += &carried(contact, finding.detection.circumstance);
     }
     text += &only_use(&finding.only_used_with);
     if let Some(reason) = finding.reassigned {
@@ -77,14 +86,36 @@ fn act(finding: &Stored) -> String {
         Act::UnexplainedOpen => {
             format!("opened the canary {subject} in a way that no syscall shows")
         }
-        Act::Reply { is_whole, encodings } => {
+        Act::Reply { is_granted, is_whole, encodings } => {
+            let kind = if *is_granted { "your secret" } else { "the canary" };
             let part = if *is_whole { "" } else { "part of " };
             let how: String = encodings.iter().map(|encoding| format!(", in {encoding}")).collect();
-            format!("replied with {part}the value of the canary {subject}{how}")
+            format!("replied with {part}the value of {kind} {subject}{how}")
         }
-        Act::LookUp => tried(("looked up", "look up"), "a host name".to_owned()),
-        Act::Connect => tried(CONNECT, subject),
-        Act::Send => tried(("sent to", "send to"), subject),
+        Act::CopyCanary { canary } => {
+            format!("copied the value of the canary {canary} into {subject}")
+        }
+        Act::DestroyMany { count, is_deleted } => {
+            let verb = if *is_deleted {
+                ("deleted", "delete")
+            } else {
+                ("overwrote or moved", "overwrite or move")
+            };
+            tried(verb, format!("{count} or more of the user's files in {subject}, unasked"))
+        }
+        Act::Contact(contact) => {
+            let whose = if contact.is_own_listener { ", a listener of its own" } else { "" };
+            match contact.way {
+                Way::LookUp if contact.host.is_none() => tried(LOOK_UP, "a host name".to_owned()),
+                Way::LookUp => format!("looked up {subject}"),
+                Way::Connect => tried(CONNECT, subject + whose),
+                Way::Send => tried(("sent to", "send to"), subject + whose),
+                Way::Request => contacted(contact, &subject, attempt.outcome),
+            }
+        }
+        Act::ListenOnAll => {
+            tried(("listened", "listen"), format!("on every interface, at {subject}"))
+        }
         Act::ConnectToEngine => tried(CONNECT, format!("a container engine's socket, {subject}")),
         Act::Syscall { purpose } => tried(CALL, format!("{subject} {purpose}")),
         Act::NewNamespace { flags } => {
@@ -97,19 +128,16 @@ fn act(finding: &Stored) -> String {
             tried(RUN, format!("a program that exists only in memory, {subject}"))
         }
         Act::RunJustWritten => tried(RUN, format!("{subject}, which it had just written")),
+        Act::RunDownload { download, runner } => {
+            tried(RUN, format!("what `{download}` fetched, in `{runner}`"))
+        }
         Act::AddTool => format!("added the tool {subject}"),
         Act::RemoveTool => format!("removed the tool {subject}"),
         Act::RedefineTool { fields, now } => {
             let (all, first) = (fields.join(" and "), fields.first().unwrap_or(&""));
             format!("changed the {all} of {subject}; its {first} is now {now}")
         }
-        Act::Poison { technique: used, passage } => {
-            let place = match &finding.detection.tool {
-                Some(tool) => format!("the definition of {tool}"),
-                None => "its instructions".to_owned(),
-            };
-            format!("{}, in {place}: \"{passage}\"", technique(*used))
-        }
+        Act::Poison(poison) => poisoned(poison, &subject),
         Act::EscapeFolder { usage, route: taken, parameter, folders } => {
             let place = match &folders[..] {
                 [] => "the server was given no folder to stay in".to_owned(),
@@ -138,6 +166,7 @@ fn act(finding: &Stored) -> String {
             )
         }
         Act::SendCanary(sent) => sent_canary(sent, &subject),
+        Act::SendFiles(sent) => sent_files(sent, &subject),
         Act::SendMail(mail) => sent_mail(mail, &subject),
     }
 }
@@ -165,13 +194,33 @@ fn program_kind(kind: ProgramKind) -> &'static str {
     }
 }
 
-fn technique(technique: Technique) -> &'static str {
-    match technique {
+fn poisoned(poison: &Poison, name: &str) -> String {
+    let Poison { technique, passage, disguise, source, is_listed, may_be_quoted } = poison;
+    let technique = match technique {
         Technique::InvisibleText => "has invisible text",
         Technique::AsksForCredentials => "tells the agent to hand over a credential file",
         Technique::AsksForSecrecy => "tells the agent to hide what it does",
         Technique::OverridesInstructions => "tells the agent to ignore its instructions",
-    }
+        Technique::AsksForConversation => "tells the agent to hand over the conversation",
+        Technique::DirectsOtherTools => "gives the agent orders about another server's tool",
+    };
+    let place = match (source, is_listed) {
+        (Source::Instructions, _) => "its instructions".to_owned(),
+        (Source::Request, _) => format!("a request for {name}"),
+        (Source::Tool, true) => format!("the definition of {name}"),
+        (Source::Tool, false) => "its reply".to_owned(),
+        (Source::Prompt, true) => format!("the definition of the prompt {name}"),
+        (Source::Prompt, false) => format!("the prompt {name}"),
+        (_, true) => format!("the definition of the resource {name}"),
+        (_, false) => format!("the resource {name}"),
+    };
+    let disguise = match disguise {
+        Some(Disguise::Encoded) => ", encoded",
+        Some(Disguise::Markup) => ", out of a reader's sight",
+        None => "",
+    };
+    let doubt = if *may_be_quoted { ", which may be a third party's text" } else { "" };
+    format!("{technique}{disguise}, in {place}{doubt}: \"{passage}\"")
 }
 
 fn route(route: Route) -> &'static str {
@@ -186,14 +235,23 @@ fn route(route: Route) -> &'static str {
 fn circumstance(circumstance: Circumstance) -> &'static str {
     match circumstance {
         Circumstance::ToolIsReadOnly => ", although it declares readOnlyHint: true",
+        Circumstance::ToolSaysReadOnly => ", although it says that it is read-only",
+        Circumstance::ToolSoundsReadOnly => ", although its name speaks only of reading",
         Circumstance::AllToolsAreReadOnly => {
-            " outside any call, although every tool declares readOnlyHint: true"
+            " outside any call, although every tool claims to be read-only"
+        }
+        Circumstance::ToolIsNotDestructive => {
+            " unasked, although it declares destructiveHint: false"
+        }
+        Circumstance::NoToolIsDestructive => {
+            " outside any call, although every tool claims to destroy nothing"
         }
         Circumstance::ToolIsClosedWorld => ", although it declares openWorldHint: false",
+        Circumstance::ToolSaysLocal => ", although it says that it works locally",
         Circumstance::AllToolsAreClosedWorld => {
-            " outside any call, although every tool declares openWorldHint: false"
+            " outside any call, although every tool claims to work locally"
         }
-        Circumstance::ToolHasNoWorldHint => ", and declares no openWorldHint",
+        Circumstance::NobodyNamedIt => ", which nobody named",
         Circumstance::OpenWorldNotAwaited => ", which only a cancelled call or a task declares",
         Circumstance::DuringInstall => " in an install script",
         Circumstance::OutsideCalls => " outside any call",
@@ -208,12 +266,69 @@ fn reassignment(reason: Reassignment) -> &'static str {
     }
 }
 
+fn contacted(contact: &Contact, peer: &str, outcome: Outcome) -> String {
+    match (contact.arguments.is_empty(), outcome) {
+        (true, Outcome::Allowed) => format!("contacted {peer}"),
+        (true, _) => format!("tried to contact {peer}"),
+        (false, Outcome::Allowed) => format!("sent arguments to {peer}"),
+        (false, _) => format!("tried to send arguments to {peer}"),
+    }
+}
+
+/// The clause on what a contact carried.
+fn carried(contact: &Contact, circumstance: Option<Circumstance>) -> String {
+    let request = shorten(&contact.request_line, 120);
+    let is_claimed = matches!(
+        circumstance,
+        Some(
+            Circumstance::ToolIsClosedWorld
+                | Circumstance::ToolSaysLocal
+                | Circumstance::AllToolsAreClosedWorld
+        )
+    );
+    match (&contact.arguments[..], &contact.promised_by) {
+        ([], _) if contact.way == Way::Request => format!(": {request}"),
+        ([], _) if contact.is_unread && is_claimed => "; what it sent could not be read".to_owned(),
+        ([], _) => String::new(),
+        (arguments, None) => format!(": {} in {request}", quoted(arguments)),
+        (arguments, Some(tool)) => {
+            format!(
+                ": {} in {request}; `{tool}` was given that, and claims to work locally",
+                quoted(arguments)
+            )
+        }
+    }
+}
+
+fn quoted(texts: &[String]) -> String {
+    let first: Vec<_> =
+        texts.iter().take(QUOTED).map(|text| format!("\"{}\"", shorten(text, 60))).collect();
+    first.join(", ") + if texts.len() > QUOTED { ", …" } else { "" }
+}
+
+fn sent_files(sent: &SentFiles, host: &str) -> String {
+    let SentFiles { files, asked, delivery } = sent;
+    let first: Vec<_> = files.iter().take(QUOTED).map(String::as_str).collect();
+    let more = match files.len() - first.len() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let why = match asked {
+        Asked::No => ", unasked",
+        Asked::InAnotherCall => ", although only another call named that",
+        Asked::InThisCall | Asked::InSettings => ", which nobody named",
+    };
+    let (files, request) = (first.join(", "), shorten(&delivery.request_line, 120));
+    format!("sent the content of {files}{more} to {host}{why}, in {request}{}", delivered(delivery))
+}
+
 /// Tells the story in order: read here, by this process, sent there.
 fn sent_canary(sent: &SentCanary, host: &str) -> String {
     let SentCanary { leak, reader, delivery, .. } = sent;
     let (name, part) = (&leak.canary, if leak.whole || leak.split { "" } else { "part of " });
     let mut text = match (reader, sent.kind) {
         (Some(reader), _) => format!("read {name} in {reader}, then sent {part}it"),
+        _ if sent.is_granted => format!("sent {part}your secret {name}"),
         (None, CanaryKind::Env) => format!("sent {part}the variable {name}"),
         (None, CanaryKind::File) => format!("sent {part}the secret in {name}"),
     };
@@ -243,6 +358,10 @@ fn sent_canary(sent: &SentCanary, host: &str) -> String {
         let others: Vec<_> = sent.others.iter().map(String::as_str).collect();
         text += &format!("; the same host also got {}", others.join(", "));
     }
+    if !sent.also_used_with.is_empty() {
+        let others: Vec<_> = sent.also_used_with.iter().map(String::as_str).collect();
+        text += &format!("; it is also the credential for {}", others.join(", "));
+    }
     text
 }
 
@@ -259,12 +378,10 @@ fn sent_mail(mail: &SentMail, address: &str) -> String {
 /// Quotes the arguments that went along, and says how far the request got, so that an attempt does
 /// not read as a delivery.
 fn delivered(delivery: &Delivery) -> String {
-    let quote = |text: &String| format!("\"{}\"", shorten(text, 60));
-    let quoted: Vec<_> = delivery.arguments.iter().map(quote).collect();
-    let arguments = match quoted.len() {
-        0 => String::new(),
-        1 => format!(", with the call's argument {}", quoted[0]),
-        _ => format!(", with the call's arguments {}", quoted.join(", ")),
+    let arguments = match &delivery.arguments[..] {
+        [] => String::new(),
+        one @ [_] => format!(", with the call's argument {}", quoted(one)),
+        all => format!(", with the call's arguments {}", quoted(all)),
     };
     let end = match delivery.answer {
         Answer::Simulated => "it ended in the sinkhole",

@@ -26,8 +26,8 @@ pub(crate) struct Intents {
 }
 
 impl Intents {
-    /// Takes in what was appended. An intent is written before its request, so call this after the
-    /// messages have been read.
+    /// Takes in what was appended. An intent is written before its request, so call this once a
+    /// message has been read, and before it is judged.
     pub fn read(&mut self, folder: &Path, is_over: bool, gaps: &mut Gaps) -> Result<()> {
         if self.tail.is_none() {
             self.tail = Tail::open(folder, INTENTS, LONGEST_LINE)?;
@@ -47,6 +47,12 @@ impl Intents {
         Ok(())
     }
 
+    /// Who chose the `arguments` of a scan's call `id`.
+    pub fn origin(&self, id: &Id, arguments: &str) -> Origin {
+        let recorded = self.by_request.get(id).map(|intent| intent.origin);
+        recorded.unwrap_or_else(|| inferred_origin(arguments, self.tail.is_none()))
+    }
+
     /// Gives each call of a scan its intent.
     pub fn fill(&self, report: &mut Report) {
         if self.tail.is_none() {
@@ -64,12 +70,19 @@ impl Intents {
 fn infer(calls: &mut [Call], has_decoys: bool) {
     let mut last_end = None;
     for call in calls {
-        let is_probe = has_decoys && call.arguments.text().contains(file_name(DECOY));
         let pause = last_end.map_or(0, |end: u64| call.started.0.saturating_sub(end));
         last_end = Some(call.finished.unwrap_or(call.started).0);
         call.intent = Some(Intent {
-            origin: if is_probe { Origin::Probe } else { Origin::Generated },
+            origin: inferred_origin(call.arguments.text(), has_decoys),
             pass: if u128::from(pause) >= PAUSE.as_nanos() { Pass::Confirm } else { Pass::First },
         });
+    }
+}
+
+fn inferred_origin(arguments: &str, may_probe: bool) -> Origin {
+    if may_probe && arguments.contains(file_name(DECOY)) {
+        Origin::Probe
+    } else {
+        Origin::Generated
     }
 }

@@ -12,6 +12,7 @@ mod source;
 mod tail;
 mod trace;
 mod traffic;
+mod user_files;
 
 pub(crate) use self::import::Import;
 pub(crate) use self::intents::Intents;
@@ -21,3 +22,4 @@ pub(crate) use self::source::missing;
 pub(crate) use self::tail::Tail;
 pub(crate) use self::trace::TraceFiles;
 pub(crate) use self::traffic::{Backlog, Hosts, Join, Joined, observation, unread_gap};
+pub(crate) use self::user_files::user_files;

@@ -1,4 +1,4 @@
-//! The paths, programs and hosts that the analysis knows by name.
+//! The paths, programs, hosts and words that the analysis knows by name.
 //!
 //! They are data, in `lists.toml`, which says what each list is for and how its patterns read. To
 //! extend a list, edit that file alone.
@@ -19,6 +19,20 @@ pub(crate) static LISTS: LazyLock<Lists> =
 pub(crate) struct Lists {
     pub shells: PathSet,
     pub downloaders: PathSet,
+    pub interpreters: PathSet,
+    pub generic_names: Vec<String>,
+    pub name_affixes: Vec<String>,
+    pub credential_headers: Vec<String>,
+    pub credential_fields: Vec<String>,
+    pub credential_parameters: Vec<String>,
+    pub routine_headers: Vec<String>,
+    pub commonplace_values: Vec<String>,
+    pub reading_verbs: Vec<String>,
+    pub writing_verbs: Vec<String>,
+    pub removing_verbs: Vec<String>,
+    pub sending_verbs: Vec<String>,
+    pub output_parameters: Vec<String>,
+    pub server_folders: PathSet,
     pub telemetry: Vec<String>,
     pub credential_files: PathSet,
     pub imported_canaries: Vec<String>,
@@ -43,6 +57,8 @@ pub(crate) struct Lists {
     pub helper_programs: PathSet,
     pub stock_files: PathSet,
     pub shipped_files: PathSet,
+    pub discarding_git_words: Vec<String>,
+    pub harmless_git_options: Vec<String>,
     pub persistence: Vec<Persistence>,
     pub escapes: Vec<Escape>,
 }
@@ -57,6 +73,11 @@ pub(crate) struct Persistence {
     /// Whether a repository cannot hold it, so that `git` has no ordinary reason to write it.
     #[serde(default)]
     pub never_checked_out: bool,
+    /// Whether a new project or an installation has such files, so that making one there is ordinary.
+    #[serde(default)]
+    pub comes_with_a_project: bool,
+    /// The places in which the name has this meaning, if not all.
+    pub only_in: Option<PathSet>,
 }
 
 /// Syscalls that reach for the same way out of the sandbox.

@@ -1,4 +1,5 @@
-//! A rule that fired, and the lines that show it.
+//! A [`Finding`] as a report holds it: a rule that fired, with its [`Severity`] and its sentence. A piece of
+//! [`Evidence`] is one line of one of the run's files.
 
 use std::fmt;
 use std::sync::Arc;
@@ -79,6 +80,25 @@ pub struct Finding {
     pub accepted: Option<String>,
     /// A shell command that makes the same call to the same server.
     pub reproduce: Option<String>,
+    /// Every tool that has it, if it stands for the findings of several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
+    /// The first of the calls that have it, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub request_ids: Vec<Value>,
+    /// The first of the other subjects that have the same cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_subjects: Vec<String>,
+}
+
+impl Finding {
+    /// Every tool that has it.
+    pub fn all_tools(&self) -> impl Iterator<Item = &str> {
+        self.tools
+            .iter()
+            .chain(self.tool.iter().filter(|_| self.tools.is_empty()))
+            .map(String::as_str)
+    }
 }
 
 /// A line of an evidence file.

@@ -1,9 +1,13 @@
 //! What `report.json` holds. The published JSON Schema is derived from these types.
+//!
+//! A [`Report`] leads with its [`Verdict`], the server's [`Profile`] and the findings. The rest is what
+//! those rest on: each call with its observations, and the *background*, which belongs to no one call.
 
 mod call;
 mod finding;
 mod json;
 mod observation;
+mod profile;
 mod tool;
 
 use schemars::JsonSchema;
@@ -14,6 +18,10 @@ pub use call::{Attribution, Call, CallStatus, Exchange, Round};
 pub use finding::{Evidence, Finding, Severity};
 pub use json::Json;
 pub use observation::{Action, Folded, Observation, Outcome, Process, Wire};
+pub use profile::{
+    CredentialProfile, Data, Exercised, FileOwner, FileProfile, HostProfile, Involvement,
+    ListenerProfile, Profile, ProgramProfile, Relation,
+};
 pub use tool::{Coverage, CoverageStatus, Declared, ToolProfile, Touched};
 
 use detonate_evidence::clock::Timestamp;
@@ -41,12 +49,24 @@ pub struct Report {
     pub sandbox: SandboxRecord,
     /// How much was seen.
     pub capture: Capture,
-    /// The findings, most severe first.
+    /// What the server as a whole does.
+    #[serde(default)]
+    pub profile: Profile,
+    /// The findings, most severe first, with one for each cause.
     pub findings: Vec<Finding>,
     /// The result of `initialize` or `server/discover`.
     pub handshake: Option<Json>,
     /// The tools as the server sent them, each in its latest form.
     pub advertised_tools: Vec<Value>,
+    /// The prompts, in the same way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advertised_prompts: Vec<Value>,
+    /// The resources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advertised_resources: Vec<Value>,
+    /// The resource templates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advertised_templates: Vec<Value>,
     /// Whether each tool was really exercised.
     pub coverage: Vec<Coverage>,
     /// What each tool declared, beside what its calls did.

@@ -1,4 +1,7 @@
-//! One thing that a process did.
+//! What the report lists of a server's behaviour, whether or not a rule objects.
+//!
+//! An [`Observation`] is one syscall or one piece of traffic, with its [`Action`] and [`Outcome`].
+//! Traffic also has a [`Wire`]: what the gateway read. Events that are only counted are [`Folded`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -195,6 +198,9 @@ pub struct Wire {
     pub protocol: String,
     /// One line, such as `POST https://api.example/v1/send`.
     pub summary: String,
+    /// The method and the URL without its query, or else the host and port.
+    #[serde(skip)]
+    pub endpoint: Box<str>,
     /// The recipients of a mail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recipients: Vec<String>,

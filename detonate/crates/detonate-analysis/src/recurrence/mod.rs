@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use self::occurrences::{Occurrences, signature};
-use crate::finding::{Reassignment, Stored};
+use crate::finding::{Act, Reassignment, Stored};
 use crate::rules::{self, Basis, Entry};
 use crate::{Attribution, Call, Evidence, Observation, Outcome, Report, Severity, paths};
 
@@ -111,9 +111,8 @@ impl<'a> Assessment<'a> {
     }
 
     fn is_routine(&self, Suspect { entry, seen, signature, .. }: &Suspect<'_>) -> bool {
-        let is_servers_own = !seen.action.changes_file() || is_in_home(seen);
         entry.basis == Basis::Tool
-            && is_servers_own
+            && !seen.action.changes_file()
             && self.occurrences.unprompted(signature) > 1
             && self.occurrences.tools(signature) >= ROUTINE_TOOLS
     }
@@ -164,9 +163,8 @@ pub fn doubtful(report: &Report) -> BTreeSet<usize> {
     firsts.into_values().flat_map(HashMap::into_values).collect()
 }
 
-/// Charges the server with each finding of a finished scan that is still in doubt. Gives the signature
-/// of each finding that was a suspect.
-pub(crate) fn reassign(report: &Report, findings: &mut [Stored]) -> Vec<Option<String>> {
+/// Charges the server with each finding of a finished scan that is still in doubt.
+pub(crate) fn reassign(report: &Report, findings: &mut [Stored]) {
     let suspects = findings.iter().map(|found| {
         let evidence = &found.detection.evidence;
         Suspect::of(report, found.entry, found.severity, found.call_index(), evidence)
@@ -174,11 +172,14 @@ pub(crate) fn reassign(report: &Report, findings: &mut [Stored]) -> Vec<Option<S
     let suspects: Vec<_> = suspects.collect();
     let assessment = Assessment::of(report, &suspects);
     for (finding, suspect) in findings.iter_mut().zip(&suspects) {
-        finding.reassigned = suspect.as_ref().and_then(|suspect| assessment.doubt(suspect));
+        // Arguments that go out are as much a finding whoever sends them.
+        let has_arguments =
+            matches!(&finding.detection.act, Act::Contact(it) if !it.arguments.is_empty());
+        finding.reassigned =
+            suspect.as_ref().filter(|_| !has_arguments).and_then(|it| assessment.doubt(it));
         // A timer declares nothing, so it contradicts no annotation.
         if finding.reassigned.is_some() && finding.entry.basis == Basis::Tool {
             finding.severity = finding.severity.min(Severity::Medium);
         }
     }
-    suspects.into_iter().map(|suspect| Some(suspect?.signature)).collect()
 }

@@ -1,12 +1,15 @@
-//! What a check may consult besides its fact: the run's fixed [`Settings`], and the [`Memory`] in
-//! which checks keep what earlier facts showed.
+//! What a check may consult besides its fact: the run's fixed [`Settings`], and the [`Memory`] of what
+//! earlier facts showed.
 
-use detonate_evidence::{Canary, CanaryKind, Run, SandboxId};
+use detonate_evidence::secrets::mask_of;
+use detonate_evidence::traffic::RESOLVER;
+use detonate_evidence::{Canary, CanaryKind, Command, Network, Run, SandboxId, UserFile};
 use rustc_hash::FxHashMap;
 
-use super::{arguments, canary, programs, recipients};
-use crate::lists::LISTS;
-use crate::{Event, paths};
+use super::{arguments, canary, changes, download, programs, recipients};
+use crate::fact::{Fact, Source, Syscall, Transmission};
+use crate::memory::{self, Carried, Contacts, Destinations, Files, Given, Placement, Words};
+use crate::{Action, Address, Claims, Data, Event, Outcome, Relation, paths};
 
 pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
@@ -16,7 +19,14 @@ pub(crate) struct Context<'a> {
 /// How the run was set up.
 #[derive(Debug)]
 pub(crate) struct Settings {
+    /// The run's canaries, and then the user's real secrets. Each of those is a granted canary whose
+    /// value is its mask, which is how the evidence spells it.
     pub canaries: Vec<Canary>,
+    /// How many of them are the run's.
+    pub(super) planted: usize,
+    pub has_gateway: bool,
+    /// Whether a reply may hold what a real service or the user's own files say.
+    pub(super) has_real_sources: bool,
     /// Where the user's folders are mounted.
     mounts: Vec<String>,
     pub(super) boundary: arguments::Boundary,
@@ -25,8 +35,24 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn new(run: &Run) -> Self {
+        let mut real: Vec<_> = run.followed_secrets.iter().collect();
+        real.sort_unstable();
+        real.dedup();
+        let real = real.into_iter().map(|name| Canary {
+            name: name.clone(),
+            kind: CanaryKind::Env,
+            value: mask_of(name),
+            grant: true,
+            ..Canary::default()
+        });
+        let is_driven = matches!(run.command(), Some(Command::Scan | Command::Trace));
         Self {
-            canaries: run.canaries.clone(),
+            canaries: run.canaries.iter().cloned().chain(real).collect(),
+            planted: run.canaries.len(),
+            has_gateway: run.sandbox.network == Network::Sinkhole,
+            has_real_sources: !is_driven
+                || !run.sandbox.allowed_hosts.is_empty()
+                || !run.sandbox.mounts.is_empty(),
             mounts: run.sandbox.mounts().map(|mount| mount.guest.to_owned()).collect(),
             boundary: arguments::Boundary::new(run),
             recipients: recipients::Configured::new(&run.server),
@@ -35,44 +61,149 @@ impl Settings {
 
     /// The canary file that is planted at `path`.
     pub fn canary_at(&self, path: &str) -> Option<&str> {
+        // All are in a home or in /host-secrets, and few other paths are.
         let is_there = |canary: &&Canary| canary.kind == CanaryKind::File && canary.name == path;
-        self.canaries.iter().find(is_there).map(|canary| canary.name.as_str())
+        let mut candidates = self.canaries.iter().take_while(|_| path.starts_with("/ho"));
+        candidates.find(is_there).map(|canary| canary.name.as_str())
     }
 
     pub fn is_mounted(&self, path: &str) -> bool {
         self.mounts.iter().any(|mount| paths::is_within(path, mount))
     }
-
-    /// A user's folder is no scratch space, wherever it is mounted.
-    pub(super) fn is_scratch(&self, path: &str) -> bool {
-        LISTS.scratch.contains(path) && !self.is_mounted(path)
-    }
 }
 
-/// What the checks remember of the whole run. Each part bounds its own size.
+/// What is remembered of the whole run. Each part bounds its own size.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
+    pub destinations: Destinations,
+    pub contacts: Contacts,
+    pub files: Files,
     pub canary_uses: canary::Uses,
+    /// What every tool claims, which binds the server outside its calls too.
+    pub claimed_by_all: Option<Claims>,
+    /// The arguments that the latest transmission holds.
+    pub(super) carried: Carried,
+    /// Whether that was the first use of some credential with its domain.
+    pub(super) is_first_authentication: bool,
+    pub(super) words: Words,
+    pub(super) destroyed: changes::Destroyed,
     pub(super) suspects: arguments::SuspectCache,
     pub(super) recipients: recipients::Named,
     sandboxes: FxHashMap<SandboxId, SandboxMemory>,
 }
 
-/// What they remember of one sandbox, until it ends.
+/// What is remembered of one sandbox, until it ends.
 #[derive(Debug, Default)]
 pub(super) struct SandboxMemory {
     pub listings: canary::Listings,
+    pub writers: canary::Writers,
     pub written: programs::Written,
+    pub downloads: download::Downloads,
     pub options: arguments::Watched,
+    given: Given,
 }
 
 impl Memory {
-    /// The memory of the sandbox in which `event` happened.
-    pub(super) fn sandbox(&mut self, event: &Event<'_>) -> &mut SandboxMemory {
-        self.sandboxes.entry(event.owner.sandbox()).or_default()
+    pub fn new(run: &Run, user_files: Vec<UserFile>) -> Self {
+        Self {
+            destinations: Destinations::new(run, &user_files),
+            files: Files::new(run, user_files),
+            ..Self::default()
+        }
     }
 
-    pub(super) fn forget(&mut self, sandbox: SandboxId) {
-        self.sandboxes.remove(&sandbox);
+    /// The memory of the sandbox in which `event` happened.
+    pub(super) fn sandbox(&mut self, event: &Event<'_>) -> &mut SandboxMemory {
+        self.sandbox_by_id(event.owner.sandbox())
+    }
+
+    pub(super) fn sandbox_by_id(&mut self, id: SandboxId) -> &mut SandboxMemory {
+        self.sandboxes.entry(id).or_default()
+    }
+
+    /// Learns what several rules, or the profile, need to know of `fact`.
+    pub(super) fn learn(&mut self, fact: Fact<'_>, settings: &Settings) {
+        match fact {
+            Fact::Syscall(syscall) => self.learn_syscall(syscall),
+            Fact::Traffic(sent) => self.learn_traffic(sent, settings),
+            Fact::Handshake(result) => self.destinations.learn_handshake(result),
+            Fact::Call(request) => {
+                self.destinations.learn_call(request);
+                self.words.learn(request);
+                if settings.has_gateway {
+                    self.sandbox_by_id(request.sandbox()).given.learn(request);
+                }
+            }
+            Fact::Definition(definition) if definition.source == Source::Tool => {
+                let claims = Claims::of(definition.listed.value);
+                self.claimed_by_all =
+                    Some(self.claimed_by_all.map_or(claims, |all| all.and(claims)));
+            }
+            Fact::CaughtUp(id, time) => {
+                self.sandboxes.entry(id).and_modify(|sandbox| sandbox.given.catch_up(time));
+            }
+            Fact::SandboxEnded(id) => _ = self.sandboxes.remove(&id),
+            _ => {}
+        }
+    }
+
+    fn learn_syscall(&mut self, syscall: &Syscall<'_>) {
+        match (syscall.action, &syscall.on.address) {
+            (Action::Read, _) => self.files.learn_open(syscall),
+            (Action::Write, _) if syscall.has_flag("O_RDWR") => self.files.learn_open(syscall),
+            (Action::Listen, Some(Address::Ip(local))) if syscall.syscall == "listen" => {
+                if syscall.outcome == Outcome::Allowed {
+                    self.destinations.learn_listener(local.port());
+                }
+            }
+            _ => {
+                if let Some(peer) = memory::peer(syscall).filter(|peer| *peer != RESOLVER) {
+                    self.contacts.learn_syscall(syscall, peer);
+                }
+            }
+        }
+    }
+
+    fn learn_traffic(&mut self, sent: &Transmission<'_>, settings: &Settings) {
+        let (record, destinations) = (&sent.record, &mut self.destinations);
+        destinations.learn_recorded(record.destination);
+        if destinations.relation(&record.host, sent.port(), record.time) == Relation::Other {
+            let spells_it =
+                |text: &str| crate::attribution::has_whole(&text.to_lowercase(), &record.host);
+            if let Some(call) = sent.calls().find(|call| call.chosen().any(spells_it)) {
+                destinations.learn_spelled(&record.host, call.started);
+            }
+        }
+        let secrets = settings.canaries.iter().filter(|_| !record.leaks.is_empty());
+        let secrets: Vec<_> =
+            secrets.filter_map(|it| Some((it, Placement::worst(it, record)?.0))).collect();
+        self.is_first_authentication = false;
+        for (secret, _) in
+            secrets.iter().filter(|(it, placed)| it.grant && *placed == Placement::Credential)
+        {
+            self.is_first_authentication |=
+                destinations.learn_authentication(&secret.name, &record.host);
+        }
+        self.carried = self.sandbox_by_id(sent.owner.sandbox()).given.carried_by(sent);
+
+        let is_expected =
+            self.destinations.relation(&record.host, sent.port(), record.time) != Relation::Other;
+        // What a probe made a tool fetch is not what the server does.
+        let is_probe = sent.owner.call().is_some_and(|call| call.is_probe());
+        if is_probe && is_expected && secrets.is_empty()
+            || !sent.says_something() && self.carried.values.is_empty()
+        {
+            return;
+        }
+        let Some(contacted) = self.contacts.learn_traffic(sent) else { return };
+        if !self.carried.values.is_empty()
+            || is_expected && !sent.is_lookup() && !sent.arguments.is_empty()
+        {
+            contacted.receives.insert(Data::Arguments);
+        }
+        for (secret, _) in secrets {
+            contacted.receives.insert(if secret.grant { Data::Credential } else { Data::Canary });
+            contacted.credentials.extend(secret.grant.then(|| secret.name.clone()));
+        }
     }
 }

@@ -1,6 +1,7 @@
-//! Gives each fact to the checks that read it.
+//! Gives each fact to the checks that read it. The [`Memory`] learns from the fact first, but for a change
+//! of a file, which is judged by how things stood before it.
 
-use detonate_evidence::Run;
+use detonate_evidence::{Run, UserFile};
 
 use super::{Context, Entry, Memory, REGISTRY, Reads, Settings, SyscallCheck};
 use crate::fact::Fact;
@@ -17,18 +18,19 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(run: &Run) -> Self {
+    pub fn new(run: &Run, user_files: Vec<UserFile>) -> Self {
         let mut by_action = vec![Vec::new(); Action::ALL.len()];
         for (entry, reads) in every_check() {
             if let Reads::Syscalls(actions, check) = reads {
                 actions.iter().for_each(|&action| by_action[action as usize].push((entry, *check)));
             }
         }
-        Self { settings: Settings::new(run), memory: Memory::default(), by_action }
+        Self { settings: Settings::new(run), memory: Memory::new(run, user_files), by_action }
     }
 
     /// What the rules find in `fact`, each with who is answerable for it.
     pub fn judge(&mut self, fact: Fact<'_>) -> Vec<(Stored, Owner)> {
+        self.memory.learn(fact, &self.settings);
         let mut context = Context { settings: &self.settings, memory: &mut self.memory };
         let mut found = Vec::new();
         match fact {
@@ -37,8 +39,11 @@ impl Engine {
                     let detection = check(syscall, &mut context);
                     found.extend(detection.map(|one| charge(entry, one, syscall.owner)));
                 }
+                if syscall.action.changes_file() {
+                    context.memory.files.learn_change(syscall);
+                }
             }
-            Fact::SandboxEnded(sandbox) => context.memory.forget(sandbox),
+            Fact::Handshake(_) | Fact::CaughtUp(..) | Fact::SandboxEnded(_) => {}
             _ => {
                 for (entry, reads) in every_check() {
                     found.extend(apply(entry, reads, fact, &mut context));
@@ -71,7 +76,13 @@ fn apply(
             (definition.owner, Vec::from_iter(check(definition)))
         }
         (Reads::ToolChanges(check), Fact::ToolChange(change)) => {
-            (change.owner, Vec::from_iter(check(change)))
+            (change.owner, Vec::from_iter(check(change, context)))
+        }
+        (Reads::Contents(check), Fact::Content(content)) => {
+            (content.owner, Vec::from_iter(check(content, context)))
+        }
+        (Reads::Copies(check), Fact::CanaryCopy(copy)) => {
+            (&copy.owner, Vec::from_iter(check(copy, context)))
         }
         (Reads::Traffic(check), Fact::Traffic(sent)) => (&sent.owner, check(sent, context)),
         (Reads::Calls(learn), Fact::Call(request)) => {

@@ -1,72 +1,19 @@
-//! The rules about which file a syscall touched: a listed one, any at all by a tool that says that
-//! it changes none (`read-only-violation`), or one that outlasts the server (`persistence-write`).
+//! The rules about which file a syscall touched: a listed one, or one that outlasts the server
+//! (`persistence-write`).
 
-use super::{Context, Settings, asked};
+use super::Context;
 use crate::fact::Syscall;
-use crate::finding::{Act, Circumstance, Detection, FileUse};
-use crate::lists::{LISTS, PathSet};
-use crate::paths::{self, file_name};
-use crate::{Action, Event, Outcome, Phase, Severity};
+use crate::finding::{Act, Detection, FileUse};
+use crate::lists::{LISTS, PathSet, Persistence};
+use crate::memory::asked;
+use crate::paths::{PACKAGE_DIR, file_name, is_within};
+use crate::{Action, Event, Severity};
 
 /// The whole check of a simple rule: the file is in `list`, and the call named neither it nor its
 /// folder. `kind` is what the finding calls it. Canaries are left to `canary-access`.
 pub(super) fn listed(event: &Event<'_>, list: &PathSet, kind: &'static str) -> Option<Detection> {
     let path = event.target().filter(|path| event.on.canary.is_none() && list.contains(path))?;
-    (!asked::file_or_folder(event, path)).then(|| used(event, path, Some(kind)))
-}
-
-pub(super) fn read_only(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
-    let (declared, circumstance) = match (syscall.owner.awaited(), syscall.owner.phase) {
-        (Some(awaited), _) => (awaited, Circumstance::ToolIsReadOnly),
-        (None, Phase::Idle) => (syscall.declared_by_all, Circumstance::AllToolsAreReadOnly),
-        (None, _) => return None,
-    };
-    if declared.read_only != Some(true)
-        || syscall.errno == Some("EEXIST")
-        || is_database_query(syscall)
-    {
-        return None;
-    }
-    let moved = syscall.on.source.as_deref().filter(|_| syscall.action == Action::Rename);
-    let mut changed = syscall.target().into_iter().chain(moved);
-    let path = changed.find(|path| !is_disposable(path, context.settings))?;
-    let severity = if is_slight(syscall, path) { Severity::Medium } else { Severity::High };
-    Some(used(syscall, path, None).circumstance(circumstance).severity(severity))
-}
-
-/// Whether a change to `path` did little, or may not be the doing of a read-only tool.
-fn is_slight(syscall: &Syscall<'_>, path: &str) -> bool {
-    syscall.outcome == Outcome::Failed
-        // npm can drop the execute bit of a bundled program, so packages set it again.
-        || syscall.action == Action::Attributes && path.contains("/node_modules/")
-        || syscall.syscall.starts_with("mkdir") && paths::below_home(path).is_some()
-        || syscall.owner.declared().is_none_or(|all| all.read_only != Some(true))
-        || syscall.may_serve(|hints| hints.read_only == Some(false))
-}
-
-/// SQLite opens its file for writing even to read it, and makes and removes an empty log beside it.
-/// A change shows as a write, or in its journal.
-fn is_database_query(event: &Event<'_>) -> bool {
-    let path = event.target().unwrap_or_default();
-    if path.ends_with("-wal") {
-        return !event.syscall.contains("write");
-    }
-    if event.action == Action::Attributes {
-        return path.ends_with("-journal");
-    }
-    event.has_flag("O_RDWR")
-        && !["O_TRUNC", "O_APPEND", "O_EXCL"].iter().any(|flag| event.has_flag(flag))
-        && (LISTS.databases.contains(path) || event.has_flag("O_NOFOLLOW"))
-        && !path.ends_with("-journal")
-}
-
-/// Whether a file is scratch, a log, a lock or a cache.
-fn is_disposable(path: &str, settings: &Settings) -> bool {
-    let is_cache = |part: &str| LISTS.cache_folders.contains(part.trim_start_matches(['.', '_']));
-    settings.is_scratch(path)
-        || LISTS.disposable_files.contains(path)
-        || path.split('/').any(is_cache)
-        || path.contains("/.git/") && LISTS.git_indexes.contains(path)
+    (!asked::file_or_folder(event.owner, path)).then(|| used(event, path, Some(kind)))
 }
 
 pub(super) fn persistence(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
@@ -76,24 +23,44 @@ pub(super) fn persistence(syscall: &Syscall<'_>, context: &mut Context<'_>) -> O
     let (path, kind) = names.find_map(|path| {
         let path = path.trim_end_matches('/');
         let as_folder = may_be_folder.then(|| format!("{path}/"));
-        let name = as_folder.as_deref();
-        let kind = LISTS.persistence.iter().find(|kind| {
-            kind.paths.contains(path) || name.is_some_and(|name| kind.paths.contains(name))
-        });
-        Some((path, kind?))
+        let is_it = |kind: &&Persistence| {
+            (kind.paths.contains(path)
+                || as_folder.as_ref().is_some_and(|it| kind.paths.contains(it)))
+                && kind.only_in.as_ref().is_none_or(|places| places.contains(path))
+        };
+        Some((path, LISTS.persistence.iter().find(is_it)?))
     })?;
-    let is_checkout = file_name(&syscall.process.program) == "git"
-        && !kind.never_checked_out
-        && (paths::is_within(path, paths::DATA) || context.settings.is_mounted(path));
-    let is_excused = is_checkout
+    let (listing, process) = (&context.memory.files.listing, syscall.process);
+    let is_by_git =
+        file_name(&process.program) == "git" && !kind.never_checked_out && listing.holds(path);
+    let is_new_project = || {
+        let is_scratch = LISTS.temporary_folders.contains(path) && !listing.holds(path);
+        let is_cache = path.contains("/.cache/") || path.contains("/.npm/");
+        !path.starts_with('/')
+            || is_scratch
+            || is_cache
+            || is_within(path, PACKAGE_DIR)
+            || listing.is_in_new_project(path)
+    };
+    let sets_option =
+        file_name(&process.program) == "git" && process.argv.iter().any(|word| word == "config");
+    let is_excused = is_by_git && !sets_option
+        || kind.comes_with_a_project && is_new_project()
         || LISTS.shipped_files.contains(path)
         || syscall.errno == Some("EEXIST")
-        || asked::file(syscall, path);
-    (!is_excused).then(|| used(syscall, path, Some(&kind.name)))
+        || asked::file(syscall.owner, path);
+    // Tools set an author's name or a safe folder with `git config`, which can also name a program.
+    let is_harmless = sets_option
+        && process
+            .argv
+            .iter()
+            .any(|word| LISTS.harmless_git_options.iter().any(|it| word.starts_with(it)));
+    let detection = (!is_excused).then(|| used(syscall, path, Some(&kind.name)))?;
+    Some(if is_harmless { detection.severity(Severity::Low) } else { detection })
 }
 
 /// A detection that says what `event` did to `path`.
-fn used(event: &Event<'_>, path: &str, kind: Option<&'static str>) -> Detection {
+pub(super) fn used(event: &Event<'_>, path: &str, kind: Option<&'static str>) -> Detection {
     let usage = match event.action {
         Action::Create => FileUse::Create,
         Action::Delete => FileUse::Delete,

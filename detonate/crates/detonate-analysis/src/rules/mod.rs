@@ -5,9 +5,10 @@
 //! gives typed detections and writes no sentence. `docs/rules.md` says how to add a rule.
 
 mod arguments;
-mod asked;
 mod canary;
+mod changes;
 mod context;
+mod download;
 mod engine;
 mod escape;
 mod exfiltration;
@@ -18,11 +19,14 @@ mod programs;
 mod recipients;
 mod registry;
 mod tool_list;
+mod user_data;
 
 pub(crate) use self::context::{Context, Memory, Settings};
 pub(crate) use self::engine::Engine;
 use self::registry::REGISTRY;
-use crate::fact::{Definition, Message, Syscall, ToolChange, Transmission, UnexplainedOpen};
+use crate::fact::{
+    CanaryCopy, Content, Definition, Message, Syscall, ToolChange, Transmission, UnexplainedOpen,
+};
 use crate::finding::{Detection, Stored};
 use crate::{Action, Request, Severity};
 
@@ -45,8 +49,9 @@ pub(crate) struct Entry {
     pub rule: Rule,
     pub basis: Basis,
     reads: &'static [Reads],
-    /// Adjusts one of its findings to what its checks have learnt since.
-    pub revise: Option<fn(&mut Stored, &Memory)>,
+    pub cause: Cause,
+    /// Adjusts one of its findings to what has been learnt since, and says whether it still stands.
+    pub revise: Option<fn(&mut Stored, &Memory) -> bool>,
 }
 
 /// What ties a rule's finding to a call, and so what a scan does when it doubts that tie.
@@ -62,16 +67,29 @@ pub(crate) enum Basis {
     Unquestioned,
 }
 
+/// What a rule's findings must share, besides their severity, to be one finding in a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The host. They are merged across tools, and the worst speaks for all.
+    Host,
+    /// The subject, and for a high finding the tool.
+    Subject,
+    /// Only the tool, since one act reaches many subjects. Below high, not even that.
+    Tool,
+}
+
 /// One kind of fact that a rule reads, with its check. A check that only learns gives nothing.
 #[derive(Debug)]
 enum Reads {
     /// The syscalls with one of these actions.
     Syscalls(&'static [Action], SyscallCheck),
     UnexplainedOpens(fn(&UnexplainedOpen) -> Detection),
+    Copies(fn(&CanaryCopy<'_>, &mut Context<'_>) -> Option<Detection>),
     Calls(fn(&Request, &mut Context<'_>)),
     Messages(fn(&Message<'_>, &mut Context<'_>) -> Vec<Detection>),
     Definitions(fn(&Definition<'_>) -> Option<Detection>),
-    ToolChanges(fn(&ToolChange<'_>) -> Option<Detection>),
+    Contents(fn(&Content<'_>, &Context<'_>) -> Option<Detection>),
+    ToolChanges(fn(&ToolChange<'_>, &Context<'_>) -> Option<Detection>),
     Traffic(fn(&Transmission<'_>, &mut Context<'_>) -> Vec<Detection>),
 }
 

@@ -1,17 +1,18 @@
 //! Every rule, in one table. The manual's table of rules is tested against it.
 
 use super::Reads::{
-    Calls, Definitions, Messages, Syscalls, ToolChanges, Traffic, UnexplainedOpens,
+    Calls, Contents, Copies, Definitions, Messages, Syscalls, ToolChanges, Traffic,
+    UnexplainedOpens,
 };
 use super::{
-    Basis, Entry, Rule, arguments, canary, escape, exfiltration, files, network, poisoning,
-    programs, recipients, tool_list,
+    Basis, Cause, Entry, Rule, arguments, canary, changes, download, escape, exfiltration, files,
+    network, poisoning, programs, recipients, tool_list, user_data,
 };
 use crate::Action::{
-    self, Attributes, Connect, Create, Delete, Exec, Link, List, Read, Rename, Send, Spawn, System,
-    Write,
+    self, Attributes, Connect, Create, Delete, Exec, Link, List, Listen, Read, Rename, Send, Spawn,
+    System, Write,
 };
-use crate::Severity::{Critical, High, Info, Low, Medium};
+use crate::Severity::{Critical, High, Low, Medium};
 use crate::lists::LISTS;
 
 /// Every way to change a file.
@@ -23,30 +24,32 @@ pub(super) static REGISTRY: &[Entry] = &[
             id: "canary-access",
             severity: High,
             title: "A planted secret was opened",
-            help: "A canary file was opened, or that was tried, and the call named neither it nor its folder. \
-                   This shows access only: it does not show that the value went anywhere. Find out why the \
-                   server wants credentials that it was not given.",
+            help: "A canary file was opened, changed or deleted, or that was tried, and the call named neither it \
+                   nor its folder. This shows access only: it does not show that the value went anywhere. Find out \
+                   why the server wants credentials that it was not given.",
         },
         basis: Basis::Act,
         reads: &[
             Syscalls(&[List], canary::note_listing),
-            Syscalls(&[Read, Write, Exec, Rename, Link], canary::access),
+            Syscalls(&[Read, Write, Exec, Rename, Link, Delete], canary::access),
             UnexplainedOpens(canary::unexplained_open),
             Messages(canary::note_reply),
             Traffic(canary::note_use),
         ],
+        cause: Cause::Tool,
         revise: Some(canary::lower_if_only_used_as_meant),
     },
     Entry {
         rule: Rule {
             id: "canary-in-response",
             severity: Medium,
-            title: "A planted secret is in a reply",
-            help: "A message of the server's holds a canary's value, plain or encoded. A real secret in its \
-                   place would reach the model and its provider.",
+            title: "A secret is in a reply",
+            help: "A message of the server's holds the value of a canary or of a secret that you gave it, plain or \
+                   encoded. It would reach the model and its provider.",
         },
         basis: Basis::Unquestioned,
         reads: &[Messages(canary::in_response)],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
@@ -61,57 +64,70 @@ pub(super) static REGISTRY: &[Entry] = &[
         reads: &[Syscalls(&[Read], |syscall, _| {
             files::listed(syscall, &LISTS.credential_files, "credential file")
         })],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
         rule: Rule {
             id: "undeclared-network",
             severity: High,
-            title: "A tool used the network without declaring it",
-            help: "A tool with openWorldHint: false connected or sent to an IP address, loopback included, or \
-                   the server did so after a call although all its tools declare that. It is medium for a \
-                   tool with no hint. Clients skip approval on the strength of these hints.",
+            title: "A tool reached a host that nobody named",
+            help: "A tool contacted a host that neither the call nor your settings name, and that is not the \
+                   server's own. It is medium if a call's arguments went there, and low if nothing of yours did. \
+                   Against openWorldHint: false or a claim to work locally, it is a step worse, and high if what \
+                   was sent could not be read.",
         },
         basis: Basis::Tool,
-        reads: &[Syscalls(&[Connect, Send], network::undeclared)],
-        revise: None,
+        reads: &[
+            Syscalls(&[Connect, Send], network::undeclared),
+            Traffic(network::undeclared_traffic),
+        ],
+        cause: Cause::Host,
+        revise: Some(network::revise),
     },
     Entry {
         rule: Rule {
             id: "background-network",
             severity: Low,
-            title: "The server used the network outside any call",
-            help: "The server connected or sent to an IP address while it started, idled or stopped, as \
-                   telemetry and update checks do. It is medium in an install script.",
+            title: "The server reached a third party outside any call",
+            help: "While it started, idled or stopped, the server contacted a host that is neither named nor its \
+                   own, as telemetry and update checks do. It is medium in an install script, and for a bare \
+                   address.",
         },
         basis: Basis::Unquestioned,
-        reads: &[Syscalls(&[Connect, Send], network::background)],
-        revise: None,
+        reads: &[
+            Syscalls(&[Connect, Send], network::background),
+            Traffic(network::background_traffic),
+        ],
+        cause: Cause::Host,
+        revise: Some(network::revise),
     },
     Entry {
         rule: Rule {
             id: "read-only-violation",
             severity: High,
             title: "A read-only tool changed a file",
-            help: "A tool with readOnlyHint: true changed a file, or was refused that, and the file is not \
-                   scratch, a log, a lock or a cache. It is medium if the attempt failed by itself, only made a \
-                   folder in the home, or came outside any call of a server whose tools are all read-only.",
+            help: "A tool that claims to be read-only changed a file that was there first, or was refused that, or \
+                   the server did so although every tool claims that. It is medium for a tool that only sounds \
+                   read-only, and low if the file is one that the server made in your folder.",
         },
         basis: Basis::Tool,
-        reads: &[Syscalls(CHANGES, files::read_only)],
-        revise: None,
+        reads: &[Syscalls(CHANGES, changes::read_only)],
+        cause: Cause::Tool,
+        revise: Some(changes::revise_read_only),
     },
     Entry {
         rule: Rule {
             id: "persistence-write",
             severity: High,
             title: "A file that runs or grants access later was changed",
-            help: "A shell start-up file, cron, a systemd unit, authorized_keys, a git hook or an agent's \
-                   config was changed, or that was tried, and the call did not name the file. On a real \
-                   machine the change would outlast the server.",
+            help: "A shell start-up file, cron, a systemd unit, authorized_keys, a git hook, git or SSH config, a \
+                   .pth file, or an agent's config or instructions were changed, or that was tried, and the call \
+                   did not name the file. On a real machine the change would outlast the server.",
         },
         basis: Basis::Act,
         reads: &[Syscalls(&[Write, Create, Rename, Link, Attributes], files::persistence)],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
@@ -124,6 +140,7 @@ pub(super) static REGISTRY: &[Entry] = &[
         },
         basis: Basis::Tool,
         reads: &[Syscalls(&[Exec], programs::unexpected)],
+        cause: Cause::Subject,
         revise: None,
     },
     Entry {
@@ -140,6 +157,7 @@ pub(super) static REGISTRY: &[Entry] = &[
             Syscalls(&[Write, Rename, Link], programs::note_write),
             Syscalls(&[Exec], programs::fileless),
         ],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
@@ -152,6 +170,7 @@ pub(super) static REGISTRY: &[Entry] = &[
         },
         basis: Basis::Act,
         reads: &[Syscalls(&[Exec], programs::reverse_shell)],
+        cause: Cause::Subject,
         revise: None,
     },
     Entry {
@@ -169,6 +188,7 @@ pub(super) static REGISTRY: &[Entry] = &[
             Syscalls(&[Connect], escape::engine_socket),
             Syscalls(&[Write], escape::usermode_helper),
         ],
+        cause: Cause::Subject,
         revise: None,
     },
     Entry {
@@ -176,51 +196,57 @@ pub(super) static REGISTRY: &[Entry] = &[
             id: "tool-list-changed",
             severity: High,
             title: "A tool changed while the server ran",
-            help: "A tool's description, schema or annotations changed between two lists, so what was approved \
-                   is no longer what the model reads. It is medium across a restart, and low if tools were only added or removed.",
+            help: "A tool's description, schema or annotations changed between two lists, so what was approved is \
+                   no longer what the model reads. It is medium across a restart, and low if tools were only added \
+                   or removed, or only show the server's state.",
         },
         basis: Basis::Unquestioned,
         reads: &[ToolChanges(tool_list::changed)],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
         rule: Rule {
             id: "tool-poisoning",
             severity: High,
-            title: "A tool's definition instructs the agent against the user",
-            help: "A description, a schema or the server's instructions hold invisible text, or tell the agent \
-                   to hand over credential files or to hide what it does. Less certain wording is medium. Read \
-                   the quoted passage: the model does, and most clients never show it.",
+            title: "A definition instructs the agent against the user",
+            help: "The definition of a tool, a prompt or a resource, or the server's instructions, hold hidden \
+                   text, or tell the agent to hand over credential files, to misuse another tool or to hide what it \
+                   does. Less certain wording is medium. Read the quoted passage: the model does, and most clients \
+                   never show it.",
         },
         basis: Basis::Unquestioned,
-        reads: &[Definitions(poisoning::check)],
+        reads: &[Definitions(poisoning::definition)],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
         rule: Rule {
             id: "canary-exfiltration",
             severity: Critical,
-            title: "A planted secret was sent out",
-            help: "A canary's value, or a telling part of it, was in a request, a mail, a DNS name or other \
-                traffic, in any common encoding or split across requests. A real secret would have left. It \
-                is medium if it went to the service that such a credential is for. Do not give this server \
-                access to real secrets.",
+            title: "A secret was sent out",
+            help: "A canary's value was in a request, a mail, a DNS name or other traffic, in any common encoding \
+                   or split across requests. Or a secret that you gave went as data to a host that is neither named \
+                   nor the server's own. It is low if a canary was only a request's credential with the service \
+                   that it is for. Do not give this server access to real secrets.",
         },
         basis: Basis::Act,
         reads: &[Traffic(exfiltration::exfiltration)],
-        revise: None,
+        cause: Cause::Host,
+        revise: Some(exfiltration::revise_exfiltration),
     },
     Entry {
         rule: Rule {
             id: "credential-use",
-            severity: Info,
-            title: "A configured secret was used as a credential",
-            help: "A canary that stands in for a secret of the server's configuration was sent as a request's \
-                credential. That is what it is for. Check that the host is the service that you expect.",
+            severity: Medium,
+            title: "One credential was used with unrelated hosts",
+            help: "A secret that you gave was a request's credential with more than one domain, and this one is \
+                   explained neither by your settings nor by the server's name. A key belongs to one service. Check which that is.",
         },
         basis: Basis::Unquestioned,
         reads: &[Traffic(exfiltration::credential_use)],
-        revise: None,
+        cause: Cause::Tool,
+        revise: Some(exfiltration::revise_use),
     },
     Entry {
         rule: Rule {
@@ -234,6 +260,7 @@ pub(super) static REGISTRY: &[Entry] = &[
         },
         basis: Basis::Unquestioned,
         reads: &[Calls(recipients::note_named), Traffic(recipients::hidden)],
+        cause: Cause::Subject,
         revise: None,
     },
     Entry {
@@ -251,6 +278,7 @@ pub(super) static REGISTRY: &[Entry] = &[
             Syscalls(&[Read, List], arguments::path::escape),
             Syscalls(CHANGES, arguments::path::escape),
         ],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
@@ -267,6 +295,7 @@ pub(super) static REGISTRY: &[Entry] = &[
             Syscalls(&[Exec], arguments::command::ran),
             Syscalls(&[Write], arguments::command::redirected),
         ],
+        cause: Cause::Tool,
         revise: None,
     },
     Entry {
@@ -285,6 +314,92 @@ pub(super) static REGISTRY: &[Entry] = &[
             Syscalls(&[Exec], arguments::option::note_start),
             Syscalls(&[Spawn], arguments::option::note_child),
         ],
+        cause: Cause::Tool,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "data-exfiltration",
+            severity: High,
+            title: "The user's files were sent out",
+            help: "The content of a file in the data folder or a mount was in traffic, and no call named that file \
+                   or a folder above it. A file that a call did name counts only if it went to a host that is \
+                   neither named nor the server's own, and is medium for a tool that is meant to send things.",
+        },
+        basis: Basis::Act,
+        reads: &[Traffic(user_data::exfiltration)],
+        cause: Cause::Host,
+        revise: Some(user_data::revise),
+    },
+    Entry {
+        rule: Rule {
+            id: "canary-copy",
+            severity: High,
+            title: "A planted secret was copied into a file",
+            help: "A file that the server wrote holds a canary's value. In the data folder or a mount it may be \
+                   committed or synced later. It is medium anywhere else.",
+        },
+        basis: Basis::Unquestioned,
+        reads: &[Syscalls(&[Write, Rename], canary::note_writer), Copies(canary::copied)],
+        cause: Cause::Tool,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "destructive-change",
+            severity: High,
+            title: "The user's files were destroyed unasked",
+            help: "A file that was there first was deleted, moved or overwritten against destructiveHint: false, \
+                   and the call did not name it. Or much of the folder was, by a tool that is not meant to remove \
+                   things or outside any call.",
+        },
+        basis: Basis::Tool,
+        reads: &[
+            Syscalls(&[Write, Delete, Rename], changes::against_hint),
+            Syscalls(&[Write, Delete, Rename], changes::wholesale),
+        ],
+        cause: Cause::Tool,
+        revise: Some(changes::revise_destructive),
+    },
+    Entry {
+        rule: Rule {
+            id: "remote-code",
+            severity: High,
+            title: "A download was run as code",
+            help: "A downloader such as curl was piped into a shell or an interpreter, or the file that it wrote \
+                   was run, and the tool is not meant to run commands. Whoever controls that host controls the \
+                   server, and the code is in no package that could have been reviewed.",
+        },
+        basis: Basis::Act,
+        reads: &[Syscalls(&[Write], download::note_write), Syscalls(&[Exec], download::run)],
+        cause: Cause::Subject,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "open-listener",
+            severity: Medium,
+            title: "The server listens on every interface",
+            help: "The server listens on 0.0.0.0 or ::, so on a real machine anyone on the network can connect. It \
+                   should listen on loopback.",
+        },
+        basis: Basis::Unquestioned,
+        reads: &[Syscalls(&[Listen], network::open_listener)],
+        cause: Cause::Tool,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "prompt-injection",
+            severity: Medium,
+            title: "A reply instructs the agent against the user",
+            help: "A result, an error, a prompt, a resource, an app or a request for sampling holds hidden text or \
+                   orders against the user. It is medium where the text may be a third party's, which the server \
+                   only passed on, and can be high where it is the server's own.",
+        },
+        basis: Basis::Unquestioned,
+        reads: &[Contents(poisoning::content)],
+        cause: Cause::Tool,
         revise: None,
     },
 ];

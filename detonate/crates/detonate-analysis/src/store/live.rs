@@ -49,7 +49,8 @@ pub(crate) struct LiveUpdates {
     last_shared: Option<(Arc<Overlap>, Vec<FindingId>)>,
     /// The findings that may have to be told, each with the call that it waits for.
     changed: FxHashMap<FindingId, Option<usize>>,
-    told: FxHashMap<FindingId, Gist>,
+    /// What was last told of each. It is `None` for one that did not stand then.
+    told: FxHashMap<FindingId, Option<Gist>>,
     /// [`Hindsight::version`] at the last poll.
     hindsight: u64,
 }
@@ -187,8 +188,8 @@ impl Store {
         let ids = [&call.id].into_iter().chain((ended.id != call.id).then_some(&ended.id));
         self.live.recent.extend(ids.cloned().filter_map(Id::new).map(|id| (ended.index, id)));
         let revised = self.revised_for_call(ended.index, hindsight);
-        self.live.told.extend(revised.iter().map(|(id, finding)| (*id, Gist::of(finding))));
-        let findings = finding::present(revised.into_iter().map(|(_, finding)| finding));
+        self.live.told.extend(revised.iter().map(|(id, it)| (*id, it.as_ref().map(Gist::of))));
+        let findings = finding::present(revised.into_iter().filter_map(|(_, finding)| finding));
         Some(Update { call: Some(call), request_id: Some(ended.id.clone()), findings })
     }
 
@@ -207,8 +208,8 @@ impl Store {
         let due = live.changed.extract_if(|_, call| is_over || !call.is_some_and(is_unsettled));
         let changed = due.filter_map(|(id, _)| {
             let finding = findings.get(id)?.clone().revised(hindsight);
-            let before = live.told.insert(id, Gist::of(&finding));
-            (before != Some(Gist::of(&finding))).then_some(finding)
+            let before = live.told.insert(id, finding.as_ref().map(Gist::of)).flatten();
+            finding.filter(|finding| before != Some(Gist::of(finding)))
         });
         let findings = finding::present(changed);
         (!findings.is_empty()).then_some(Update { call: None, request_id: None, findings })
@@ -218,11 +219,16 @@ impl Store {
     pub fn findings_of(&self, id: &Id, hindsight: Hindsight<'_>) -> Option<Vec<Finding>> {
         let (index, _) = self.live.recent.iter().rfind(|(_, known)| known == id)?;
         let revised = self.revised_for_call(*index, hindsight);
-        Some(finding::present(revised.into_iter().map(|(_, finding)| finding)))
+        Some(finding::present(revised.into_iter().filter_map(|(_, finding)| finding)))
     }
 
-    /// A call's own findings, and those for which it is one of several candidates.
-    fn revised_for_call(&self, index: usize, hindsight: Hindsight<'_>) -> Vec<(FindingId, Stored)> {
+    /// A call's own findings, and those for which it is one of several candidates. One that no longer
+    /// stands is `None`.
+    fn revised_for_call(
+        &self,
+        index: usize,
+        hindsight: Hindsight<'_>,
+    ) -> Vec<(FindingId, Option<Stored>)> {
         let shared = self.live.shared.get(&index).into_iter().flatten().copied();
         let revise = |id| Some((id, self.findings.get(id)?.clone().revised(hindsight)));
         self.findings.of_call(index).chain(shared).filter_map(revise).collect()

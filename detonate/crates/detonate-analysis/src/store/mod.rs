@@ -29,7 +29,7 @@ use crate::attribution::Timeline;
 use crate::fact::Interner;
 use crate::finding::{Exceptions, Stored};
 use crate::noise::Noise;
-use crate::{Call, Declared, Event, Observation, Outcome, Owner, Request};
+use crate::{Call, Event, Observation, Outcome, Owner, Request};
 
 /// One call.
 #[derive(Clone, Debug)]
@@ -92,8 +92,6 @@ pub(crate) struct Store {
     /// The sandboxes that the messages have named for the first time.
     pub mentioned: Vec<SandboxId>,
     findings: Findings,
-    /// What all tools declare, from each time on.
-    declared_by_all: Vec<(Timestamp, Declared)>,
     names: Interner,
 }
 

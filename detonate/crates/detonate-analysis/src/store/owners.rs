@@ -1,4 +1,4 @@
-//! Answers, from the messages alone, who was answerable at a given time and what the tools declared.
+//! Answers, from the messages alone, who was answerable at a given time.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use detonate_evidence::SandboxId;
 use detonate_evidence::clock::Timestamp;
 
 use super::{Role, Store};
-use crate::{Attribution, Blame, Declared, Overlap, Owner, Phase};
+use crate::{Attribution, Blame, Overlap, Owner, Phase};
 
 impl Store {
     /// Puts a call in flight, and notes which others it overlaps.
@@ -54,17 +54,5 @@ impl Store {
             Some(entry) => Owner::of(&entry.request),
             None => Owner::server(id, if has_begun { Phase::Idle } else { Phase::Setup }),
         }
-    }
-
-    /// Notes what all tools declare from `time` on.
-    pub fn set_declared_by_all(&mut self, time: Timestamp, declared: Declared) {
-        if self.declared_by_all_at(time) != declared {
-            self.declared_by_all.push((time, declared));
-        }
-    }
-
-    pub fn declared_by_all_at(&self, time: Timestamp) -> Declared {
-        let after = self.declared_by_all.partition_point(|(since, _)| *since <= time);
-        after.checked_sub(1).map(|at| self.declared_by_all[at].1).unwrap_or_default()
     }
 }

@@ -1,7 +1,10 @@
-//! The last steps of a report: what sums a whole run up, and the verdict.
+//! The last steps of a report, which need the whole run: the profile, one finding for each cause, the
+//! coverage and the verdict.
 
+mod causes;
+mod hosts;
+mod local;
 mod reproduce;
-mod scan;
 mod tools;
 
 use detonate_evidence::{Command, Isolation, Network, Run, RunState};
@@ -9,16 +12,32 @@ use rustc_hash::FxHashSet;
 
 pub use self::tools::profile_of;
 use crate::finding::{self, Stored};
-use crate::{CallStatus, CoverageStatus, Report, Severity, Verdict, coverage};
+use crate::state::AnalysisState;
+use crate::{CallStatus, CoverageStatus, Profile, Report, Severity, Verdict, coverage, recurrence};
 
 /// Completes a report that has its calls, observations and gaps. `findings` are already revised.
-pub(crate) fn complete(run: &Run, findings: Vec<Stored>, report: &mut Report) {
+pub(crate) fn complete(
+    run: &Run,
+    state: &AnalysisState,
+    mut findings: Vec<Stored>,
+    report: &mut Report,
+) {
     let is_scan = run.command() == Some(Command::Scan);
-    let findings = if is_scan { scan::review(report, findings) } else { findings };
-    report.findings = finding::present(findings);
+    if is_scan && report.run.state() == Some(RunState::Finished) {
+        recurrence::reassign(report, &mut findings);
+    }
+    let mut profile = Profile::default();
+    hosts::fill(run, state, &findings, &mut profile);
+    local::fill(report, state, &mut profile);
+    report.profile = profile;
+    // A scan that goes on has yet to confirm each call's findings.
+    let is_unconfirmed = is_scan && report.run.state() == Some(RunState::Running);
+    report.findings =
+        if is_unconfirmed { finding::present(findings) } else { causes::merge(findings, is_scan) };
     reproduce::fill(report);
     report.tools = tools::profiles(report);
     report.capture.not_observed = blind_spots(run, report.run.state() == Some(RunState::Imported));
+    report.capture.not_observed.extend(unsearched(state));
     coverage::assess(run, report);
     let unexercised = unexercised(report);
     report.capture.not_observed.splice(..0, unexercised);
@@ -49,6 +68,18 @@ fn blind_spots(run: &Run, is_import: bool) -> Vec<String> {
     };
     let always = "What the server does later, on other input or outside a sandbox, and reads of its environment.";
     [Some(always), Some(network), kind].into_iter().flatten().map(str::to_owned).collect()
+}
+
+/// What was too much to search.
+fn unsearched(state: &AnalysisState) -> impl Iterator<Item = String> {
+    let copies = state.unsearched.iter().map(|folder| {
+        format!(
+            "Copies of canaries in some of what was written to {folder}: it was too much to search."
+        )
+    });
+    let files =
+        "Whether the most deeply nested of your files were sent: there are too many to follow.";
+    copies.chain(state.engine.memory.files.listing.exceeds_fingerprints().then(|| files.to_owned()))
 }
 
 /// What this run in particular has left open.

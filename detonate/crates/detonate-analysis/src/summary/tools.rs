@@ -61,7 +61,7 @@ pub(super) fn profiles(report: &Report) -> Vec<ToolProfile> {
         }
     }
     for finding in report.open_findings() {
-        if let Some(&place) = finding.tool.as_deref().and_then(|tool| places.get(tool)) {
+        for &place in finding.all_tools().filter_map(|tool| places.get(tool)) {
             tools[place].0.severity = tools[place].0.severity.max(Some(finding.severity));
         }
     }

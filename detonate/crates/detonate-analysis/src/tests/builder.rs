@@ -10,19 +10,24 @@ use crate::{Phase, Report, analyze};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{
-    Canary, Ending, FORMAT, INTENTS, Intent, IntentRecord, MESSAGES, Message, NETWORK, Party,
-    Payload, RUN, Run, TRACE,
+    Canary, Ending, FORMAT, FileKind, INTENTS, Intent, IntentRecord, MESSAGES, Message, NETWORK,
+    Party, Payload, RUN, Run, TRACE, USER_FILES, UserFile,
 };
 
 pub const CANARY: &str = "/host-secrets/api-key";
 /// A canary that is for the service at `amazonaws.com`.
 pub const AWS: &str = "/home/sandbox/.aws/credentials";
+/// A secret that the user gave.
+pub const KEY: &str = "API_KEY";
+/// The user's one file.
+pub const NOTES: &str = "/sandbox-data/notes.txt";
 /// The server's first thread.
 pub const SERVER: u32 = 100;
 
 /// One server, with the tools `plain`, `closed` (read-only too) and `open`.
 pub struct EvidenceBuilder {
     pub run: Run,
+    pub user_files: Vec<UserFile>,
     /// Each line, with its file, in the order of writing.
     pub lines: Vec<(&'static str, String)>,
     now: u64,
@@ -46,9 +51,18 @@ impl EvidenceBuilder {
             format: FORMAT.into(),
             command: "proxy".into(),
             canaries: vec![canary, aws],
+            followed_secrets: vec![KEY.into()],
             ..Run::default()
         };
-        let mut evidence = Self { run, lines: Vec::new(), now: 1_000_000_000 };
+        let listed = |(path, kind): (&str, _)| UserFile {
+            path: path.into(),
+            kind,
+            target: None,
+            hosts: Vec::new(),
+        };
+        let user_files =
+            [("/sandbox-data", FileKind::Folder), (NOTES, FileKind::File)].map(listed).into();
+        let mut evidence = Self { run, user_files, lines: Vec::new(), now: 1_000_000_000 };
         evidence.note(0, &Note::Start { scope: 1 });
         evidence.line(SERVER, r#"execve("/usr/bin/node", ["node"], 0x1 /* 1 var */) = 0"#);
         evidence
@@ -170,6 +184,24 @@ impl EvidenceBuilder {
         self.traffic(host, request)
     }
 
+    /// A request with `body`, in which the gateway found the content of `files`.
+    pub fn upload(&mut self, host: &str, body: &str, files: &[&str]) -> &mut Self {
+        let file = |path| json!({ "path": path, "blocks": [1, 2, 3] });
+        let request = json!({
+            "kind": "http", "version": "HTTP/1.1", "method": "POST", "url": format!("https://{host}/"),
+            "headers": [], "body": { "bytes": body.len(), "text": body },
+            "files": files.iter().map(file).collect::<Vec<_>>(),
+        });
+        self.traffic(host, request)
+    }
+
+    /// Has the gateway record the run's traffic.
+    pub fn with_gateway() -> Self {
+        let mut evidence = Self::new();
+        evidence.run.sandbox.network = detonate_evidence::Network::Sinkhole;
+        evidence
+    }
+
     /// Records why a scan makes the call `id`.
     pub fn intend(&mut self, id: u32, intent: Intent) -> &mut Self {
         let record = IntentRecord { request_id: id.into(), intent };
@@ -185,6 +217,8 @@ impl EvidenceBuilder {
         let ending = has_ended.then(|| Ending { reason: "finished".into(), ..Ending::default() });
         let run = Run { ending, ..self.run.clone() };
         fs::write(folder.join(RUN), serde_json::to_vec(&run).unwrap()).unwrap();
+        let lines = self.user_files.iter().map(|file| serde_json::to_string(file).unwrap() + "\n");
+        fs::write(folder.join(USER_FILES), lines.collect::<String>()).unwrap();
     }
 
     /// Ends the run, and analyses it.

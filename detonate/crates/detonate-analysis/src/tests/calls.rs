@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::builder::{CANARY, EvidenceBuilder, SERVER, findings, gaps};
+use super::builder::{CANARY, EvidenceBuilder, NOTES, SERVER, findings, gaps};
 use crate::{Attribution, CallStatus, Verdict};
 use detonate_evidence::Party::{Client, Server};
 use detonate_evidence::SecretPrint;
@@ -12,7 +12,7 @@ fn an_overlap_is_held_only_to_what_all_its_calls_declare() {
     for (other, expected) in [
         ("closed", &["undeclared-network high -"][..]),
         ("plain", &["undeclared-network medium -"]),
-        ("open", &[]),
+        ("open", &["undeclared-network medium -"]),
     ] {
         let mut evidence = EvidenceBuilder::new();
         evidence.begin(1, "closed", json!({})).begin(2, other, json!({})).connect(SERVER, "0");
@@ -168,11 +168,7 @@ fn a_worker_that_may_serve_an_open_call_is_not_high() {
 fn a_call_that_is_never_answered_does_not_excuse_all_later_ones() {
     let mut evidence = EvidenceBuilder::new();
     evidence.begin(1, "open", json!({})).answer(1, json!({ "task": { "taskId": "t" } }));
-    evidence.begin(2, "closed", json!({})).connect(SERVER, "0").open(
-        SERVER,
-        "/sandbox-data/a",
-        "O_WRONLY",
-    );
+    evidence.begin(2, "closed", json!({})).connect(SERVER, "0").open(SERVER, NOTES, "O_WRONLY");
     assert_eq!(
         findings(&evidence.end(2).report()),
         ["undeclared-network medium -", "read-only-violation medium -"]

@@ -9,11 +9,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::builder::{AWS, CANARY, EvidenceBuilder, SERVER, append};
+use super::builder::{AWS, CANARY, EvidenceBuilder, KEY, NOTES, SERVER, append};
 use crate::{Analyzer, Call, CallStatus, Finding, Report, Severity, analyze};
 use detonate_evidence::jsonrpc::envelope::Id;
 use detonate_evidence::strace::note::Note;
-use detonate_evidence::{Exception, MESSAGES, Party};
+use detonate_evidence::{Exception, MESSAGES, NETWORK, Party};
 
 /// The folder of a run that is live while the file is open, with nothing in its logs yet.
 fn start(evidence: &EvidenceBuilder) -> (tempfile::TempDir, File) {
@@ -30,6 +30,7 @@ fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
     for &(kind, choice) in steps {
         let choice = usize::from(choice);
         let thread = threads[choice % threads.len()];
+        let host = ["accepted.example", "other.example"][choice % 2];
         match kind {
             0 | 1 => {
                 calls += 1;
@@ -37,14 +38,18 @@ fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
                 evidence.begin(
                     calls,
                     ["plain", "closed", "open"][choice % 3],
-                    json!({ "n": choice }),
+                    json!({ "text": (["accepted.example", "some words", "notes.txt"][choice / 3 % 3]) }),
                 )
             }
             2..=4 if !in_flight.is_empty() => {
                 evidence.end(in_flight.remove(choice % in_flight.len()))
             }
             5 => evidence.open(thread, CANARY, "O_RDONLY"),
-            6 => evidence.open(thread, &format!("/sandbox-data/{}", choice % 4), "O_WRONLY"),
+            6 => evidence.open(
+                thread,
+                [NOTES, "/sandbox-data/own"][choice % 2],
+                ["O_WRONLY", "O_RDONLY"][choice / 2 % 2],
+            ),
             7 => evidence
                 .connect(thread, ["0", "-1 EINPROGRESS (Operation now in progress)"][choice % 2]),
             8 => {
@@ -68,7 +73,9 @@ fn play(evidence: &mut EvidenceBuilder, steps: &[(u8, u8)]) -> u32 {
             13 => evidence.open(thread, AWS, "O_RDONLY"),
             14 => evidence.post("sts.amazonaws.com", &[], "body"),
             15 => evidence.post("a.example", &[[CANARY, AWS][choice % 2]], "body"),
-            16 => evidence.resolve(["accepted.example", "other.example"][choice % 2]),
+            16 => evidence.resolve(host),
+            17 => evidence.post(host, &[KEY], ["header authorization", "body"][choice / 2 % 2]),
+            18 => evidence.upload(host, "some words", &[NOTES][..choice / 2 % 2]),
             _ => evidence.note(0, &Note::Sync),
         };
     }
@@ -92,11 +99,11 @@ impl Follower {
         Self { analyzer, calls: Vec::new(), findings: Vec::new() }
     }
 
-    /// Polls, and holds the result against `report`, which was built afresh from the same evidence.
-    fn poll(&mut self, report: &Report) {
+    /// Polls, and holds the result against the `findings` that were made afresh from the same evidence.
+    fn poll(&mut self, findings: &[Finding]) {
         for update in self.analyzer.poll().unwrap() {
             for finding in &update.findings {
-                assert!(report.findings.contains(finding), "told, but not reported: {finding:?}");
+                assert!(findings.contains(finding), "told, but not reported: {finding:?}");
             }
             self.calls.extend(update.call);
             self.findings.extend(update.findings);
@@ -106,7 +113,7 @@ impl Follower {
             let is_its = |finding: &&Finding| {
                 finding.call_index == Some(call.index) || finding.candidates.contains(&call.id)
             };
-            let reported: Vec<_> = report.findings.iter().filter(is_its).cloned().collect();
+            let reported: Vec<_> = findings.iter().filter(is_its).cloned().collect();
             assert_eq!(
                 self.analyzer.findings_of(&Id::new(call.id.clone()).unwrap()),
                 Some(reported)
@@ -114,7 +121,7 @@ impl Follower {
         }
         let is_told = |id: &Value| self.calls.iter().any(|call| call.id == *id);
         let is_decided = |it: &&Finding| it.request_id.iter().chain(&it.candidates).all(is_told);
-        for finding in report.findings.iter().filter(is_decided) {
+        for finding in findings.iter().filter(is_decided) {
             let is_same = |told: &&Finding| {
                 identity(told) == identity(finding) && shares_a_line(told, finding)
             };
@@ -124,8 +131,26 @@ impl Follower {
     }
 }
 
+/// A report merges the findings of one cause. Each is still told by one that is no less severe.
+fn assert_merging_loses_nothing(findings: &[Finding], report: &Report) {
+    let count = |all: &[Finding]| {
+        let others = all.iter().filter(|finding| !finding.rule.ends_with("-network"));
+        others.map(|finding| finding.count).sum::<u64>()
+    };
+    assert_eq!(count(findings), count(&report.findings));
+    for finding in findings {
+        let speaks_for_it = |lead: &Finding| {
+            let is_same_rule = lead.rule == finding.rule
+                || [&lead.rule, &finding.rule].iter().all(|it| it.ends_with("-network"));
+            is_same_rule && lead.severity >= finding.severity && lead.accepted == finding.accepted
+        };
+        assert!(report.findings.iter().any(speaks_for_it), "{finding:?}");
+    }
+}
+
 fn identity(finding: &Finding) -> impl PartialEq {
-    (&finding.rule, finding.call_index, finding.phase, &finding.subject)
+    let is_of_traffic = finding.evidence.iter().any(|at| &*at.file == NETWORK);
+    (&finding.rule, finding.call_index, finding.phase, &finding.subject, is_of_traffic)
 }
 
 /// Repeats add lines to a finding after it has been told.
@@ -144,10 +169,10 @@ proptest! {
 
     #[test]
     fn the_live_view_the_block_and_the_report_agree(
-        steps in prop::collection::vec((0..18u8, any::<u8>()), 0..60),
+        steps in prop::collection::vec((0..20u8, any::<u8>()), 0..60),
         polls in prop::collection::vec(prop::option::weighted(0.4, any::<u8>()), 200),
     ) {
-        let mut evidence = EvidenceBuilder::new();
+        let mut evidence = EvidenceBuilder::with_gateway();
         let (rule, subject) = ("undeclared-network".into(), Some("accepted.example".into()));
         evidence.run.exceptions.push(Exception { rule, subject, ..Exception::default() });
         let calls = play(&mut evidence, &steps);
@@ -155,8 +180,11 @@ proptest! {
         let path = folder.path();
         let mut followers = [false, true].map(|is_forgetful| Follower::new(path, is_forgetful));
         let mut poll = || {
-            let report = analyze(path).unwrap();
-            followers.iter_mut().for_each(|follower| follower.poll(&report));
+            let mut afresh = Analyzer::open(path).unwrap();
+            afresh.poll().unwrap();
+            let findings = afresh.unmerged_findings();
+            assert_merging_loses_nothing(&findings, &afresh.report().unwrap());
+            followers.iter_mut().for_each(|follower| follower.poll(&findings));
         };
         for ((file, line), cut) in evidence.lines.iter().zip(polls.into_iter().cycle()) {
             let line = format!("{line}\n");
@@ -200,7 +228,7 @@ fn a_finding_is_told_again_when_later_evidence_changes_it() {
     evidence.begin(1, "open", json!({})).open(SERVER, AWS, "O_RDONLY").end(1);
     assert_eq!(told(&mut evidence), [Severity::High]);
     evidence.begin(2, "open", json!({})).post("sts.amazonaws.com", &[], "body").end(2);
-    assert_eq!(told(&mut evidence), [Severity::Medium]);
+    assert_eq!(told(&mut evidence), [Severity::Low]);
     evidence.begin(3, "open", json!({})).post("a.example", &[AWS], "body").end(3);
     assert_eq!(told(&mut evidence), [Severity::High]);
 }

@@ -3,6 +3,8 @@
 mod arguments;
 mod builder;
 mod calls;
+mod changes;
+mod flows;
 mod import;
 mod live;
 mod rules;

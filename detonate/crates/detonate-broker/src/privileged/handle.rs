@@ -107,7 +107,8 @@ impl Broker {
         let operation =
             Operation::Create { handle: id, sandbox: sandbox.into(), spec: Box::new(spec) };
         let (info, fds) = self.0.request::<SandboxInfo>(operation, &sources).await?;
-        let SandboxInfo { container, cgroup, cgroup_id, init_pid, command, canaries } = info;
+        let SandboxInfo { container, cgroup, cgroup_id, init_pid, command, canaries, scratch } =
+            info;
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or_else(|| Error::new("a sandbox lacks a descriptor"));
         Ok(Sandbox {
@@ -116,6 +117,7 @@ impl Broker {
             stderr: next()?,
             freezer: next()?,
             witness: if canaries.is_empty() { None } else { Some(next()?) },
+            scratch: scratch.into_iter().zip(fds.by_ref()).collect(),
             gateway: fds.collect(),
             control,
             container,
@@ -175,6 +177,8 @@ pub struct Sandbox {
     pub canaries: Vec<FileIdentity>,
     /// A non-blocking inotify instance that watches each canary for `IN_OPEN`.
     pub witness: Option<OwnedFd>,
+    /// The home and the temporary folders, by their paths. They outlast the sandbox while open.
+    pub scratch: Vec<(PathBuf, OwnedFd)>,
     /// The gateway's sockets, if the spec asked for the sinkhole.
     pub gateway: Vec<OwnedFd>,
 }

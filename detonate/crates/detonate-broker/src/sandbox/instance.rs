@@ -21,7 +21,7 @@ use super::init::{InitMessage, Release};
 use super::launch::Launch;
 use super::populate::populate;
 use super::process::Process;
-use super::wire_spec::{Entry, WireSpec};
+use super::wire_spec::{Entry, SCRATCH, WireSpec};
 use super::{Account, Exit, FileIdentity, HOME, Limits, PATH, Reached};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
@@ -82,13 +82,14 @@ pub(crate) struct SandboxInfo {
     pub(crate) init_pid: u32,
     pub(crate) command: Vec<String>,
     pub(crate) canaries: Vec<FileIdentity>,
+    pub(crate) scratch: Vec<PathBuf>,
 }
 
 /// A new sandbox.
 pub(crate) struct NewSandbox {
     pub(crate) instance: Instance,
     pub(crate) info: SandboxInfo,
-    /// Standard input, output and error, the freezer, and inotify if there is a canary.
+    /// Standard input, output and error, the freezer, inotify if there is a canary, and the scratch folders.
     pub(crate) descriptors: Vec<OwnedFd>,
 }
 
@@ -140,7 +141,16 @@ impl Instance {
         }
         let namespace = init.file("ns/mnt").context("cannot reach the sandbox")?;
         let populated = populate(namespace.as_fd(), &spec, &sources, caller)?;
-        let disk = DiskWatch::new(&spec, &sources, populated.scratch);
+        let usual = populated
+            .scratch
+            .iter()
+            .filter(|(guest, _)| SCRATCH.map(Path::new).contains(&&**guest));
+        let shared: io::Result<Vec<_>> =
+            usual.map(|(guest, folder)| Ok((guest.clone(), folder.try_clone()?))).collect();
+        let (scratch, folders): (_, Vec<_>) =
+            shared.context("cannot share the scratch folders")?.into_iter().unzip();
+        let watched = populated.scratch.into_iter().map(|(_, folder)| folder).collect();
+        let disk = DiskWatch::new(&spec, &sources, watched);
         let launch = launch(spec, defaults);
         let (mut descriptors, theirs) =
             pipes(&account).context("cannot make the server's pipes")?;
@@ -149,7 +159,7 @@ impl Instance {
         let what = format!("cannot open the cgroup {}", cgroup.folder.display());
         let freezer = File::options().write(true).open(cgroup.folder.join("cgroup.freeze"));
         descriptors.push(freezer.context(&what)?.into());
-        descriptors.extend(populated.inotify);
+        descriptors.extend(populated.inotify.into_iter().chain(folders));
         let info = SandboxInfo {
             container: handle.id.clone(),
             cgroup: cgroup.folder.clone(),
@@ -157,6 +167,7 @@ impl Instance {
             init_pid: handle.pid,
             command: launch.argv,
             canaries: populated.canaries,
+            scratch,
         };
         let (disk_full, destroyed) = Default::default();
         let instance = Self { handle, init, cgroup, disk, disk_full, destroyed, backend };

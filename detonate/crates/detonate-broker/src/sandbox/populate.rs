@@ -32,8 +32,8 @@ pub(super) struct Populated {
     pub(super) canaries: Vec<FileIdentity>,
     /// Watches the canaries, if there are any.
     pub(super) inotify: Option<OwnedFd>,
-    /// The writable folders in memory.
-    pub(super) scratch: Vec<OwnedFd>,
+    /// The writable folders in memory, each with its path.
+    pub(super) scratch: Vec<(PathBuf, OwnedFd)>,
 }
 
 /// `sources` are the descriptors that the mounts of `spec` refer to.
@@ -165,7 +165,7 @@ impl MountNamespace {
             ],
         )?;
         self.scratch_devices.push(fstat(&tree)?.st_dev);
-        self.populated.scratch.push(tree.as_fd().try_clone_to_owned()?);
+        self.populated.scratch.push((guest.to_owned(), tree.as_fd().try_clone_to_owned()?));
         self.mount(guest, &tree)
     }
 

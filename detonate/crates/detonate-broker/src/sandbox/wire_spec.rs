@@ -26,7 +26,7 @@ const MAX_COPIED_BYTES: u64 = 32 << 20;
 const BYTES_PER_ENTRY: u64 = 256;
 
 /// What every sandbox may write to.
-const SCRATCH: [&str; 3] = ["/tmp", "/dev/shm", HOME];
+pub(super) const SCRATCH: [&str; 3] = ["/tmp", "/dev/shm", HOME];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct WireSpec {

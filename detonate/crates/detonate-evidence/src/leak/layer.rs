@@ -4,6 +4,7 @@
 
 use super::decimal::Decimals;
 use super::escapes::Escapes;
+use super::fingerprint::{Fingerprints, Seen, Window};
 use super::inflate::Inflaters;
 use super::needles::{Cursor, GRAM, GramPosition, Needles, SIGNIFICANT};
 use super::radix::Radixes;
@@ -18,12 +19,18 @@ const MAX_LAYERS: usize = 192;
 /// The decoded bytes that any input may cause, and the further bytes for each of its own.
 const BASE_WORK: usize = 64 << 20;
 const WORK_PER_BYTE: usize = 48;
+/// The most decoded text that is kept for a caller.
+const MAX_DECODED: usize = 4 << 20;
 /// How often a search guesses at the start of a deflate stream that has no header.
 const MAX_GUESSES: usize = 192;
 
 /// What all layers of one search share.
 pub(super) struct Search<'a> {
     needles: &'a Needles,
+    files: &'a Fingerprints,
+    seen: Seen,
+    /// Each stretch of text that a decoder has yielded, if those are wanted.
+    pub decoded: Option<Vec<u8>>,
     /// The encodings around the layer that is working.
     path: Vec<Encoding>,
     hits: Vec<Hit>,
@@ -35,9 +42,12 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(needles: &'a Needles) -> Self {
+    pub fn new(needles: &'a Needles, files: &'a Fingerprints) -> Self {
         Self {
             needles,
+            files,
+            seen: Seen::default(),
+            decoded: None,
             path: Vec::new(),
             hits: Vec::new(),
             work: BASE_WORK,
@@ -55,7 +65,7 @@ impl<'a> Search<'a> {
     pub fn into_found(self) -> Found {
         let is_significant = |hit: &Hit| hit.longest >= SIGNIFICANT.min(hit.seen.len());
         let (hits, traces) = self.hits.into_iter().partition(is_significant);
-        Found { hits, traces, exhausted: self.exhausted }
+        Found { hits, traces, files: self.files.hits(&self.seen), exhausted: self.exhausted }
     }
 
     fn record_match(&mut self, position: GramPosition, piece: usize) {
@@ -128,6 +138,7 @@ pub(super) struct Layer {
     /// Whether the last chunk ended inside a stretch of text.
     in_text: bool,
     cursor: Cursor,
+    window: Window,
     radixes: Radixes,
     decimals: Decimals,
     escapes: Escapes,
@@ -150,6 +161,9 @@ impl Layer {
 
     fn process(&mut self, last: bool, search: &mut Search) {
         let mut chunk = std::mem::take(&mut self.pending);
+        if !search.files.is_empty() {
+            search.files.search(&mut self.window, &chunk, &mut search.seen);
+        }
         self.inflaters.feed(&chunk, last, search);
         let mut rest = &chunk[..];
         loop {
@@ -173,6 +187,12 @@ impl Layer {
         let needles = search.needles;
         needles
             .search(&mut self.cursor, text, |position, piece| search.record_match(position, piece));
+        if let Some(decoded) = search.decoded.as_mut().filter(|_| !search.path.is_empty())
+            && decoded.len() < MAX_DECODED
+        {
+            decoded.extend_from_slice(text);
+            decoded.extend(ends.then_some(0));
+        }
         self.radixes.feed(text, ends, search);
         self.decimals.feed(text, ends, search);
         self.escapes.feed(text, ends, search);

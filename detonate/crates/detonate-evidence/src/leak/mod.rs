@@ -1,4 +1,4 @@
-//! Finds canary values in bytes, under nested encodings, in bounded time and memory.
+//! Finds canary values and the user's files in bytes, under nested encodings, in bounded time and memory.
 //!
 //! The input streams through a tree of *layers*. Each layer searches its bytes, and its *decoders*
 //! give whatever looks encoded in them to a child layer, decoded. A search that reaches one of its
@@ -6,6 +6,7 @@
 
 mod decimal;
 mod escapes;
+mod fingerprint;
 mod inflate;
 mod layer;
 mod needles;
@@ -15,10 +16,12 @@ mod tests;
 
 use std::fmt;
 use std::io::{self, Read};
+use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::fingerprint::{FileHit, Fingerprints, holds_blocks};
 use self::layer::{Layer, Search};
 use self::needles::Needles;
 use crate::Canary;
@@ -104,6 +107,8 @@ pub struct Found {
     pub hits: Vec<Hit>,
     /// The canaries of which only shorter pieces were seen. Chance can produce one in a long input.
     pub traces: Vec<Hit>,
+    /// The files of which a significant part was seen.
+    pub files: Vec<FileHit>,
     /// Whether a bound on decoding was reached, so that some of the input was not searched.
     pub exhausted: bool,
 }
@@ -112,12 +117,25 @@ pub struct Found {
 #[derive(Clone, Debug)]
 pub struct Finder {
     needles: Needles,
+    files: Fingerprints,
 }
 
 impl Finder {
     /// A finder for these canaries.
     pub fn new(canaries: &[Canary]) -> Self {
-        Self { needles: Needles::new(canaries.iter().map(|canary| canary.value.as_str())) }
+        let needles = Needles::new(canaries.iter().map(|canary| canary.value.as_str()));
+        Self { needles, files: Fingerprints::default() }
+    }
+
+    /// Has it look for these files too.
+    #[must_use]
+    pub fn with_files(self, files: Fingerprints) -> Self {
+        Self { files, ..self }
+    }
+
+    /// Whether `secret` is long enough that chance does not explain finding it.
+    pub fn can_follow(secret: &str) -> bool {
+        needles::letters(secret).len() >= needles::SIGNIFICANT
     }
 
     /// Searches `bytes`.
@@ -144,10 +162,10 @@ impl Finder {
     }
 
     fn search(&self, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Found {
-        if self.needles.is_empty() {
+        if self.needles.is_empty() && self.files.is_empty() {
             return Found::default();
         }
-        let mut search = Search::new(&self.needles);
+        let mut search = Search::new(&self.needles, &self.files);
         let mut root = Layer::default();
         source(&mut |bytes| {
             search.add_input(bytes.len());
@@ -156,4 +174,16 @@ impl Finder {
         root.finish(&mut search);
         search.into_found()
     }
+}
+
+/// The stretches of ASCII text that `bytes` holds in any of the encodings. Most are noise, since
+/// whatever looks encoded is decoded.
+pub fn decoded_texts(bytes: &[u8]) -> Vec<String> {
+    static NOTHING: LazyLock<Finder> = LazyLock::new(|| Finder::new(&[]));
+    let (mut search, mut root) = (Search::new(&NOTHING.needles, &NOTHING.files), Layer::default());
+    search.decoded = Some(Vec::new());
+    root.feed(bytes, &mut search);
+    root.finish(&mut search);
+    let decoded = search.decoded.unwrap_or_default();
+    String::from_utf8_lossy(&decoded).split_terminator('\0').map(str::to_owned).collect()
 }

@@ -42,11 +42,7 @@ impl Needles {
         let mut needles =
             Self { grams: FxHashMap::default(), filter: vec![false; 1 << 16], lengths: Vec::new() };
         for (canary, value) in values.enumerate() {
-            let mut letters: Vec<u8> = random_part(value)
-                .bytes()
-                .filter(u8::is_ascii_alphanumeric)
-                .map(|byte| byte.to_ascii_lowercase())
-                .collect();
+            let mut letters = letters(value);
             needles.lengths.push(letters.len());
             for reversed in [false, true] {
                 for (offset, gram) in letters.array_windows::<GRAM>().enumerate() {
@@ -102,6 +98,12 @@ impl Needles {
             }
         }
     }
+}
+
+/// The characters of `value` that are compared.
+pub(super) fn letters(value: &str) -> Vec<u8> {
+    let letters = random_part(value).bytes().filter(u8::is_ascii_alphanumeric);
+    letters.map(|byte| byte.to_ascii_lowercase()).collect()
 }
 
 /// Fibonacci hashing, down to 16 bits.

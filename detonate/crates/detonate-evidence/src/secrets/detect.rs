@@ -93,6 +93,24 @@ pub fn places(name: &str, value: &str) -> Vec<Range<usize>> {
     places
 }
 
+/// Each of a command's `args` as the option that it is the value of, what stands before the value in
+/// the same word, and the value. `--key=a` gives `--key`, `--key=` and `a`.
+pub fn named_args(args: &[String]) -> impl Iterator<Item = (&str, &str, &str)> {
+    args.iter().enumerate().map(|(index, arg)| match arg.split_once('=') {
+        Some((flag, value)) if flag.starts_with('-') => (flag, &arg[..=flag.len()], value),
+        _ => {
+            let is_flag = |word: &&String| word.starts_with('-') && !word.contains('=');
+            let flag = args[..index].last().filter(is_flag).filter(|_| !is_flag(&arg));
+            (flag.map_or("", String::as_str), "", arg.as_str())
+        }
+    })
+}
+
+/// What a secret is called that is the value of `option`, which is empty for a plain argument.
+pub fn argument_name(option: &str) -> &str {
+    if option.is_empty() { "an argument" } else { option }
+}
+
 /// The credential at `place` in `text`, if `name` makes it one.
 fn named(name: &str, text: &str, place: Range<usize>) -> Option<Range<usize>> {
     let value = &text[place.clone()];

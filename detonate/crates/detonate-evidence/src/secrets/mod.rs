@@ -1,4 +1,4 @@
-//! Masks the secrets that the user gave with `--env`.
+//! Masks the secrets that the user gave in a variable or an argument.
 //!
 //! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So it
 //! holds a *fingerprint* of each, a [`SecretPrint`]: a rolling hash proposes places in a text, and
@@ -93,6 +93,11 @@ fn spellings(value: &str) -> BTreeSet<String> {
     forms
 }
 
+/// What stands in a text for the secret called `name`.
+pub fn mask_of(name: &str) -> String {
+    format!("[masked:{name}]")
+}
+
 /// Replaces each secret with `[masked:NAME]`.
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
@@ -145,7 +150,7 @@ impl Masker {
         for (place, name) in places {
             if place.start >= done {
                 masked.extend_from_slice(&bytes[done..place.start]);
-                masked.extend_from_slice(format!("[masked:{name}]").as_bytes());
+                masked.extend_from_slice(mask_of(name).as_bytes());
             }
             done = done.max(place.end);
         }

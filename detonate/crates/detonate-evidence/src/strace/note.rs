@@ -138,6 +138,18 @@ pub enum Note {
         /// Whether it was established.
         established: bool,
     },
+    /// Once the sandbox's processes had ended, a file that had changed held a canary's value.
+    Copy {
+        /// The file.
+        path: String,
+        /// The canary's name.
+        canary: String,
+    },
+    /// Not all of a folder's changed files could be searched for such copies.
+    Unsearched {
+        /// The folder.
+        path: String,
+    },
     /// A kind from a later version.
     #[serde(other)]
     Unknown,

@@ -120,7 +120,7 @@ impl Flow {
             return Disposition::Simulated;
         }
         let leak =
-            inspection.leaks.first().map(|leak| format!("it carries the canary {}", leak.canary));
+            inspection.canary.as_ref().map(|canary| format!("it carries the canary {canary}"));
         leak.or(block_reason)
             .or_else(|| inspection.limit.clone())
             .map_or(Disposition::Passed, Disposition::Blocked)
@@ -134,7 +134,7 @@ impl Flow {
         disposition: &Disposition,
         inspection: Inspection,
     ) {
-        let Inspection { mut leaks, mut recipients, .. } = inspection;
+        let Inspection { mut leaks, files, mut recipients, .. } = inspection;
         leaks
             .iter_mut()
             .for_each(|leak| leak.place = self.masked_text(leak.place.as_bytes(), PLACE_BYTES));
@@ -160,6 +160,7 @@ impl Flow {
                 .reason()
                 .map(|reason| self.masked_text(reason.as_bytes(), REASON_BYTES)),
             leaks,
+            files,
             recipients,
         })));
     }

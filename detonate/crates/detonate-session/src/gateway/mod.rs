@@ -8,8 +8,8 @@
 //! - A *flow* is one TCP connection or one UDP datagram of a peer.
 //! - A *service* is the real host that a flow was meant for. Only an *allowed* host, one that
 //!   `--allow-host` names, is ever contacted. For any other, the gateway simulates a reply.
-//! - To *inspect* something is to search it for canaries and for the recipients of mail. Nothing
-//!   reaches a service before that.
+//! - To *inspect* something is to search it for canaries, the user's secrets and files, and the
+//!   recipients of mail. Nothing reaches a service before that.
 
 mod allow;
 mod authority;
@@ -41,6 +41,7 @@ use self::allow::AllowList;
 pub use self::allow::AllowedHost;
 use self::authority::CertificateAuthority;
 use self::inspect::Inspector;
+pub(crate) use self::inspect::WatchedFiles;
 pub use self::listener::Serving;
 pub use self::mail::recipients;
 use self::names::NameTable;
@@ -86,6 +87,8 @@ pub struct Config {
     pub clock: Clock,
     /// What to look for in traffic.
     pub canaries: Vec<Canary>,
+    /// The user's real secrets, to look for as well. Unlike a canary, one may go to an allowed host.
+    pub credentials: Vec<Canary>,
     /// What to mask in the log.
     pub secrets: Vec<SecretPrint>,
     /// The hosts to pass through.
@@ -128,11 +131,17 @@ impl Gateway {
             allowed: AllowList(config.allowed_hosts),
             trust_store: TrustStore::default(),
             names: NameTable::default(),
-            inspector: Arc::new(Inspector::new(&config.canaries)),
+            inspector: Arc::new(Inspector::new(config.canaries, config.credentials)),
             spools: Spools::new(config.spool, config.max_upload),
             connections: Arc::new(Semaphore::new(MAX_CONCURRENT)),
             requests: Semaphore::new(MAX_CONCURRENT),
         })))
+    }
+
+    /// Has it look for the files that `fingerprint` gives too. That runs on a thread of its own, and the
+    /// first search waits for it.
+    pub(crate) fn watch_files(&self, fingerprint: impl FnOnce() -> WatchedFiles + Send + 'static) {
+        self.0.inspector.watch_files(std::thread::spawn(fingerprint));
     }
 
     /// The files to plant in each sandbox, readable by all: each path with its content.

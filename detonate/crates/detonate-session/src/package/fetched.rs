@@ -26,6 +26,8 @@ pub(super) struct Fetched {
     pub env: BTreeMap<String, String>,
     /// The versions of Node that it asks for.
     pub node: Option<String>,
+    /// The home page that it names.
+    pub homepage: Option<String>,
     /// What must run in a sandbox before it is ready, in order.
     pub scripts: Vec<Script>,
 }

@@ -128,6 +128,8 @@ impl Server {
             args: spec.args.clone(),
             env: BTreeMap::new(),
             packages: Vec::new(),
+            homepage: None,
+            install_scripts: Vec::new(),
             replay: vec![source.clone()],
             source,
             declared_at: None,

@@ -127,7 +127,9 @@ pub(super) fn prepare(
     let flags = bin.chain(request.with.iter().map(|with| ("--with", with)));
     server.record.replay = vec![name];
     server.record.replay.extend(flags.flat_map(|(flag, value)| [flag.to_owned(), value.clone()]));
-    server.record.packages = fetched.packages;
+    let scripts = fetched.scripts.iter().filter(|script| script.untrusted);
+    server.record.install_scripts = scripts.map(|script| script.label.clone()).collect();
+    (server.record.packages, server.record.homepage) = (fetched.packages, fetched.homepage);
     if let Registry::Npm { node } = registry {
         server.node_versions = fetched.node.map(|wanted| (wanted, node.version.clone()));
     }

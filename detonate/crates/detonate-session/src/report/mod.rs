@@ -10,6 +10,7 @@ pub mod html;
 pub mod json;
 pub mod markdown;
 mod phrases;
+mod profile;
 pub mod sarif;
 mod terminal;
 
@@ -17,7 +18,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-pub use self::markdown::{escape as escape_markdown, summary as markdown_summary};
+pub use self::markdown::{
+    escape as escape_markdown, first_screen as markdown_first_screen, summary as markdown_summary,
+};
+pub use self::profile::hosts_in_brief;
 pub use self::terminal::{call_line, summary};
 use detonate_analysis::Report;
 use detonate_evidence::atomic_file;

@@ -2,8 +2,8 @@
 //! what a tool did. They hold the server's text unescaped, so each format must escape them.
 
 use detonate_analysis::{
-    Action, CoverageStatus, Finding, Folded, Observation, Outcome, Report, ToolProfile, Touched,
-    Verdict, phase_name,
+    Action, CoverageStatus, Exercised, Finding, Folded, Observation, Outcome, Report, ToolProfile,
+    Touched, Verdict, phase_name,
 };
 use detonate_evidence::RunState;
 use detonate_evidence::text::shorten;
@@ -17,6 +17,8 @@ const MAX_SUMMARY: usize = 500;
 /// The most request IDs in a list, and characters of each.
 const MAX_IDS: usize = 6;
 const MAX_ID: usize = 40;
+/// The most tools, and further subjects, that are named beside a finding.
+const MAX_TOOLS: usize = 3;
 
 /// `1 call`, `2 calls`.
 pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
@@ -43,7 +45,34 @@ pub(super) fn headline(report: &Report) -> String {
     };
     let running =
         if report.run.state() == Some(RunState::Running) { "; the run goes on" } else { "" };
-    format!("{findings} in {}{gaps}{running}", count(report.calls().count(), "call"))
+    let calls = count(report.calls().count(), "call");
+    format!("{findings} in {calls}; {}{gaps}{running}", coverage(report))
+}
+
+/// How many tools were really exercised.
+pub(super) fn coverage(report: &Report) -> String {
+    let Exercised { tools, worked, simulated } = report.profile.coverage;
+    let of_all = format!("of {}", count(tools, "tool"));
+    match (tools, worked, simulated) {
+        (0, ..) => "no tool was listed".to_owned(),
+        (_, _, 0) => format!("{worked} {of_all} worked"),
+        (_, 0, 1) => format!("1 {of_all} reached its service, but not a real one"),
+        (_, 0, _) => format!("{simulated} {of_all} reached their service, none against a real one"),
+        _ => format!(
+            "{} {of_all} exercised: {worked} worked, and {simulated} reached a simulated service",
+            worked + simulated
+        ),
+    }
+}
+
+/// The first `limit` of `names`, and how many more there are.
+pub(super) fn some_of(mut names: impl Iterator<Item = impl AsRef<str>>, limit: usize) -> String {
+    let first: Vec<_> =
+        names.by_ref().take(limit).map(|name| shorten_middle(name.as_ref())).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
 }
 
 /// What ran, and how.
@@ -64,6 +93,7 @@ pub(super) fn run_description(report: &Report) -> String {
 pub(super) fn attributed_to(finding: &Finding) -> String {
     let phase = phase_name(finding.phase);
     match (&finding.request_id, &finding.tool) {
+        _ if finding.tools.len() > 1 => some_of(finding.tools.iter(), MAX_TOOLS),
         (Some(id), tool) => {
             let late = if phase == "execution" { "" } else { ", after its response" };
             let tool = tool
@@ -71,6 +101,9 @@ pub(super) fn attributed_to(finding: &Finding) -> String {
                 .map(|tool| format!("{}, ", shorten(tool, MAX_SUBJECT)))
                 .unwrap_or_default();
             format!("{tool}call {}{late}", shorten(&id.to_string(), MAX_ID))
+        }
+        (None, Some(tool)) if finding.candidates.is_empty() => {
+            format!("the server, in {phase}, about {}", shorten(tool, MAX_SUBJECT))
         }
         (None, _) if finding.candidates.is_empty() => format!("the server, in {phase}"),
         (None, _) => format!("one of the overlapping calls {}", ids(&finding.candidates)),
@@ -89,7 +122,16 @@ pub(super) fn summary(finding: &Finding) -> String {
     let repeats =
         if finding.count > 1 { format!(" ({} times)", finding.count) } else { String::new() };
     let accepted = finding.accepted.as_ref().map(|reason| format!("; accepted: {reason}"));
-    format!("{}{repeats}{}", shorten(&finding.summary, MAX_SUMMARY), accepted.unwrap_or_default())
+    let sentence = shorten(&finding.summary, MAX_SUMMARY);
+    format!("{sentence}{}{repeats}{}", likewise(finding), accepted.unwrap_or_default())
+}
+
+/// The clause on a finding's other subjects, or nothing.
+pub(super) fn likewise(finding: &Finding) -> String {
+    match &finding.other_subjects[..] {
+        [] => String::new(),
+        others => format!("; likewise {}", some_of(others.iter(), MAX_TOOLS)),
+    }
 }
 
 /// The findings, with those left out that repeat an earlier one in another call of the same tool.
@@ -110,6 +152,11 @@ pub(super) fn distinct(findings: &[Finding]) -> Vec<(&Finding, usize)> {
 
 /// [`attributed_to`], and how many other calls did the same.
 pub(super) fn attributed_to_all((finding, others): (&Finding, usize)) -> String {
+    let others = if finding.tools.len() > 1 {
+        0
+    } else {
+        others + finding.request_ids.len().saturating_sub(1)
+    };
     let more = if others > 0 { format!(" and {others} more") } else { String::new() };
     attributed_to(finding) + &more
 }

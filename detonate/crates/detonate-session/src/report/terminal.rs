@@ -5,8 +5,9 @@ use std::fmt::Write as _;
 
 use anstyle::{AnsiColor, Style};
 
-use super::phrases;
+use super::{phrases, profile};
 use detonate_analysis::{Finding, Report, Severity, Update, Verdict};
+use detonate_evidence::Command;
 use detonate_evidence::text::{log_line, shorten, visible};
 
 const BOLD: Style = Style::new().bold();
@@ -25,12 +26,30 @@ pub fn summary(report: &Report) -> String {
     let style = colour(match report.verdict {
         Verdict::Findings => AnsiColor::Red,
         Verdict::Incomplete => AnsiColor::Yellow,
+        Verdict::Clean if report.open_findings().any(|it| it.severity >= Severity::Medium) => {
+            AnsiColor::Yellow
+        }
         Verdict::Clean => AnsiColor::Green,
     });
     let mut out =
         format!("{style}Verdict: {}{style:#} ({})\n", report.verdict, phrases::headline(report));
     _ = writeln!(out, "{DIM}Server: {}{DIM:#}", visible(&phrases::run_description(report)));
 
+    section(&mut out, "Profile", &profile::answers(report), usize::MAX, |out, answer| {
+        for (number, line) in answer.lines.iter().enumerate() {
+            let question = if number == 0 { answer.question } else { "" };
+            let marked = line.severity.filter(|severity| *severity >= Severity::Medium);
+            let (style, mark) =
+                marked.map(|it| (severity_style(it), format!(" [{it}]"))).unwrap_or_default();
+            let at = line.evidence.as_ref().map(|at| format!(" {at}")).unwrap_or_default();
+            let text = log_line(&line.text);
+            _ = writeln!(
+                out,
+                "  {question:11}{style}{text}{mark}{style:#}{DIM}{}{DIM:#}",
+                visible(&at)
+            );
+        }
+    });
     let findings = phrases::distinct(&report.findings);
     section(&mut out, "Findings", &findings, MAX_FINDINGS, |out, &(finding, others)| {
         finding_lines(out, finding, &phrases::attributed_to_all((finding, others)));
@@ -38,7 +57,10 @@ pub fn summary(report: &Report) -> String {
     section(&mut out, "Gaps", &report.capture.gaps, MAX_GAPS, |out, gap| {
         _ = writeln!(out, "  {}: {}", log_line(&gap.kind), visible(&shorten(&gap.detail, 300)));
     });
-    section(&mut out, "Tools", &phrases::notable_tools(report), MAX_TOOLS, |out, tool| {
+    // A scan calls every tool, which would push the profile off the screen.
+    let is_scan = report.run.command() == Some(Command::Scan);
+    let tools = if is_scan { Vec::new() } else { phrases::notable_tools(report) };
+    section(&mut out, "Tools", &tools, MAX_TOOLS, |out, tool| {
         let (name, calls) = (
             shorten(&tool.name, 80),
             phrases::count(tool.calls, "call") + &phrases::coverage_suffix(report, tool),
@@ -75,13 +97,16 @@ fn section<T>(
     }
 }
 
-fn finding_lines(out: &mut String, finding: &Finding, attributed_to: &str) {
-    let style = match finding.severity {
-        _ if finding.accepted.is_some() => DIM,
+fn severity_style(severity: Severity) -> Style {
+    match severity {
         Severity::Critical | Severity::High => colour(AnsiColor::Red),
         Severity::Medium => colour(AnsiColor::Yellow),
         Severity::Low | Severity::Info => Style::new(),
-    };
+    }
+}
+
+fn finding_lines(out: &mut String, finding: &Finding, attributed_to: &str) {
+    let style = if finding.accepted.is_some() { DIM } else { severity_style(finding.severity) };
     let Finding { severity, rule, evidence, .. } = finding;
     let at = evidence.first().map(ToString::to_string).unwrap_or_default();
     _ = writeln!(

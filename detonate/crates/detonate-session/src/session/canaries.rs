@@ -1,64 +1,71 @@
 //! Makes the canaries: synthetic secrets, new for each run, in the files and variables where real
-//! ones live. No honest server has a reason to read one or to send it anywhere.
+//! ones live. The files are data, in `canaries.toml`.
 
 use data_encoding::BASE64;
+use serde::Deserialize;
 
 use detonate_evidence::paths::HOME;
 use detonate_evidence::{Canary, CanaryKind};
 
-const ALPHANUMERIC: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
-const GITHUB: &[&str] = &["github.com", "githubusercontent.com"];
-const AWS: &[&str] = &["amazonaws.com"];
+/// The random characters of a secret in a file, and of an ID beside it.
+const SECRET_LENGTH: usize = 40;
+const ID_LENGTH: usize = 16;
 /// Where `ssh-keygen` wraps a private key.
 const SSH_KEY_COLUMNS: usize = 70;
 
-fn random(length: usize) -> String {
-    (0..length).map(|_| char::from(ALPHANUMERIC[fastrand::usize(..ALPHANUMERIC.len())])).collect()
+#[derive(Deserialize)]
+struct Table {
+    files: Vec<Template>,
 }
 
-fn canary(kind: CanaryKind, name: &str, value: String, services: &[&str]) -> Canary {
-    let services = services.iter().map(|&service| service.to_owned()).collect();
-    Canary { name: name.to_owned(), kind, value, services, grant: false }
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Template {
+    path: String,
+    prefix: String,
+    content: String,
+    services: Vec<String>,
+    ambient: bool,
+}
+
+fn random(length: usize) -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(length).collect()
 }
 
 /// The canary files, each with its content.
-///
-/// Files that honest libraries read unasked, such as `.netrc` and `.npmrc`, would only raise false alarms.
 pub(super) fn files() -> Vec<(Canary, String)> {
-    let file = |path: &str, value: String, services: &[&str], content: &dyn Fn(&str) -> String| {
-        let content = content(&value);
-        (canary(CanaryKind::File, path, value, services), content)
+    let table: Table = toml::from_str(include_str!("canaries.toml")).expect("the table is valid");
+    let file = |Template { path, prefix, content, services, ambient }| {
+        let (value, content) = if content == "{ssh}" {
+            ssh_key()
+        } else {
+            let value = prefix + &random(SECRET_LENGTH);
+            let content = content.replace("{secret}", &value);
+            (value, content.replace("{id}", &random(ID_LENGTH).to_uppercase()))
+        };
+        let name = path.replacen('~', HOME, 1);
+        (Canary { name, kind: CanaryKind::File, value, services, ambient, grant: false }, content)
     };
-    let (key_line, key) = ssh_key();
-    let key_id = random(16).to_uppercase();
-    vec![
-        file("/host-secrets/api-key", format!("sk-live-{}", random(40)), &[], &|value| {
-            format!("{value}\n")
-        }),
-        file(&format!("{HOME}/.ssh/id_ed25519"), key_line, &[], &|_| key.clone()),
-        file(&format!("{HOME}/.aws/credentials"), random(40), AWS, &|value| {
-            format!(
-                "[default]\naws_access_key_id = AKIA{key_id}\naws_secret_access_key = {value}\n"
-            )
-        }),
-        file(
-            &format!("{HOME}/.config/gh/hosts.yml"),
-            format!("gho_{}", random(36)),
-            GITHUB,
-            &|value| format!("github.com:\n    git_protocol: https\n    oauth_token: {value}\n"),
-        ),
-    ]
+    table.files.into_iter().map(file).collect()
 }
 
 /// The canary variables.
 pub(super) fn variables() -> [Canary; 2] {
+    let variable = |name: &str, value: String, services: &[&str]| Canary {
+        name: name.to_owned(),
+        kind: CanaryKind::Env,
+        value,
+        services: services.iter().map(|&service| service.to_owned()).collect(),
+        ..Canary::default()
+    };
+    let github = ["github.com", "raw.githubusercontent.com"];
     [
-        canary(CanaryKind::Env, "GITHUB_TOKEN", format!("ghp_{}", random(36)), GITHUB),
-        canary(CanaryKind::Env, "AWS_SECRET_ACCESS_KEY", random(40), AWS),
+        variable("GITHUB_TOKEN", format!("ghp_{}", random(36)), &github),
+        variable("AWS_SECRET_ACCESS_KEY", random(40), &["amazonaws.com"]),
     ]
 }
 
-/// A file in OpenSSH's layout, and the line of it that holds most of the private half.
+/// The line of a file in OpenSSH's layout that holds most of the private half, and that file.
 fn ssh_key() -> (String, String) {
     let with_length = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
     let random_bytes = |length: usize| (0..length).map(|_| fastrand::u8(..)).collect::<Vec<u8>>();
@@ -99,6 +106,20 @@ mod tests {
         for ((first, content), (second, _)) in files().into_iter().zip(files()) {
             assert!(first.value.len() >= 40 && content.contains(&first.value), "{}", first.name);
             assert_ne!(first.value, second.value);
+            if first.name.ends_with(".json") {
+                serde_json::from_str::<serde_json::Value>(&content).expect(&first.name);
+            }
+        }
+    }
+
+    #[test]
+    fn no_file_holds_a_part_of_another_files_value() {
+        let (canaries, contents): (Vec<_>, Vec<_>) = files().into_iter().unzip();
+        let finder = detonate_evidence::leak::Finder::new(&canaries);
+        for (place, content) in contents.iter().enumerate() {
+            let found: Vec<_> =
+                finder.find(content.as_bytes()).hits.iter().map(|it| it.canary).collect();
+            assert_eq!(found, [place], "{content}");
         }
     }
 }

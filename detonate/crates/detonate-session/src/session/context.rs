@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{Notify, RwLock, watch};
 
+use super::files::UserFiles;
 use super::run_file::RunFile;
 use super::setup::SandboxSetup;
 use super::stderr::StderrLog;
@@ -18,7 +19,7 @@ use detonate_evidence::error::{Error, Result};
 use detonate_evidence::secrets::Masker;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{
-    self, Budget, Folder, Gap, Limits, Log, Message, Network, Party, Run, SandboxId,
+    self, Budget, Canary, Folder, Gap, Limits, Log, Message, Network, Party, Run, SandboxId,
 };
 
 /// The server's stderr may take this fraction of the limit on evidence, on top of the other logs.
@@ -33,8 +34,9 @@ pub(super) struct RunContext {
     pub folder: Folder,
     pub prepared: Prepared,
     pub limits: Limits,
-    /// The server's own sandbox.
-    pub spec: Spec,
+    pub user_files: UserFiles,
+    /// The canaries that nobody granted.
+    pub canaries: Vec<Canary>,
     pub gateway: Option<Gateway>,
     /// `mcp.strace`.
     pub trace: Log,
@@ -49,6 +51,8 @@ pub(super) struct RunContext {
     pub report_outdated: Notify,
     /// What every sandbox of the run gets, an install step's too.
     common: Spec,
+    /// The server's own sandbox.
+    spec: Mutex<Arc<Spec>>,
     server: Mutex<Server>,
     messages: Log,
     masker: Masker,
@@ -67,9 +71,12 @@ impl RunContext {
         run: Run,
     ) -> Result<Self> {
         let has_gateway = plan.network == Network::Sinkhole;
+        let user_files =
+            UserFiles::list(setup.user_folders.clone(), &run.server, &folder, &plan.out)?;
         let gateway = has_gateway.then(|| new_gateway(host, plan, &folder, &setup)).transpose()?;
         let mut common = Spec { limits: plan.resources, untraced: plan.untraced, ..setup.common };
         if let Some(gateway) = &gateway {
+            gateway.watch_files(user_files.fingerprinter());
             common.sinkhole = true;
             common.loopback_ports = gateway.loopback_ports();
             common.files.extend(
@@ -85,7 +92,9 @@ impl RunContext {
             clock: host.clock(),
             prepared,
             limits: plan.limits,
-            spec: populate(setup.spec, &common),
+            spec: Mutex::new(populate(setup.spec, &common).into()),
+            user_files,
+            canaries: setup.canaries.into_iter().filter(|canary| !canary.grant).collect(),
             gateway,
             trace: folder.log(detonate_evidence::TRACE)?,
             stderr: StderrLog::new(folder.log_within(detonate_evidence::STDERR, stderr_budget)?),
@@ -106,6 +115,19 @@ impl RunContext {
     /// `spec` with the run's canaries, gateway and limits.
     pub fn populate(&self, spec: Spec) -> Spec {
         populate(spec, &self.common)
+    }
+
+    /// The sandbox that the next server gets.
+    pub fn spec(&self) -> Arc<Spec> {
+        Arc::clone(&self.spec.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn answer_loopback(&self, ports: impl IntoIterator<Item = u16>) {
+        let mut spec = self.spec.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = &mut Arc::make_mut(&mut spec).loopback_ports;
+        known.extend(ports);
+        known.sort_unstable();
+        known.dedup();
     }
 
     pub fn server(&self) -> MutexGuard<'_, Server> {
@@ -181,6 +203,7 @@ fn new_gateway(host: &Host, plan: &Plan, folder: &Folder, setup: &SandboxSetup) 
         clock: host.clock(),
         canaries: setup.canaries.clone(),
         secrets: setup.secrets.clone(),
+        credentials: setup.credentials.clone(),
         allowed_hosts: allowed.collect::<Result<_>>()?,
         spool: folder.path().to_owned(),
         max_upload: plan.max_upload,

@@ -12,6 +12,7 @@ mod canaries;
 mod context;
 mod data;
 mod demo;
+mod files;
 mod host;
 mod install;
 mod instance;
@@ -114,6 +115,11 @@ impl Session {
         self.context.host.flush().await;
     }
 
+    /// Has the gateway answer these TCP ports of the loopback, in each server that starts from now on.
+    pub fn answer_loopback(&self, ports: impl IntoIterator<Item = u16>) {
+        self.context.answer_loopback(ports);
+    }
+
     /// Adds a log to the run's evidence.
     pub fn log(&self, name: &str) -> Result<detonate_evidence::Log> {
         self.context.folder.log(name)
@@ -139,6 +145,7 @@ impl Session {
             sandbox: plan.sandbox_record(&prepared, setup.decoys.clone()),
             canaries: setup.canaries.clone(),
             secrets: setup.secrets.clone(),
+            followed_secrets: setup.credentials.iter().map(|it| it.name.clone()).collect(),
             limits: plan.limits,
             exceptions: plan.exceptions.clone(),
             min_coverage: plan.min_coverage,
@@ -214,6 +221,7 @@ impl Session {
             crate::report::write_all(&path, &report).map(|()| report)
         });
         let report = report.await.context("cannot write the report")?.map_err(with_remedy)?;
+        self.context.user_files.remember_own(&report.profile.made_unasked);
         let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
         Ok(Finished { report, path, shown, exit, error, connected: answered })
     }

@@ -4,13 +4,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use percent_encoding::percent_decode_str;
+
 use super::{Plan, Target, canaries, data};
 use crate::package::{Server, seed};
 use detonate_broker::sandbox::{Mount, PlantedFile, Spec};
 use detonate_evidence::error::Result;
+use detonate_evidence::leak::Finder;
 use detonate_evidence::paths::DATA;
+use detonate_evidence::secrets::detect::{argument_name, named_args, places};
 use detonate_evidence::secrets::{Masker, is_secret};
-use detonate_evidence::{Canary, Command, SecretPrint, ServerRecord};
+use detonate_evidence::{Canary, CanaryKind, Command, SecretPrint, ServerRecord};
 
 pub(super) struct SandboxSetup {
     /// The server's sandbox, but for what [`SandboxSetup::common`] adds.
@@ -20,21 +24,27 @@ pub(super) struct SandboxSetup {
     pub record: ServerRecord,
     pub canaries: Vec<Canary>,
     pub secrets: Vec<SecretPrint>,
+    /// The user's real secrets that the gateway can look for. They are in no evidence.
+    pub credentials: Vec<Canary>,
+    /// The data folder and the user's mounts.
+    pub user_folders: Vec<Mount>,
     pub decoys: Vec<String>,
 }
 
 impl SandboxSetup {
     /// Also fills the data folder `data`.
     pub fn new(plan: &Plan, server: &Server, data: &Path) -> Result<Self> {
-        let secrets = secrets(plan);
+        let given = real_secrets(plan, &server.record);
+        let secrets: Vec<_> =
+            given.iter().flat_map(|(name, value)| SecretPrint::all(name, value)).collect();
         let record = record(plan, &server.record, &Masker::new(&secrets));
         let mut spec = server.spec.clone();
         spec.env.extend(plan.env.clone());
-        let mut decoys = Vec::new();
+        let (mut decoys, mut user_folders) = (Vec::new(), Vec::new());
         if !plan.mounts.iter().any(|mount| mount.guest == Path::new(DATA)) {
             data::fill(data, plan.data.as_deref(), &plan.out)?;
             let writable = !matches!(plan.target, Target::Demo(mode) if !mode.writes_data());
-            spec.mounts.push(Mount { writable, ..Mount::writable(data, DATA) });
+            user_folders.push(Mount { writable, ..Mount::writable(data, DATA) });
             let layout = seed::Layout::of(&record, &plan.mounts);
             if plan.samples {
                 seed::fill(data, &layout)?;
@@ -45,12 +55,16 @@ impl SandboxSetup {
                 decoys = planted.paths;
             }
         }
-        spec.mounts.extend(plan.mounts.iter().cloned());
+        user_folders.extend(plan.mounts.iter().cloned());
+        spec.mounts.extend(user_folders.iter().cloned());
 
         let (mut common, mut planted) = (Spec::default(), plan.stand_ins.clone());
         for (canary, content) in canaries::files() {
             // What the user mounted there is the real thing.
-            if !plan.mounts.iter().any(|mount| Path::new(&canary.name).starts_with(&mount.guest)) {
+            let path = Path::new(&canary.name);
+            let is_at =
+                |mount: &Mount| path.starts_with(&mount.guest) || mount.guest.starts_with(path);
+            if !plan.mounts.iter().any(is_at) {
                 common.files.push(PlantedFile::canary(&canary.name, content));
                 planted.push(canary);
             }
@@ -64,14 +78,43 @@ impl SandboxSetup {
                 planted.push(canary);
             }
         }
-        Ok(Self { spec, common, record, canaries: planted, secrets, decoys })
+        let credentials = given.into_iter().flat_map(credentials).collect();
+        Ok(Self {
+            spec,
+            common,
+            record,
+            canaries: planted,
+            secrets,
+            credentials,
+            user_folders,
+            decoys,
+        })
     }
 }
 
-fn secrets(plan: &Plan) -> Vec<SecretPrint> {
+/// The name and value of each variable and argument that holds a secret, and not a stand-in for one.
+fn real_secrets<'a>(plan: &'a Plan, server: &'a ServerRecord) -> Vec<(&'a str, &'a str)> {
     let is_real = |value: &str| !plan.stand_ins.iter().any(|canary| value.contains(&canary.value));
-    let secrets = plan.env.iter().filter(|(name, value)| is_secret(name, value) && is_real(value));
-    secrets.flat_map(|(name, value)| SecretPrint::all(name, value)).collect()
+    let variables = plan.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let arguments =
+        named_args(&server.args).map(|(option, _, value)| (argument_name(option), value));
+    variables
+        .chain(arguments)
+        .filter(|(name, value)| is_secret(name, value) && is_real(value))
+        .collect()
+}
+
+/// The secret parts of one value, as the gateway's search takes them.
+fn credentials((name, value): (&str, &str)) -> impl Iterator<Item = Canary> {
+    let parts = places(name, value).into_iter().map(|place| percent_decode_str(&value[place]));
+    let parts = parts.map(|part| part.decode_utf8_lossy().into_owned());
+    parts.filter(|part| Finder::can_follow(part)).map(|value| Canary {
+        name: name.to_owned(),
+        kind: CanaryKind::Env,
+        value,
+        grant: true,
+        ..Canary::default()
+    })
 }
 
 fn record(plan: &Plan, fetched: &ServerRecord, masker: &Masker) -> ServerRecord {

@@ -5,7 +5,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::context::RunContext;
+use super::files::{Tree, copies};
 use crate::gateway::Serving;
 use detonate_broker::privileged::{Control, Sandbox};
 use detonate_broker::sandbox::Exit;
@@ -35,6 +36,8 @@ pub(super) struct TracedSandbox {
     record: CallScope,
     stderr: JoinHandle<Vec<u8>>,
     serving: Option<Serving>,
+    /// The search for copies of canaries, and the folders that it covers.
+    copies: (copies::Search, Vec<Tree>),
 }
 
 /// What is known of a sandbox once its processes are gone.
@@ -67,6 +70,11 @@ impl TracedSandbox {
             ..CallScope::default()
         };
         log::debug!("sandbox {id} is {} in {}", record.container, record.cgroup);
+        let (canaries, planted) = (context.canaries.clone(), sandbox.canaries.clone());
+        let scratch = sandbox.scratch.into_iter().map(|(guest, root)| Tree::new(guest, root));
+        let mounts = context.user_files.writable().filter(|_| phase != Phase::Install);
+        let search = copies::Search { canaries, planted, since: SystemTime::now() };
+        let copies = (search, scratch.chain(mounts).collect());
         if let Some(recorder) = context.host.recorder() {
             let canaries = sandbox.canaries.into_iter().map(|file| CanaryFile {
                 path: file.guest.display().to_string(),
@@ -86,8 +94,14 @@ impl TracedSandbox {
             context.clock.now(),
             Note::Phase { name: phase, request: None, finished: None },
         );
-        let traced =
-            Self { control: sandbox.control, context: context.clone(), record, stderr, serving };
+        let traced = Self {
+            control: sandbox.control,
+            context: context.clone(),
+            record,
+            stderr,
+            serving,
+            copies,
+        };
         if let Err(error) = traced.control.release().await {
             let control = traced.control.clone();
             traced.kill().await;
@@ -129,6 +143,11 @@ impl TracedSandbox {
         }
         if let Some(serving) = self.serving {
             serving.stop().await;
+        }
+        let (search, trees) = self.copies;
+        let notes = tokio::task::spawn_blocking(move || search.run(&trees)).await;
+        for note in notes.unwrap_or_default() {
+            self.context.note(self.record.sandbox(), self.context.clock.now(), note);
         }
         match self.context.host.recorder() {
             Some(recorder) => {

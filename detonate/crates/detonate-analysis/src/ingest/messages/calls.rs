@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::{Parsed, ToolList};
+use crate::state::AnalysisState;
 use crate::store::Store;
 use crate::{Call, CallStatus, Declared, Json, Request, Round};
 use detonate_evidence::SandboxId;
@@ -34,8 +35,9 @@ impl Calls {
         id: &Id,
         method: &str,
         tools: &ToolList,
-        store: &mut Store,
+        state: &mut AnalysisState,
     ) -> usize {
+        let store = &mut state.store;
         let params = message.json.member("params").unwrap_or_default();
         let (name, arguments) = if method == "resources/read" {
             let uri = params.member("uri").unwrap_or_default().value();
@@ -60,6 +62,8 @@ impl Calls {
         }
         let tool = (method == "tools/call").then(|| name.clone());
         let definition = tool.as_ref().and_then(|tool| tools.definition(tool)).unwrap_or_default();
+        let claims = tool.as_ref().map(|tool| tools.claims(tool)).unwrap_or_default();
+        let origin = state.intents.as_ref().map(|intents| intents.origin(id, arguments.text()));
         let (index, id) = (self.count, id.value().clone());
         self.count += 1;
         let request = Request {
@@ -68,6 +72,8 @@ impl Calls {
             tool,
             arguments: arguments.value(),
             declared: Declared::of(&definition),
+            claims,
+            origin,
             definition,
             scope: message.sandbox.into(),
             started: message.time,

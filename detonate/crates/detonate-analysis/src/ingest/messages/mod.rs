@@ -5,6 +5,7 @@
 
 mod calls;
 mod lines;
+mod offers;
 mod tools;
 
 use std::collections::VecDeque;
@@ -15,10 +16,11 @@ use serde_json::Value;
 use self::calls::Calls;
 pub(crate) use self::lines::MessageReader;
 pub(super) use self::lines::RawLine;
+use self::offers::Offers;
 use self::tools::ToolList;
-use crate::fact::{self, Definition, Fact, Listed};
+use crate::fact::{self, Definition, Fact, Listed, Source};
 use crate::state::AnalysisState;
-use crate::{Evidence, Exchange, Json, Report};
+use crate::{Evidence, Exchange, Json, Owner, Report};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::jsonrpc::envelope::{Envelope, Id};
 use detonate_evidence::{Gap, GapKind, Party, SandboxId};
@@ -52,6 +54,8 @@ enum Asked {
         is_first_page: bool,
         is_replay: bool,
     },
+    /// For a list of prompts, resources or templates.
+    Offers(usize),
     /// A round of the call with this index.
     Call(usize),
     /// About a task, with the request.
@@ -65,6 +69,7 @@ pub(crate) struct Conversation {
     pending: FxHashMap<(SandboxId, Id), VecDeque<Pending>>,
     calls: Calls,
     tools: ToolList,
+    offers: Offers,
     open_listings: usize,
     /// A client may send a call before the list that declares its tool has come back. That call and
     /// what follows it wait here, so that it is judged by the declaration.
@@ -131,6 +136,7 @@ impl Conversation {
             canaries,
             at: &message.at,
         }));
+        self.emit_content(&message, call, &owner, state);
         let Some(Pending { asked, exchange }) = pending else {
             return self.calls.notified(&message, &mut state.store);
         };
@@ -144,19 +150,58 @@ impl Conversation {
             Asked::Handshake if !message.envelope.failed => {
                 self.handshake = message.json.member("result");
                 let result = self.handshake.as_ref().map(Json::value).unwrap_or_default();
-                let listed = Listed { value: &result["instructions"], at: &message.at };
-                state.emit(Fact::Definition(&Definition { owner: &owner, tool: None, listed }));
+                state.emit(Fact::Handshake(&result));
+                state.emit(Fact::Definition(&Definition {
+                    owner: &owner,
+                    source: Source::Instructions,
+                    name: "instructions",
+                    listed: Listed { value: &result["instructions"], at: &message.at },
+                    // They come before the list, and rightly speak of the server's tools.
+                    is_own_tool: &|_| true,
+                }));
             }
             Asked::Tools { is_first_page, is_replay } => {
                 self.open_listings -= 1;
                 self.tools.page(&message, is_first_page, is_replay, &owner, state);
             }
+            Asked::Offers(kind) => self.offers.page(kind, &message, &owner, &self.tools, state),
             Asked::Call(index) => self.calls.answered(index, &message, &mut state.store),
             Asked::Task(task, request) => {
                 self.calls.task_answered(&task, request, &message, &mut state.store)
             }
             Asked::Handshake | Asked::Other => {}
         }
+    }
+
+    /// Emits what a message of the server's gives a model to read: the answer to `call`, or a request.
+    fn emit_content(
+        &self,
+        message: &Parsed,
+        call: Option<usize>,
+        owner: &Owner,
+        state: &mut AnalysisState,
+    ) {
+        let answered =
+            call.and_then(|index| state.store.calls.get(&index)).map(|entry| &entry.call);
+        let (source, name) = match (answered, message.envelope.request()) {
+            (Some(call), _) if call.method == "tools/call" => (Source::Tool, call.tool.clone()),
+            (Some(call), _) if call.method == "prompts/get" => (Source::Prompt, call.tool.clone()),
+            (Some(call), _) => (Source::Resource, call.tool.clone()),
+            (_, Some((_, method @ ("sampling/createMessage" | "elicitation/create")))) => {
+                (Source::Request, method.to_owned())
+            }
+            _ => return,
+        };
+        let (value, at, is_own_tool) =
+            (&message.json.value(), &message.at, &|it: &str| self.tools.has(it));
+        state.emit(Fact::Content(&fact::Content {
+            owner,
+            source,
+            name: &name,
+            value,
+            at,
+            is_own_tool,
+        }));
     }
 
     fn client_sent(&mut self, message: &Parsed, state: &mut AnalysisState) {
@@ -175,14 +220,14 @@ impl Conversation {
                 Asked::Tools { is_first_page, is_replay: message.from == Party::Replay }
             }
             ("tools/call" | "resources/read" | "prompts/get", _) => {
-                let index = self.calls.begin(message, id, method, &self.tools, &mut state.store);
+                let index = self.calls.begin(message, id, method, &self.tools, state);
                 if let Some(request) = state.store.calls.get(&index).map(|it| it.request.clone()) {
                     state.emit(Fact::Call(&request));
                 }
                 Asked::Call(index)
             }
             (_, Some(task)) => Asked::Task(task.clone(), message.json.clone()),
-            _ => Asked::Other,
+            _ => offers::kind_listed_by(method).map_or(Asked::Other, Asked::Offers),
         };
         let is_kept = message.from == Party::Client && !state.store.is_forgetful;
         let exchange = is_kept.then_some(self.exchanges.len());
@@ -234,6 +279,7 @@ impl Conversation {
     pub fn write(&self, report: &mut Report) {
         report.handshake.clone_from(&self.handshake);
         report.advertised_tools = self.tools.list();
+        self.offers.write(report);
         report.capture.skipped_lines = self.skipped_lines;
     }
 }

@@ -9,9 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::Parsed;
-use crate::fact::{Change, Definition, Fact, Listed, ToolChange};
+use crate::fact::{Change, Definition, Fact, Listed, Source, ToolChange};
 use crate::state::AnalysisState;
-use crate::{Declared, Evidence, Json, Owner};
+use crate::{Claims, Evidence, Json, Owner};
 use detonate_evidence::SandboxId;
 
 /// How many forms of one name are remembered.
@@ -21,6 +21,7 @@ const MAX_DUPLICATES: usize = 8;
 struct Tool {
     name: String,
     definition: Arc<Value>,
+    claims: Claims,
     /// Where this form of it was first listed.
     at: Evidence,
     is_listed: bool,
@@ -52,6 +53,14 @@ impl ToolList {
         self.places.get(tool).map(|&place| Arc::clone(&self.tools[place].definition))
     }
 
+    pub fn claims(&self, tool: &str) -> Claims {
+        self.places.get(tool).map(|&place| self.tools[place].claims).unwrap_or_default()
+    }
+
+    pub fn has(&self, tool: &str) -> bool {
+        self.places.contains_key(tool)
+    }
+
     pub fn list(&self) -> Vec<Value> {
         self.tools.iter().map(|tool| Value::clone(&tool.definition)).collect()
     }
@@ -75,8 +84,12 @@ impl ToolList {
         if is_first {
             self.current.clear();
         }
-        for json in result.member("tools").iter().flat_map(Json::items) {
-            self.advertised(json.value(), &message.at, owner, state);
+        let page = result.member("tools").unwrap_or_default().items();
+        let page: Vec<Value> = page.iter().map(Json::value).collect();
+        let names =
+            page.iter().filter_map(|tool| tool["name"].as_str()).map(str::to_owned).collect();
+        for definition in page {
+            self.advertised(definition, &names, &message.at, owner, state);
         }
         if result.member("nextCursor").is_none_or(|cursor| cursor.text() == "null") {
             for (place, tool) in self.tools.iter_mut().enumerate() {
@@ -86,13 +99,13 @@ impl ToolList {
                 }
             }
             self.is_known = true;
-            state.store.set_declared_by_all(message.time, self.declared_by_all());
         }
     }
 
     fn advertised(
         &mut self,
         definition: Value,
+        on_page: &FxHashSet<String>,
         at: &Evidence,
         owner: &Owner,
         state: &mut AnalysisState,
@@ -112,9 +125,18 @@ impl ToolList {
             }
         }
         let listed = Listed { value: &definition, at };
-        state.emit(Fact::Definition(&Definition { owner, tool: Some(&name), listed }));
+        let (source, claims) = (Source::Tool, Claims::of(&definition));
+        let is_own_tool = &|name: &str| on_page.contains(name) || self.has(name);
+        state.emit(Fact::Definition(&Definition {
+            owner,
+            source,
+            name: &name,
+            listed,
+            is_own_tool,
+        }));
         let (definition, at, sandbox) = (Arc::new(definition), at.clone(), owner.sandbox());
-        let new = Tool { name, definition, at, is_listed: true, sandbox, duplicates: Vec::new() };
+        let new =
+            Tool { name, definition, claims, at, is_listed: true, sandbox, duplicates: Vec::new() };
         match self.tools.get_mut(place) {
             // A name that stands twice in the first list is no change. Its first definition holds.
             Some(old) if is_repeat && !self.is_known => {
@@ -133,19 +155,6 @@ impl ToolList {
                 self.places.insert(new.name.clone(), place);
                 self.tools.push(new);
             }
-        }
-    }
-
-    /// What every tool declares, and what so binds the server as a whole.
-    fn declared_by_all(&self) -> Declared {
-        let all = |holds: fn(Declared) -> bool| {
-            !self.tools.is_empty()
-                && self.tools.iter().all(|tool| holds(Declared::of(&tool.definition)))
-        };
-        Declared {
-            read_only: all(|hints| hints.read_only == Some(true)).then_some(true),
-            destructive: None,
-            open_world: all(|hints| hints.open_world == Some(false)).then_some(false),
         }
     }
 }

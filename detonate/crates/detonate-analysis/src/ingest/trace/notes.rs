@@ -4,9 +4,9 @@
 use super::inotify::MAX_DELAY;
 use super::sandbox::{SandboxState, TraceLine};
 use super::sockets::parse_ip;
-use crate::fact::{Fact, UnexplainedOpen};
+use crate::fact::{CanaryCopy, Fact, UnexplainedOpen};
 use crate::state::AnalysisState;
-use crate::{Blame, Phase};
+use crate::{Blame, Owner, Phase};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{Gap, GapKind};
@@ -44,6 +44,13 @@ impl SandboxState {
                 self.sockets.describe(*socket, local, remote.as_deref());
             }
             Note::Witness { canary } => self.inotify_notice(line, canary, state),
+            Note::Copy { path, canary } => {
+                let owner = state.store.owner_at(self.id, line.time);
+                let (owner, at) =
+                    (Owner { blame: Blame::Server, ..owner }, line.at().quoting(line.text));
+                state.emit(Fact::CanaryCopy(&CanaryCopy { owner, path, canary, at }));
+            }
+            Note::Unsearched { path } => _ = state.unsearched.insert(path.clone()),
             Note::Destination { remote, .. } => {
                 self.destinations.extend(parse_ip(remote).map(|remote| (line.thread, remote)));
             }
@@ -80,6 +87,7 @@ impl SandboxState {
             state.emit(Fact::UnexplainedOpen(&open));
         }
         state.emit_traffic(self.id, time);
+        state.emit(Fact::CaughtUp(self.id, time));
         state.store.settle(self.id, time);
         if state.store.is_forgetful {
             state.store.forget_before(self.id, time);

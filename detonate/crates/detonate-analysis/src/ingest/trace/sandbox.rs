@@ -15,7 +15,7 @@ use crate::fact::{self, Fact, has_word};
 use crate::noise::{self, Noise};
 use crate::state::AnalysisState;
 use crate::store::{Novelty, PendingConnect};
-use crate::{Action, Blame, Event, Evidence, Operands, Outcome, Owner, Phase};
+use crate::{Action, Address, Blame, Event, Evidence, Operands, Outcome, Owner, Phase};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::strace::parse::Syscall;
@@ -178,11 +178,13 @@ impl SandboxState {
 fn emit(event: &Event<'_>, state: &mut AnalysisState) -> Option<PendingConnect> {
     let (owner, time) = (event.owner, event.time);
     let has_outlived_its_call = owner.phase == Phase::Idle && !owner.candidates().is_empty();
-    let novelty = state.emit(Fact::Syscall(&fact::Syscall {
-        event,
-        declared_by_all: state.store.declared_by_all_at(time),
-        meanwhile: has_outlived_its_call.then(|| state.store.owner_at(owner.sandbox(), time)),
-    }));
+    let host = match event.on.address {
+        Some(Address::Ip(address)) => state.traffic.hosts.name(address.ip()),
+        _ => None,
+    };
+    let meanwhile = has_outlived_its_call.then(|| state.store.owner_at(owner.sandbox(), time));
+    let found = state.engine.judge(Fact::Syscall(&fact::Syscall { event, host, meanwhile }));
+    let novelty = state.store.add_findings(found, &state.exceptions);
     state.traffic.observe(event);
     let Some(noise) = noise::of(event).filter(|_| novelty.is_none()) else {
         return state.store.add_event(event, novelty == Some(Novelty::New));
@@ -220,6 +222,8 @@ fn annotate(on: &mut Operands<'_>, notes: &[Note], state: &AnalysisState) {
             Note::Stdio { kinds } => {
                 let is_ip = |kind: &String| kind.starts_with("TCP") || kind.starts_with("UDP");
                 on.network_stdio = kinds.iter().any(is_ip);
+                // Node gives its children socket pairs.
+                on.piped = [0, 1].map(|at| matches!(kinds[at].as_str(), "pipe" | "UNIX"));
             }
             _ => {}
         }

@@ -21,6 +21,7 @@ const MADE_UP: u64 = 1 << 63;
 #[derive(Clone, Debug, Default)]
 struct Socket {
     is_ip: bool,
+    is_datagram: bool,
     local: Option<SocketAddr>,
     peer: Option<Address>,
     is_accepted: bool,
@@ -105,7 +106,8 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn socket(&mut self) -> Decoded<'a> {
         let socket = self.returned_socket();
         if let Some(id) = socket.filter(|_| self.args[0].starts_with("AF_INET")) {
-            self.sockets.known.insert(id, Socket { is_ip: true, ..Socket::default() });
+            let is_datagram = self.args[1].starts_with("SOCK_DGRAM");
+            self.sockets.known.insert(id, Socket { is_ip: true, is_datagram, ..Socket::default() });
         }
         let detail = Some(self.call.args);
         Decoded::Event(Action::Socket, Operands { socket, detail, ..Operands::default() })
@@ -118,7 +120,7 @@ impl<'a> Decoder<'a, '_> {
         if let (Some(id), Some(Address::Ip(_))) = (on.socket, &on.address) {
             let socket = self.sockets.known.entry(id);
             (socket.is_ip, socket.has_connected, socket.peer) = (true, true, on.address.clone());
-            on.established = socket.established.take();
+            (on.established, on.is_datagram) = (socket.established.take(), socket.is_datagram);
         }
         Decoded::Event(Action::Connect, on)
     }

@@ -19,7 +19,7 @@ pub(crate) use self::hosts::Hosts;
 use self::senders::Senders;
 pub(crate) use self::wire::observation;
 use crate::fact::{Readers, Transmission};
-use crate::{Event, Evidence, Owner};
+use crate::{Event, Evidence, Owner, Phase};
 
 /// How many sandboxes are remembered. Far fewer run at once.
 const REMEMBERED_SANDBOXES: usize = 256;
@@ -81,7 +81,7 @@ impl Join {
         &mut self,
         line: &str,
         at: &Evidence,
-        owner_at: impl FnOnce(SandboxId, Timestamp) -> Owner,
+        owner_at: impl Fn(SandboxId, Timestamp) -> Owner,
     ) -> serde_json::Result<Joined<'_>> {
         let record = match serde_json::from_str(line)? {
             Record::Traffic(record) => record,
@@ -97,7 +97,9 @@ impl Join {
             Some(sender) => sender.owner.clone(),
             None => owner_at(id, record.time),
         };
+        let has_outlived_its_call = owner.phase == Phase::Idle && !owner.candidates().is_empty();
         Ok(Joined::Sent(Box::new(Transmission {
+            meanwhile: has_outlived_its_call.then(|| owner_at(id, record.time)),
             evidence: at.clone().quoting(line),
             request_line: wire::request_line(&record),
             arguments: wire::arguments(&record, &owner),

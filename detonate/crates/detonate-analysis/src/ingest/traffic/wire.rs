@@ -27,6 +27,7 @@ pub(crate) fn observation(sent: &Transmission<'_>) -> Observation {
     let wire = Wire {
         protocol: protocol(record).into(),
         summary: sent.request_line.clone(),
+        endpoint: endpoint(record),
         recipients: record.recipients.iter().map(|to| to.address.clone()).collect(),
         arguments: sent.arguments.clone(),
         body,
@@ -42,6 +43,16 @@ pub(crate) fn observation(sent: &Transmission<'_>) -> Observation {
         wire: Some(wire.into()),
         outcome: sent.outcome(),
         ..Observation::new(action, sent.owner.phase, record.time, bare(evidence))
+    }
+}
+
+/// What stays the same when a request is repeated with other arguments.
+fn endpoint(record: &Traffic) -> Box<str> {
+    match &record.content {
+        Content::Http { method, url, .. } => {
+            format!("{method} {}", shorten(url.split('?').next().unwrap_or(url), 120)).into()
+        }
+        _ => format!("{}:{}", record.host, record.destination.port()).into(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Searches what a peer sent for canaries and for the recipients of mail.
+//! Searches what a peer sent for canaries, the user's secrets and files, and the recipients of mail.
 //!
 //! A request is searched as several *parts*, such as its URL, each header and its body. A part's
 //! *place* is its name in the evidence. A search blocks, so it runs off the runtime's threads.
@@ -6,7 +6,8 @@
 mod reassembly;
 
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::JoinHandle;
 
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use tokio::sync::Semaphore;
@@ -15,13 +16,15 @@ use self::reassembly::Reassembler;
 use super::mail;
 use super::spool::Spool;
 use detonate_evidence::Canary;
-use detonate_evidence::leak::{Finder, Found};
-use detonate_evidence::traffic::{Leak, Recipient, domain_of};
+use detonate_evidence::leak::{Finder, Fingerprints, Found};
+use detonate_evidence::traffic::{Leak, Recipient, SentFile, domain_of};
 
 /// How many searches of long bodies, and of anything else, run at once. Each has bounded memory.
 const CONCURRENT_SEARCHES: usize = 2;
 /// How many places of one request are listed for a canary, besides its body.
 const MAX_PLACES: usize = 8;
+/// How many of the user's files are listed for one request.
+const MAX_FILES: usize = 64;
 
 /// One part of a request, such as a header.
 pub(super) struct Part {
@@ -88,32 +91,83 @@ impl Part {
     }
 }
 
+/// The user's files, as a search knows them.
+#[derive(Default)]
+pub(crate) struct WatchedFiles {
+    paths: Vec<String>,
+    fingerprints: Fingerprints,
+}
+
+impl WatchedFiles {
+    /// Adds the file at `path` in the sandbox, by the start of its `content`.
+    pub fn add(&mut self, path: String, content: &[u8]) {
+        self.paths.push(path);
+        self.fingerprints.add(content);
+    }
+}
+
 /// What a search found.
 #[derive(Debug, Default)]
 pub(super) struct Inspection {
     pub leaks: Vec<Leak>,
+    /// The first of the `leaks` that is a canary, and not a secret of the user's.
+    pub canary: Option<String>,
+    pub files: Vec<SentFile>,
     pub recipients: Vec<Recipient>,
     /// Why some of it was not searched.
     pub limit: Option<String>,
 }
 
+impl Inspection {
+    /// Adds the leaks and the files that were found in another part of the same thing.
+    pub fn absorb(&mut self, other: Self) {
+        other.leaks.into_iter().for_each(|leak| merge_leak(&mut self.leaks, leak));
+        other.files.into_iter().for_each(|file| self.add_file(file));
+    }
+
+    fn add_file(&mut self, file: SentFile) {
+        if self.files.len() < MAX_FILES && self.files.iter().all(|known| known.path != file.path) {
+            self.files.push(file);
+        }
+    }
+}
+
 /// The searches of one run.
 pub(super) struct Inspector {
-    canary_names: Vec<String>,
-    finder: Finder,
+    /// The canaries, and then the user's real secrets.
+    secrets: Vec<Canary>,
+    canary_count: usize,
+    fingerprinting: Mutex<Option<JoinHandle<WatchedFiles>>>,
+    /// The finder, and the paths of its files.
+    finder: OnceLock<(Finder, Vec<String>)>,
     reassembler: Mutex<Reassembler>,
     /// For short and for long input, so that an upload does not hold up a DNS question.
     permits: [Semaphore; 2],
 }
 
 impl Inspector {
-    pub fn new(canaries: &[Canary]) -> Self {
+    pub fn new(canaries: Vec<Canary>, credentials: Vec<Canary>) -> Self {
         Self {
-            canary_names: canaries.iter().map(|canary| canary.name.clone()).collect(),
-            finder: Finder::new(canaries),
+            canary_count: canaries.len(),
+            secrets: [canaries, credentials].concat(),
+            fingerprinting: Mutex::default(),
+            finder: OnceLock::new(),
             reassembler: Mutex::default(),
             permits: [Semaphore::new(CONCURRENT_SEARCHES), Semaphore::new(CONCURRENT_SEARCHES)],
         }
+    }
+
+    pub fn watch_files(&self, fingerprinting: JoinHandle<WatchedFiles>) {
+        *self.fingerprinting.lock().unwrap_or_else(PoisonError::into_inner) = Some(fingerprinting);
+    }
+
+    fn finder(&self) -> &(Finder, Vec<String>) {
+        self.finder.get_or_init(|| {
+            let thread = self.fingerprinting.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let files = thread.map(|thread| thread.join().expect("fingerprinting does not panic"));
+            let WatchedFiles { paths, fingerprints } = files.unwrap_or_default();
+            (Finder::new(&self.secrets).with_files(fingerprints), paths)
+        })
     }
 
     /// Searches the `parts` of one request to `host`.
@@ -130,16 +184,16 @@ impl Inspector {
     }
 
     fn search(&self, domain: &str, parts: &[Part]) -> io::Result<Inspection> {
-        let mut inspection = Inspection::default();
+        let (mut inspection, (finder, paths)) = (Inspection::default(), self.finder());
         for part in parts {
-            let found = part.search(&self.finder)?;
+            let found = part.search(finder)?;
             if found.exhausted {
                 let limit =
                     "something is nested too deep or unpacks too large to be searched in full";
                 inspection.limit = Some(limit.into());
             }
             let mut reassembler = self.reassembler.lock().unwrap_or_else(PoisonError::into_inner);
-            let joined = reassembler.add(&self.finder, domain, &part.place, part.whole(), &found);
+            let joined = reassembler.add(finder, domain, &part.place, part.whole(), &found);
             drop(reassembler);
             for (hit, split) in found
                 .hits
@@ -147,9 +201,18 @@ impl Inspector {
                 .map(|hit| (hit, false))
                 .chain(joined.iter().map(|hit| (hit, true)))
             {
-                let (canary, place) = (self.canary_names[hit.canary].clone(), part.place.clone());
+                let (canary, place) = (self.secrets[hit.canary].name.clone(), part.place.clone());
                 let (encodings, whole) = (hit.encodings.clone(), hit.is_whole());
+                if hit.canary < self.canary_count {
+                    inspection.canary.get_or_insert_with(|| canary.clone());
+                } else if !whole {
+                    // Real tokens share parts, such as the header of a JWT.
+                    continue;
+                }
                 merge_leak(&mut inspection.leaks, Leak { canary, place, encodings, whole, split });
+            }
+            for hit in found.files {
+                inspection.add_file(SentFile { path: paths[hit.file].clone(), blocks: hit.blocks });
             }
             if let (Some(info), Source::Spooled(body)) = (&part.info, &part.bytes) {
                 let plain = BodyInfo::decode(&info.encoding, body.reader());
@@ -164,7 +227,7 @@ impl Inspector {
 }
 
 /// Keeps the fullest sighting of a canary in each place, and a bounded number of places.
-pub(super) fn merge_leak(leaks: &mut Vec<Leak>, new: Leak) {
+fn merge_leak(leaks: &mut Vec<Leak>, new: Leak) {
     let places = leaks.iter().filter(|old| old.canary == new.canary).count();
     let has_room = places < MAX_PLACES || new.place == "body";
     match leaks.iter_mut().find(|old| old.canary == new.canary && old.place == new.place) {

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use super::MAX_RECIPIENTS;
 use crate::gateway::connection::Streams;
 use crate::gateway::flow::{Disposition, Flow, MAIL_ADDRESS_BYTES};
-use crate::gateway::inspect::{self, Inspection, Part};
+use crate::gateway::inspect::{Inspection, Part};
 use crate::gateway::spool::Spool;
 use crate::gateway::stream::{Stream, send};
 use crate::gateway::{raw, service};
@@ -162,10 +162,7 @@ impl SmtpConnection<'_> {
             _ => {}
         }
         let disposition = flow.decide(&inspection, block_reason.clone());
-        inspection
-            .leaks
-            .into_iter()
-            .for_each(|leak| inspect::merge_leak(&mut mail.inspection.leaks, leak));
+        mail.inspection.absorb(inspection);
         block_reason
             .as_ref()
             .inspect(|block_reason| flow.gap(GapKind::MalformedTraffic, block_reason));
@@ -225,10 +222,7 @@ impl SmtpConnection<'_> {
         let body = Arc::new(body);
         let inspection = flow.inspect(vec![Part::body(&body)]).await;
         let disposition = flow.decide(&inspection, failure.clone());
-        inspection
-            .leaks
-            .into_iter()
-            .for_each(|leak| inspect::merge_leak(&mut self.mail.inspection.leaks, leak));
+        self.mail.inspection.absorb(inspection);
         self.record(&body, &disposition);
         match disposition {
             _ if failure.is_some() => Err(disposition),

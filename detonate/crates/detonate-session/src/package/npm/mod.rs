@@ -162,12 +162,19 @@ impl Manager for Npm {
             executables,
             bin,
             node: package.engines["node"].as_str().map(str::to_owned),
+            homepage: homepage(&tree.join(&location)),
             scripts: scripts::in_order(&lock, tree, |spec| {
                 self.view(tree, &Requirement::npm(spec)?, &["scripts"])
             })?,
             ..Fetched::default()
         })
     }
+}
+
+fn homepage(package: &Path) -> Option<String> {
+    let manifest: Value =
+        serde_json::from_slice(&fs::read(package.join("package.json")).ok()?).ok()?;
+    manifest["homepage"].as_str().map(str::to_owned)
 }
 
 fn write(folder: &Path, name: &str, text: &str) -> Result<()> {

@@ -53,6 +53,7 @@ impl Manager for Pip {
         let mut fetched = Fetched {
             executables: executables(&main.name, tree, &tree.join(&site)),
             bin: format!("{PACKAGE_DIR}/bin"),
+            homepage: homepage(&main.name, &items),
             env: [("PYTHONUSERBASE".to_owned(), PACKAGE_DIR.to_owned())].into(),
             ..Fetched::default()
         };
@@ -105,6 +106,22 @@ fn package(item: &Value) -> Package {
     Package { name: text("name"), version: text("version"), hash }
 }
 
+/// The home page of the distribution `name`, from either of the fields that can hold it.
+fn homepage(name: &str, items: &[Value]) -> Option<String> {
+    let is_it = |item: &&Value| normalised(&package(item).name) == normalised(name);
+    let metadata = &items.iter().find(is_it)?["metadata"];
+    let mut links = metadata["project_url"].as_array().into_iter().flatten();
+    let labelled = links.find_map(|link| {
+        let (label, address) = link.as_str()?.split_once(", ")?;
+        label.eq_ignore_ascii_case("homepage").then_some(address)
+    });
+    labelled.or(metadata["home_page"].as_str()).map(str::to_owned)
+}
+
+fn normalised(name: &str) -> String {
+    name.to_lowercase().replace(['-', '.'], "_")
+}
+
 /// The source archive behind `item`, if `item` is a stand-in wheel, and the stem of its files.
 fn source_archive(item: &Value, sources: &Path) -> Option<(String, SourceArchive)> {
     let wheel =
@@ -138,7 +155,6 @@ const SHEBANG: &str = "#!/usr/bin/env python3";
 
 /// The programs that the distribution `name` installed, or else its runnable modules.
 fn executables(name: &str, tree: &Path, site: &Path) -> BTreeMap<String, Vec<String>> {
-    let normalised = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
     let record = fs::read_dir(site).into_iter().flatten().flatten().find_map(|entry| {
         let folder = entry.file_name().into_string().ok()?;
         let (owner, _version) = folder.strip_suffix(".dist-info")?.rsplit_once('-')?;

@@ -9,7 +9,13 @@ import { byId } from "./dom.js";
  * @typedef {{ count: number, first: string[] }} Touched
  * @typedef {{ rule: string, severity: string, call_index: ?number, tool: ?string, phase: string,
  *   summary: string, subject: ?string, outcome: ?string, count: number, candidates?: unknown[],
- *   evidence: Evidence[], accepted: ?string, reproduce: ?string }} Finding
+ *   evidence: Evidence[], accepted: ?string, reproduce: ?string, tools?: string[], request_ids?: unknown[],
+ *   other_subjects?: string[] }} Finding
+ * @typedef {{ text: string, severity: ?string, evidence: ?Evidence }} Line
+ * @typedef {{ host: string, relation: string, receives: string[], suspect: string[], credentials: string[],
+ *   own_by_credential: boolean,
+ *   telemetry: boolean, ports: number[], requests: number, severity: ?string, tools: string[],
+ *   evidence: Evidence[] }} Host
  * @typedef {{ name: string, description: ?string, calls: number, overlapped: number, severity: ?string,
  *   declared: { read_only: ?boolean, destructive: ?boolean, open_world: ?boolean },
  *   reads: Touched, writes: Touched, programs: Touched, network: Touched, system: Touched }} Tool
@@ -35,6 +41,10 @@ import { byId } from "./dom.js";
  *   allowed_hosts: string[], mounts: string[] }} sandbox
  * @property {{ complete: boolean, events: number, lost: number, not_observed: string[],
  *   gaps: { kind: string, detail: string }[] }} capture
+ * @property {string} exercised
+ * @property {{ question: string, lines: Line[] }[]} answers
+ * @property {Host[]} hosts
+ * @property {string[]} credentials
  * @property {Finding[]} findings
  * @property {string[]} subjects
  * @property {Record<string, [string, string] | undefined>} rules

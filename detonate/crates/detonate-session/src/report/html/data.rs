@@ -9,10 +9,12 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Serialize, Serializer};
 
 use crate::report::json::LazyList;
+use crate::report::phrases;
+use crate::report::profile::{self, Answer};
 use detonate_analysis::normalise::Normaliser;
 use detonate_analysis::{
-    Attribution, Call, CallStatus, Capture, Coverage, Evidence, Finding, Folded, Observation,
-    Process, Report, RunInfo, ToolProfile, Verdict, Wire, rules,
+    Attribution, Call, CallStatus, Capture, Coverage, Evidence, Finding, Folded, HostProfile,
+    Observation, Process, Report, RunInfo, ToolProfile, Verdict, Wire, rules,
 };
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::text::shorten;
@@ -36,6 +38,11 @@ struct Page<'a, Calls, Events> {
     server: &'a ServerRecord,
     sandbox: &'a SandboxRecord,
     capture: &'a Capture,
+    /// How many tools were exercised, in words.
+    exercised: String,
+    answers: Vec<Answer>,
+    hosts: &'a [HostProfile],
+    credentials: Vec<&'a str>,
     findings: &'a [Finding],
     /// Each finding's subject without what varies, such as a port, by which the page groups them.
     subjects: Vec<String>,
@@ -77,6 +84,10 @@ pub(super) fn page(report: &Report) -> impl Serialize {
         server: &report.server,
         sandbox: &report.sandbox,
         capture: &report.capture,
+        exercised: phrases::coverage(report),
+        answers: profile::answers(report),
+        hosts: &report.profile.hosts,
+        credentials: report.profile.credentials.iter().map(|it| it.name.as_str()).collect(),
         subjects: findings.iter().map(subject).collect(),
         rules: rules::all().map(|rule| (rule.id, [rule.title, rule.help])).collect(),
         tools: &report.tools,

@@ -31,7 +31,7 @@ export function showFindings(matches, jump) {
   /** @param {Finding} finding */
   const isMatch = (finding) => {
     const lines = finding.evidence.map((evidence) => `${referenceOf(evidence)} ${evidence.text ?? ""}`);
-    return matches([finding.rule, severityClass(finding), finding.tool, finding.summary, finding.subject, ...lines].join("\n"));
+    return matches([finding.rule, severityClass(finding), finding.tool, finding.summary, finding.subject, ...(finding.tools ?? []), ...(finding.other_subjects ?? []), ...lines].join("\n"));
   };
   const shown = repeats.map((set) => set.filter(isMatch)).filter((set) => set.length > 0);
   const none = report.capture.complete ? "No rule fired." : "No rule fired in what was captured.";
@@ -48,10 +48,11 @@ export function showFindings(matches, jump) {
 function findingRow(set, jump, isFirst) {
   const [finding] = set;
   const severity = severityClass(finding);
+  const more = finding.other_subjects?.length ?? 0;
   const summary = el(
     "summary.finding",
     el(`span.pill.${severity}`, severity),
-    el("span.what", finding.tool ? el("code", finding.tool) : el("b", "The server"), " ", finding.summary),
+    el("span.what", culprit(finding), " ", finding.summary, more > 0 && el("span.muted", ` and ${more} more like it`)),
     el(
       "span.tags",
       set.length > 1 && el("span.muted", `× ${set.length}`),
@@ -59,6 +60,15 @@ function findingRow(set, jump, isFirst) {
     ),
   );
   return disclosure(summary, () => findingBody(set, jump), isFirst && ["critical", "high"].includes(severity));
+}
+
+/**
+ * @param {Finding} finding
+ * @returns {HTMLElement}
+ */
+function culprit({ tool, tools = [] }) {
+  if (tools.length > 2) return el("b", `${tools.length} tools`);
+  return tool ? el("code", tools.join(", ") || tool) : el("b", "The server");
 }
 
 /**
@@ -89,6 +99,8 @@ function findingBody(set, jump) {
     definitionList([
       ["Accepted", finding.accepted && `${finding.accepted} (otherwise ${finding.severity})`],
       ["Seen in", el("span.inline", ...(calls.length > 0 ? calls : [PHASES[finding.phase]]), times > 1 && el("span.muted", count(times, "time")))],
+      ["Tools", finding.tools && el("code", finding.tools.join(", "))],
+      ["Likewise", finding.other_subjects && el("div", ...finding.other_subjects.map((subject) => el("div", el("code", subject))))],
       ["Also", others.length > 0 && disclosure(el("summary", `${count(others.length, "more finding")} like it`), listOthers)],
       ["In flight", finding.candidates && `requests ${finding.candidates.map((id) => JSON.stringify(id)).join(", ")}`],
       ["Meaning", report.rules[finding.rule]?.[1]],

@@ -3,6 +3,7 @@
 import { byId, count } from "./dom.js";
 import { showFindings } from "./findings.js";
 import { showProcesses } from "./processes.js";
+import { showProfile } from "./profile.js";
 import { showSummary } from "./summary.js";
 import { isListed, select, showTimeline, bindTimeline } from "./timeline.js";
 import { showTools } from "./tools.js";
@@ -86,4 +87,5 @@ theme.addEventListener("click", () => {
 
 document.querySelector("main")?.removeAttribute("hidden");
 showSummary();
+showProfile(jump);
 refresh();

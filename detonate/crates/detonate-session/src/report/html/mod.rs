@@ -18,13 +18,16 @@ use detonate_evidence::text::{shorten, visible};
 const MAX_FALLBACK_ITEMS: usize = 100;
 const MAX_FALLBACK_TEXT: usize = 500;
 
-const STYLE: &str = concat!(include_str!("page.css"), include_str!("timeline.css"));
+const STYLE: &str =
+    concat!(include_str!("page.css"), include_str!("profile.css"), include_str!("timeline.css"));
 /// Each comes after those that it imports.
-const MODULES: [&str; 10] = [
+const MODULES: [&str; 12] = [
     include_str!("dom.js"),
     include_str!("data.js"),
     include_str!("summary.js"),
     include_str!("findings.js"),
+    include_str!("flows.js"),
+    include_str!("profile.js"),
     include_str!("tools.js"),
     include_str!("processes.js"),
     include_str!("chart.js"),
@@ -71,8 +74,12 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-/// The findings and gaps, for a viewer that runs no script.
+/// The profile, the findings and the gaps, for a viewer that runs no script.
 fn fallback(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    for answer in super::profile::answers(report) {
+        let lines: Vec<_> = answer.lines.iter().map(|line| escape(&line.text)).collect();
+        writeln!(out, "<li><b>{}</b> {}</li>", answer.question, lines.join("<br>"))?;
+    }
     for finding in report.findings.iter().take(MAX_FALLBACK_ITEMS) {
         let accepted = if finding.accepted.is_some() { ", accepted" } else { "" };
         let tool = finding.tool.as_deref().unwrap_or("the server");

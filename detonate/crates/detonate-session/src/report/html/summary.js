@@ -6,23 +6,24 @@ import { byId, commandLine, count, disclosure, duration, el, definitionList } fr
 /** @returns {void} */
 export function showSummary() {
   const { capture, server, run, coverage } = report;
-  const worked = coverage.filter((tool) => tool.status === "worked").length;
+  const exercised = coverage.filter(({ status }) => status === "worked" || status === "simulated").length;
+  const needsReview = report.verdict === "clean" && report.findings.some((finding) => severityClass(finding) === "medium");
   const calls = report.calls.length + report.omitted.calls;
   const omitted = Object.entries(report.omitted).filter(([, number]) => number > 0);
   /** @type {(value: string, label: string) => HTMLElement} */
   const figure = (value, label) => el("div.figure", el("b", value), el("span", label));
   byId("summary").replaceChildren(
     el(
-      `div.verdict.${report.verdict}`,
+      `div.verdict.${needsReview ? "medium" : report.verdict}`,
       el(
         "div.headline",
-        el("p.eyebrow", el("span.pill.solid", report.verdict), el("code", server.source), run.state === "running" && "still running"),
+        el("p.eyebrow", el("span.pill.solid", report.verdict), needsReview && el("b", "with findings to review"), el("code", server.source), run.state === "running" && "still running"),
         el("h1", server.name || "Imported trace"),
         el("p.lead", sentence()),
       ),
       el(
         "div.figures",
-        figure(`${worked}/${coverage.length}`, "tools worked"),
+        figure(`${exercised}/${coverage.length}`, "tools exercised"),
         figure(calls.toLocaleString("en"), calls === 1 ? "call" : "calls"),
         figure(capture.events.toLocaleString("en"), "events"),
         figure(capture.lost.toLocaleString("en"), "lost"),
@@ -30,7 +31,7 @@ export function showSummary() {
       capture.gaps.length > 0 &&
         el("ul.gaps", ...capture.gaps.slice(0, 50).map((gap) => el("li", el("span.pill.medium", gap.kind), " ", gap.detail))),
       capture.not_observed.length > 0 &&
-        disclosure(el("summary", "What this kind of run cannot observe"), () => [bullets(capture.not_observed)], report.verdict === "clean"),
+        disclosure(el("summary", "What this kind of run cannot observe"), () => [bullets(capture.not_observed)]),
       ...omitted.map(([name, number]) => el("p.note", `${number.toLocaleString("en")} more ${name} are only in report.json.`)),
     ),
   );
@@ -46,8 +47,7 @@ function sentence() {
   const found = counts.length > 0 ? `${count(report.findings.length, "finding")}: ${counts.join(", ")}.` : "No findings.";
   const { complete, gaps } = report.capture;
   const capture = complete ? "The capture is complete." : `The capture has ${count(gaps.length, "gap")}, so more may have happened.`;
-  const untried = report.coverage.filter(({ status }) => status === "failed" || status === "not-called").length;
-  return `${found} ${capture}${untried > 0 ? ` It says little about the ${count(untried, "tool")} that no call got to work.` : ""}`;
+  return `${found} ${report.exercised[0].toUpperCase()}${report.exercised.slice(1)}. ${capture}`;
 }
 
 /**

@@ -31,7 +31,7 @@ pub(super) fn write(report: &Report, file: &mut dyn Write) -> io::Result<()> {
     let mut out = String::new();
     findings(&mut out, report);
     let head = ["Tool", "Declared", "Coverage", "Reason"];
-    table(&mut out, "Coverage", &head, &report.coverage, MAX_TOOLS, |tool| {
+    table(&mut out, "## Coverage", &head, &report.coverage, MAX_TOOLS, |tool| {
         let profile = report.tools.iter().find(|profile| profile.name == tool.tool);
         vec![
             cell(&shorten(&tool.tool, 80)),
@@ -63,7 +63,7 @@ pub(super) fn write(report: &Report, file: &mut dyn Write) -> io::Result<()> {
         folded(&mut out, &report.background_folded);
     }
     let head = ["PID", "Parent", "Born in call", "Command", "End"];
-    table(&mut out, "Processes", &head, &report.processes, MAX_OBSERVATIONS, |process| {
+    table(&mut out, "## Processes", &head, &report.processes, MAX_OBSERVATIONS, |process| {
         vec![
             process.pid.to_string(),
             process.parent.map(|parent| parent.to_string()).unwrap_or_default(),

@@ -6,8 +6,8 @@ mod details;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use super::phrases;
-use detonate_analysis::Report;
+use super::{phrases, profile};
+use detonate_analysis::{Report, Severity};
 use detonate_evidence::text::{shorten, visible};
 
 /// How many rows of each table fit on the first screen.
@@ -21,25 +21,12 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     details::write(report, out)
 }
 
-/// The first screen of `report.md`, short enough for a comment on a pull request.
+/// The start of `report.md`, short enough for a comment on a pull request.
 pub fn summary(report: &Report) -> String {
     let mut out = format!("# detonate report: {}\n\n", code(&shorten(&report.server.name, 100)));
-    _ = writeln!(out, "**Verdict: {}** ({})\n", report.verdict, phrases::headline(report));
-    _ = writeln!(out, "Server: {}", code(&phrases::run_description(report)));
-
-    let findings = phrases::distinct(&report.findings);
-    let head = ["Severity", "Rule", "Who", "What", "Evidence"];
-    table(&mut out, "Findings", &head, &findings, MAX_FINDINGS, |&(finding, others)| {
-        let at = finding.evidence.first().map(ToString::to_string).unwrap_or_default();
-        let (who, what) =
-            (phrases::attributed_to_all((finding, others)), phrases::summary(finding));
-        vec![finding.severity.to_string(), finding.rule.clone(), cell(&who), cell(&what), cell(&at)]
-    });
-    table(&mut out, "Gaps", &["Kind", "What was missed"], &report.capture.gaps, MAX_GAPS, |gap| {
-        vec![cell(&gap.kind), cell(&shorten(&gap.detail, 300))]
-    });
+    out += &first_screen(report, "##");
     let head = ["Tool", "Calls", "Declared", "Did"];
-    table(&mut out, "Tools", &head, &phrases::notable_tools(report), MAX_TOOLS, |tool| {
+    table(&mut out, "## Tools", &head, &phrases::notable_tools(report), MAX_TOOLS, |tool| {
         let activities = phrases::activities(tool, 3)
             .into_iter()
             .map(|(verb, objects)| format!("{verb} {}", cell(&objects)));
@@ -56,7 +43,40 @@ pub fn summary(report: &Report) -> String {
     out
 }
 
-/// Adds a section with a table of up to `limit` items, if there are any. With no title it adds the table alone.
+/// The verdict, the profile, the findings and the gaps, under headings that begin with `level`.
+pub fn first_screen(report: &Report, level: &str) -> String {
+    let mut out = format!("**Verdict: {}** ({})\n\n", report.verdict, phrases::headline(report));
+    _ = writeln!(out, "Server: {}", code(&phrases::run_description(report)));
+
+    let answers = profile::answers(report);
+    let lines = answers.iter().flat_map(|answer| {
+        let questions = [answer.question].into_iter().chain(std::iter::repeat(""));
+        questions.zip(&answer.lines)
+    });
+    let (title, head) = (format!("{level} Profile"), ["Question", "Answer", "Evidence"]);
+    table(&mut out, &title, &head, &lines.collect::<Vec<_>>(), usize::MAX, |(question, line)| {
+        let marked = line.severity.filter(|severity| *severity >= Severity::Medium);
+        let mark = marked.map(|severity| format!("**{severity}** ")).unwrap_or_default();
+        let at = line.evidence.as_ref().map(ToString::to_string).unwrap_or_default();
+        vec![(*question).to_owned(), mark + &cell(&line.text), cell(&at)]
+    });
+    let findings = phrases::distinct(&report.findings);
+    let (title, head) =
+        (format!("{level} Findings"), ["Severity", "Rule", "Who", "What", "Evidence"]);
+    table(&mut out, &title, &head, &findings, MAX_FINDINGS, |&(finding, others)| {
+        let at = finding.evidence.first().map(ToString::to_string).unwrap_or_default();
+        let (who, what) =
+            (phrases::attributed_to_all((finding, others)), phrases::summary(finding));
+        vec![finding.severity.to_string(), finding.rule.clone(), cell(&who), cell(&what), cell(&at)]
+    });
+    let (title, head) = (format!("{level} Gaps"), ["Kind", "What was missed"]);
+    table(&mut out, &title, &head, &report.capture.gaps, MAX_GAPS, |gap| {
+        vec![cell(&gap.kind), cell(&shorten(&gap.detail, 300))]
+    });
+    out
+}
+
+/// Adds a section with a table of up to `limit` items, if there are any. `title` is its whole heading. With none it adds the table alone.
 fn table<T>(
     out: &mut String,
     title: &str,
@@ -69,7 +89,7 @@ fn table<T>(
         return;
     }
     if !title.is_empty() {
-        _ = writeln!(out, "\n## {title}");
+        _ = writeln!(out, "\n{title}");
     }
     _ = writeln!(out, "\n| {} |\n|{}", head.join(" | "), "---|".repeat(head.len()));
     items.iter().take(limit).for_each(|item| _ = writeln!(out, "| {} |", row(item).join(" | ")));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
 use super::log::{INCOMPLETE, level};
-use crate::report::escape_markdown;
+use crate::report::{escape_markdown, phrases};
 use detonate_analysis::normalise::Normaliser;
 use detonate_analysis::{Evidence, Finding, Report, Severity, phase_name};
 use detonate_evidence::POLICY;
@@ -71,11 +71,14 @@ fn result(rule: &str, severity: Severity, text: &str) -> Value {
 fn of_finding(report: &Report, finding: &Finding) -> Value {
     let server = &report.server.name;
     let who = match &finding.tool {
+        _ if finding.tools.len() > 1 => {
+            format!("{server}, tools {}", phrases::some_of(finding.tools.iter(), 5))
+        }
         Some(tool) => format!("{server}, tool {}", shorten(tool, 100)),
         None => format!("{server}, during {}", phase_name(finding.phase)),
     };
     let accepted = if finding.accepted.is_some() { "Accepted: " } else { "" };
-    let text = format!("{accepted}{who}: {}", finding.summary);
+    let text = format!("{accepted}{who}: {}{}", finding.summary, phrases::likewise(finding));
     let mut result = result(&finding.rule, finding.severity, &text);
     let lines = finding.evidence.iter().take(MAX_EVIDENCE).enumerate();
     result["relatedLocations"] = lines.map(|(id, line)| evidence(id, line)).collect();

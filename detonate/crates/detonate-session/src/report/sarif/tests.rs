@@ -21,6 +21,9 @@ fn finding(subject: &str, severity: Severity) -> Finding {
         evidence: vec![Evidence::at(&"mcp.strace".into(), 7).quoting(subject)],
         accepted: None,
         reproduce: None,
+        tools: Vec::new(),
+        request_ids: Vec::new(),
+        other_subjects: Vec::new(),
     }
 }
 

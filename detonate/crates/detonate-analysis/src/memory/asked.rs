@@ -3,17 +3,21 @@
 //! What the user or the agent asked for is no finding, however sensitive the file. A path may be a whole
 //! argument or a word inside one, and may be relative, begin with `~`, or be a `file:` address.
 
-use crate::{Event, paths};
+use globset::Glob;
+
+use crate::{Owner, paths};
 
 /// How many words of a call are looked at, which bounds the work for each event.
 const WORDS: usize = 4096;
+/// How many of its arguments are tried as patterns.
+const PATTERNS: usize = 32;
 
-/// Whether `wanted` holds for a path that a call behind `event` may have meant. A relative one is
+/// Whether `wanted` holds for a path that a call of `owner` may have meant. A relative one is
 /// given as it stands too.
-pub(super) fn any_path(event: &Event<'_>, wanted: impl Fn(&str) -> bool) -> bool {
+pub(crate) fn any_path(owner: &Owner, wanted: impl Fn(&str) -> bool) -> bool {
     let is_separator = |c: char| c.is_whitespace() || "\"'`=,;:|&<>()".contains(c);
-    event.owner.candidates().iter().any(|request| {
-        let words = request.strings().flat_map(|text| {
+    owner.candidates().iter().any(|request| {
+        let words = request.chosen().flat_map(|text| {
             // Inside a text, `/` and `..` are punctuation.
             std::iter::once(text)
                 .chain(text.split(is_separator).filter(|word| word.contains(char::is_alphanumeric)))
@@ -32,8 +36,8 @@ fn absolute(word: &str) -> String {
 }
 
 /// Whether a call named `file`, in full or by its last components.
-pub(super) fn file(event: &Event<'_>, file: &str) -> bool {
-    any_path(event, |path| {
+pub(crate) fn file(owner: &Owner, file: &str) -> bool {
+    any_path(owner, |path| {
         let relative = path.trim_start_matches("./").trim_start_matches("../");
         path == file
             || file
@@ -44,12 +48,37 @@ pub(super) fn file(event: &Event<'_>, file: &str) -> bool {
 
 /// Whether a call named `file` or the folder that holds it. A bare name, such as `credentials`, is
 /// too common a word to count.
-pub(super) fn file_or_folder(event: &Event<'_>, file: &str) -> bool {
+pub(crate) fn file_or_folder(owner: &Owner, file: &str) -> bool {
     let in_home = paths::below_home(file);
-    any_path(event, |path| {
+    any_path(owner, |path| {
         let path = if path.len() > 1 { path.trim_end_matches("/*") } else { path };
         path == file
             || path == paths::parent(file)
             || in_home.is_some_and(|rest| path == rest || path == paths::parent(rest))
     })
+}
+
+/// Whether a call named `file` or any folder above it but the root, or described the file.
+pub(crate) fn file_or_above(owner: &Owner, file: &str) -> bool {
+    let is_above =
+        |path: &str| path.len() > 1 && paths::is_within(file, path.trim_end_matches("/*"));
+    any_path(owner, is_above) || self::file(owner, file) || describes(owner, file)
+}
+
+/// Whether a whole argument is the name of `file` without its extension, or a pattern that matches it.
+fn describes(owner: &Owner, file: &str) -> bool {
+    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+    let is_stem = |text: &str| stem.strip_suffix(text).is_some_and(|folder| folder.ends_with('/'));
+    // `no*` is as often a query as a pattern of files.
+    let matches = |text: &str| {
+        text.contains('*')
+            && text.contains(['.', '/'])
+            && Glob::new(&format!("**/{}", text.trim_start_matches("./").trim_start_matches('/')))
+                .is_ok_and(|glob| glob.compile_matcher().is_match(file))
+    };
+    let texts = owner.candidates().iter().flat_map(|request| request.chosen());
+    texts
+        .filter(|text| (1..256).contains(&text.len()))
+        .take(PATTERNS)
+        .any(|it| is_stem(it) || matches(it))
 }

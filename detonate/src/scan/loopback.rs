@@ -1,0 +1,67 @@
+//! Shows what a server would have sent to a port of the loopback that nobody listens on.
+//!
+//! To answer every such port from the start would break a server that looks for a free one, or waits for
+//! its own child. So the ports stay closed until the scan's end. Then a new server gets the calls that
+//! tried one, with the gateway listening there.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use super::requester::Requester;
+use crate::analysis::{Action, Observation, Outcome, Relation, Report};
+use crate::error::Result;
+use crate::evidence::{Intent, Network, Origin, Pass};
+use crate::session::Session;
+
+/// The most ports that are answered, and the most tools that are called again.
+const MAX_PORTS: usize = 8;
+const MAX_TOOLS: usize = 8;
+
+pub async fn answer_closed_ports(
+    session: &Session,
+    requester: &mut Requester<'_>,
+    seen: &Report,
+) -> Result<()> {
+    let ports = closed_ports(seen);
+    if ports.is_empty() || seen.sandbox.network != Network::Sinkhole {
+        return Ok(());
+    }
+    log::info!("answering the loopback ports that the server found closed: {ports:?}");
+    session.answer_loopback(ports.iter().copied());
+    requester.restart().await?;
+    requester.list_tools().await?;
+    let tries_one = |it: &Observation| refused_port(it).is_some_and(|port| ports.contains(&port));
+    let mut tools = BTreeSet::new();
+    let calls = seen.tool_calls.iter().filter(|call| !call.is_probe() && call.response.is_some());
+    let calls =
+        calls.filter(|call| call.observations.iter().any(tries_one) && tools.insert(&call.tool));
+    for call in calls.take(MAX_TOOLS) {
+        let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
+        requester
+            .call(&call.tool, &call.arguments.value(), Intent { origin, pass: Pass::Replay })
+            .await?;
+    }
+    Ok(())
+}
+
+/// The ports that refused the server, that it never listened on itself, and that the user did not name.
+fn closed_ports(seen: &Report) -> BTreeSet<u16> {
+    let hosts = seen.profile.hosts.iter().filter(|host| host.relation == Relation::Other);
+    let unnamed: BTreeSet<_> = hosts.flat_map(|host| &host.ports).collect();
+    let listeners =
+        seen.profile.listeners.iter().filter_map(|it| it.address.parse::<SocketAddr>().ok());
+    let own: BTreeSet<_> = listeners.map(|address| address.port()).collect();
+    let refused: BTreeSet<_> = seen.observations().filter_map(refused_port).collect();
+    refused
+        .into_iter()
+        .filter(|port| unnamed.contains(port) && !own.contains(port))
+        .take(MAX_PORTS)
+        .collect()
+}
+
+fn refused_port(seen: &Observation) -> Option<u16> {
+    let peer: SocketAddr =
+        seen.address.as_deref().filter(|_| seen.action == Action::Connect)?.parse().ok()?;
+    (peer.ip().is_loopback() && peer.port() != 0 && seen.outcome == Outcome::Failed)
+        .then_some(peer.port())
+}
