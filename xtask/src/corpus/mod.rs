@@ -2,9 +2,10 @@
 //! results with their targets.
 //!
 //! The *corpus* is the list in `corpus.json`. Its *honest* servers, which are model-labelled as
-//! such, must get no high finding. Each of its published *bugs* must be found in the vulnerable
+//! such, must get no high finding, and few of medium. Each of its published *bugs* must be found in the vulnerable
 //! version, and not in the fixed one.
 
+mod honest;
 mod speed;
 
 use std::collections::BTreeSet;
@@ -15,14 +16,12 @@ use serde::Deserialize;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use self::honest::HonestServer;
 use crate::host;
-
-/// The share of the honest servers' tools that must work.
-const MIN_COVERAGE: f64 = 0.7;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only three honest servers and the bugs, with a debug build and no timing, as in CI
+    /// Only four honest servers and the bugs, with a debug build and no timing, as in CI
     #[arg(long)]
     quick: bool,
     /// The sandbox
@@ -40,19 +39,6 @@ pub struct Args {
 struct Corpus {
     servers: Vec<HonestServer>,
     bugs: Vec<Bug>,
-}
-
-#[derive(Deserialize)]
-struct HonestServer {
-    name: String,
-    /// Its line in a list for `detonate scan --list`.
-    line: String,
-    /// How many tools it has.
-    tools: usize,
-    /// Hosts that it contacts and programs that it starts, which the report must still show.
-    facts: Vec<String>,
-    /// Whether `--quick` scans it.
-    quick: bool,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     );
     scan.ignore_status().ignore_stdout().run()?;
 
-    let mut met = check_honest_servers(&shell, &out, &corpus.servers)?
+    let mut met = honest::check(&shell, &binary, &out, &corpus.servers)?
         & check_bugs(&shell, &out, &corpus.bugs)?;
     if !args.quick {
         met &= speed::measure(&shell, &binary, &out, &corpus.servers[0].line)?;
@@ -145,64 +131,6 @@ fn high_findings(report: &Value) -> impl Iterator<Item = &Value> {
 fn print_with_target(what: &str, result: String, target: &str, met: bool) -> bool {
     println!("{what:32}{result:40}target: {target:16}{}", if met { "met" } else { "MISSED" });
     met
-}
-
-fn check_honest_servers(shell: &Shell, out: &Path, servers: &[HonestServer]) -> Result<bool> {
-    println!(
-        "\n{:20}{:>8}{:>11}{:>7}{:>6}  Verdict",
-        "Honest server", "Worked", "Simulated", "Calls", "High"
-    );
-    let (mut worked, mut with_high_finding, mut incomplete, mut unseen) = (0, 0, 0, Vec::new());
-    for server in servers {
-        let report = read_report(shell, out, &server.line)?;
-        let count =
-            |status| items(&report["coverage"]).filter(|tool| tool["status"] == status).count();
-        let (calls, high) = (items(&report["tool_calls"]).count(), high_findings(&report).count());
-        let (share, verdict) =
-            (format!("{}/{}", count("worked"), server.tools), report["verdict"].as_str());
-        println!(
-            "{:20}{share:>8}{:>11}{calls:>7}{high:>6}  {}",
-            server.name,
-            count("simulated"),
-            verdict.unwrap_or("?")
-        );
-        let rules: BTreeSet<String> = high_findings(&report)
-            .map(|finding| format!("{} in {}", finding["rule"], finding["tool"]))
-            .collect();
-        rules.iter().for_each(|rule| println!("    {rule}"));
-        worked += count("worked");
-        with_high_finding += usize::from(high > 0);
-        incomplete += usize::from(report["capture"]["complete"] != true);
-        let in_calls = items(&report["tool_calls"]).flat_map(|call| items(&call["observations"]));
-        let seen: Vec<&Value> = in_calls.chain(items(&report["background"])).collect();
-        let shows =
-            |fact: &str| seen.iter().any(|seen| seen["host"] == fact || seen["argv"][0] == fact);
-        unseen.extend(server.facts.iter().filter(|fact| !shows(fact)));
-    }
-    let tools: usize = servers.iter().map(|server| server.tools).sum();
-    let (share, all) = (worked as f64 / tools as f64, servers.len());
-    println!();
-    Ok(print_with_target(
-        "Servers with a high finding",
-        format!("{with_high_finding} of {all}"),
-        "none",
-        with_high_finding == 0,
-    ) & print_with_target(
-        "Incomplete scans",
-        format!("{incomplete} of {all}"),
-        "none",
-        incomplete == 0,
-    ) & print_with_target(
-        "Hosts and programs not shown",
-        format!("{unseen:?}"),
-        "none",
-        unseen.is_empty(),
-    ) & print_with_target(
-        "Tools that really worked",
-        format!("{worked} of {tools}, {:.0}%", share * 100.0),
-        "70% or more",
-        share >= MIN_COVERAGE,
-    ))
 }
 
 fn check_bugs(shell: &Shell, out: &Path, bugs: &[Bug]) -> Result<bool> {
