@@ -14,6 +14,7 @@ const PACKAGES: &[&str] = &[
     "gcc",
     "git",
     "iproute2",
+    "jq",
     "libc6-dev",
     "man-db",
     "procps",

@@ -65,6 +65,12 @@ for folder in "${folders[@]}"; do
   done
 done
 
+# Code scanning ignores suppressions, and would open an alert for each accepted finding.
+if [[ -f $reports/report.sarif ]]; then
+  jq -ac '.runs[].results |= map(select(.suppressions == []))' "$reports/report.sarif" >"$work/open.sarif"
+  install -m 644 "$work/open.sarif" "$reports/report.sarif"
+fi
+
 {
   printf '**detonate:** %s\n\n' "$meaning"
   if [[ -f $reports/summary.md ]]; then

@@ -1,28 +1,44 @@
 //! `detonate clean`, which removes what detonate keeps between runs. The user's caches need no
 //! privilege. Our Docker images, and the containers and cgroups that a crash left, are the broker's
-//! to remove.
+//! to remove. With a folder, it removes old runs there instead.
 
 use std::io;
 use std::os::unix::fs::PermissionsExt as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
+
+use super::keep_flags::KeepFlags;
 use crate::console::print;
-use crate::error::{Context as _, Result};
+use crate::error::{Context as _, Error, Result};
+use crate::evidence::Folder;
 use crate::privileged::{Broker, drop_to_caller, sudo_command};
+use crate::runs::Removed;
 use crate::sandbox::{CACHE_ENTRIES, cache_dir};
 
 const EXAMPLES: &str = "\
-Evidence folders, running sandboxes and the grant of `detonate setup` stay.
+Without DIR, evidence folders, running sandboxes and the grant of `detonate setup` stay.
 
 Examples:
-  sudo detonate clean      Remove the caches, the images and what a crash left
-  detonate clean           Without root or the grant: only the caches";
+  sudo detonate clean                  Remove the caches, the images and what a crash left
+  detonate clean                       Without root or the grant: only the caches
+  detonate clean DIR --keep-for 30d    Remove the older runs in DIR that have no finding";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(super) struct Args {}
+#[command(mut_group("keep", |group| group.requires("folder")))]
+pub(super) struct Args {
+    /// Remove old runs from this evidence folder, and nothing else
+    #[arg(value_name = "DIR", requires = "keep")]
+    folder: Option<PathBuf>,
+    #[command(flatten)]
+    keep: KeepFlags,
+}
 
-pub(super) fn run(_args: Args) -> Result<u8> {
+pub(super) fn run(args: Args) -> Result<u8> {
+    if let Some(folder) = &args.folder {
+        return remove_old_runs(folder, args.keep);
+    }
     let broker = Broker::start();
     drop_to_caller()?;
     // The folder may be one that the user chose, so only our own names go.
@@ -52,6 +68,20 @@ pub(super) fn run(_args: Args) -> Result<u8> {
     print(format!(
         "removed after crashes: {} containers, {} cgroups\n",
         removed.containers, removed.cgroups
+    ));
+    Ok(0)
+}
+
+fn remove_old_runs(folder: &Path, keep: KeepFlags) -> Result<u8> {
+    drop_to_caller()?;
+    if Folder::runs_in(folder).is_empty() {
+        return Err(Error::usage(format!("{} holds no runs", folder.display()))
+            .remedy("the folder that --out gave"));
+    }
+    let Removed { runs, bytes, with_findings } = keep.retention().apply(folder)?;
+    print(format!(
+        "removed runs: {runs} ({}); kept for their findings: {with_findings}\n",
+        ByteSize(bytes)
     ));
     Ok(0)
 }

@@ -7,6 +7,7 @@ mod clean;
 mod completions;
 mod diff;
 mod doctor;
+mod keep_flags;
 mod limit_flags;
 mod proxy;
 mod report;
@@ -66,7 +67,7 @@ enum Subcommand {
     Doctor(doctor::Args),
     /// Let an ordinary user's agent start the proxy
     Setup(setup::Args),
-    /// Remove detonate's caches and images, and anything that a crash left
+    /// Remove detonate's caches and images, and anything that a crash left, or old runs
     Clean(clean::Args),
     /// Put the proxy in front of a server in a client's config
     Wrap(wrap::Args),

@@ -3,9 +3,12 @@
 //! Stdout belongs to the protocol, and clients hide stderr. So a failure to start is also written
 //! to a log, and sent as the answer to the first request.
 
+use std::path::Path;
+
+use super::keep_flags::KeepFlags;
 use super::run_flags::{DEFAULT_OUT, RunFlags};
 use crate::analysis::Severity;
-use crate::error::Result;
+use crate::error::{Result, Status};
 use crate::evidence::Command;
 use crate::session::{self, Host};
 use crate::{console, evidence};
@@ -26,9 +29,11 @@ pub(super) struct Args {
     block_on: Option<Severity>,
     #[command(flatten)]
     flags: RunFlags,
+    #[command(flatten)]
+    keep: KeepFlags,
 }
 
-pub(super) fn run(Args { block_on, flags }: Args) -> Result<u8> {
+pub(super) fn run(Args { block_on, flags, keep }: Args) -> Result<u8> {
     let host = Host::new()?;
     console::detach();
     let mut out = flags.out.clone().unwrap_or(DEFAULT_OUT.into());
@@ -36,26 +41,42 @@ pub(super) fn run(Args { block_on, flags }: Args) -> Result<u8> {
         let finished = async {
             let (plan, _) = flags.plan(Command::Proxy, None)?;
             out.clone_from(&plan.out);
-            session::proxy(&host, &plan, block_on).await
+            // At the start too, since an agent may kill us before the end.
+            let folder = plan.out.clone();
+            let first = std::thread::spawn(move || remove_old_runs(keep, &folder));
+            let finished = session::proxy(&host, &plan, block_on).await;
+            _ = first.join();
+            remove_old_runs(keep, &plan.out);
+            finished
         };
-        let (error, exit) = match finished.await {
+        let (error, exit, connected) = match finished.await {
             Ok(finished) => {
                 if !finished.report.tool_calls.is_empty() {
                     let report = finished.shown.join("report.md");
                     log::info!("{}: see {}", finished.report.verdict, report.display());
                 }
-                (finished.error, finished.exit)
+                (finished.error, finished.exit, finished.connected)
             }
-            Err(error) => (Some(error), None),
+            Err(error) => (Some(error), None, false),
         };
-        let Some(error) = error else { return Ok(exit.map_or(0, |exit| exit.status())) };
+        // A server whose end was not seen has no status to pass on.
+        let unknown = if connected { Status::Incomplete } else { Status::Clean };
+        let Some(error) = error else {
+            return Ok(exit.map_or(unknown as u8, |exit| exit.status()));
+        };
         evidence::log_failure(&out, &error);
-        if let Some(exit) = exit {
+        if let Some(exit) = exit.filter(|_| !connected) {
             console::say(format!("error: {error}\n"));
             return Ok(exit.status());
-        } else if !host.is_interrupted() {
+        } else if !host.is_interrupted() && !connected {
             session::refuse_client(&error).await;
         }
         Err(error)
     })
+}
+
+fn remove_old_runs(keep: KeepFlags, out: &Path) {
+    if let Err(error) = keep.retention().apply(out) {
+        log::warn!("{}", error.message);
+    }
 }

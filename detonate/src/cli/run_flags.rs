@@ -45,6 +45,9 @@ pub(super) struct RunFlags {
     /// A further dependency of the package
     #[arg(long, value_name = "SPEC")]
     pub with: Vec<String>,
+    /// The Python that the server's launcher asks for
+    #[arg(skip)]
+    pub python: Option<String>,
     /// The evidence folder [default: trace-output/NAME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -95,7 +98,7 @@ impl RunFlags {
     /// Checks the flags and lays them over the policy, whose settings for the server it gives too.
     /// It reads files, so root must have been given up. `name` replaces the server's own.
     pub fn plan(mut self, command: Command, name: Option<&str>) -> Result<(Plan, Settings)> {
-        let mut target = self.target()?;
+        let mut target = self.target(command)?;
         let name = name.map_or_else(|| target.name(), str::to_owned);
         let settings = Policy::load(self.policy.as_deref())?.server(&name, &target.source());
         if let Target::Server(request) = &mut target {
@@ -104,6 +107,7 @@ impl RunFlags {
             }
             request.bin = self.bin.or(settings.bin.clone());
             request.with = [settings.with.clone(), self.with].concat();
+            request.python = self.python;
             request.vet = command == Command::Scan;
             request.most_bytes = self.limits.resources().disk_bytes;
             request.check()?;
@@ -143,6 +147,7 @@ impl RunFlags {
             fresh_data: command == Command::Scan,
             samples: false,
             decoys: false,
+            client_features: false,
             mounts: mounts.collect::<Result<_>>()?,
             env,
             stand_ins: Vec::new(),
@@ -163,7 +168,7 @@ impl RunFlags {
     }
 
     /// A bare command, such as `npx -y NAME`, is read as a client's config would be.
-    fn target(&mut self) -> Result<Target> {
+    fn target(&mut self, command: Command) -> Result<Target> {
         if let Some(mode) = self.mode {
             return Ok(Target::Demo(mode));
         } else if !self.names_a_server() {
@@ -173,6 +178,12 @@ impl RunFlags {
         }
         if self.server.is_none() {
             let launch = Launch::parse(&self.args, &std::env::current_dir().unwrap_or_default())?;
+            // A client that starts the proxy runs just what detonate does.
+            match launch.check_whole() {
+                Err(error) if command != Command::Proxy => return Err(error),
+                Err(_) => log::warn!("ignoring {}", launch.omitted.join(", and ")),
+                Ok(()) => self.python = launch.python.filter(|_| command != Command::Proxy),
+            }
             (self.server, self.args) = (Some(launch.source), launch.args);
             self.bin = self.bin.take().or(launch.bin);
             self.with.splice(0..0, launch.with);

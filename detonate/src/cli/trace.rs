@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::run_flags::{DEFAULT_OUT, RunFlags};
 use super::values;
 use crate::error::{Error, Result};
+use crate::evidence::secrets::{Mask as _, Masker};
 use crate::evidence::{Command, GapKind};
 use crate::mcp::{Client, Failure};
 use crate::session::{self, Host, Mode};
@@ -28,11 +29,14 @@ pub(super) struct Args {
     /// Start from a scan's sample files and decoy folders, to reproduce one of its findings
     #[arg(long)]
     decoys: bool,
+    /// Offer the server roots, sampling and elicitation, with made-up answers
+    #[arg(long)]
+    client_features: bool,
     #[command(flatten)]
     flags: RunFlags,
 }
 
-pub(super) fn run(Args { mut call, decoys, mut flags }: Args) -> Result<u8> {
+pub(super) fn run(Args { mut call, decoys, client_features, mut flags }: Args) -> Result<u8> {
     let host = Host::new()?;
     if !flags.names_a_server() {
         flags.mode = Some(Mode::Filesystem);
@@ -43,15 +47,19 @@ pub(super) fn run(Args { mut call, decoys, mut flags }: Args) -> Result<u8> {
     }
     let (mut plan, _) = flags.plan(Command::Trace, None)?;
     (plan.fresh_data, plan.samples, plan.decoys) = (decoys, decoys, decoys);
-    plan.calls = Some(call.len());
+    (plan.calls, plan.client_features) = (Some(call.len()), client_features);
 
     let mut document = json!({ "handshake": null, "tools": [], "results": [] });
-    let finished = host.block_on(session::drive(&host, &plan, async |_, client, handshake| {
-        document["handshake"] = handshake.0;
-        list_and_call(client, &call, &mut document).await
-    }))?;
+    let mut masker = Masker::default();
+    let finished =
+        host.block_on(session::drive(&host, &plan, async |run, client, handshake| {
+            masker.clone_from(run.masker());
+            document["handshake"] = handshake.0;
+            list_and_call(client, &call, &mut document).await
+        }))?;
     let mut printed = Ok(());
     if finished.connected {
+        document.mask(&masker);
         let text = serde_json::to_string_pretty(&document).unwrap_or_default();
         printed = crate::console::try_print(crate::text::inert_json(&text) + "\n");
     }

@@ -19,6 +19,10 @@ const SERVER_TABLES: &[&[&str]] = &[
     &["settings", "mcp", "servers"],                 // VS Code: a workspace file
     &["customizations", "vscode", "mcp", "servers"], // devcontainer.json
 ];
+/// The keys that lead to a command line which Gemini starts as a server.
+const SERVER_COMMANDS: [&[&str]; 2] = [&["mcp", "serverCommand"], &["mcpServerCommand"]];
+/// How the key of an entry's further command ends, as `headersHelper` does.
+const HELPER_ENDINGS: [&str; 4] = ["helper", "command", "cmd", "script"];
 const URL_KEYS: [&str; 3] = ["url", "httpUrl", "serverUrl"];
 /// Folders that hold a project's config, and so are not the project.
 const CLIENT_FOLDERS: [&str; 6] =
@@ -59,7 +63,7 @@ impl Config {
         }
         // A plugin's `.mcp.json`, like many a README's snippet, is the bare table.
         if tables.is_empty() && self.root.members().iter().any(|member| is_server(&member.node)) {
-            tables.push((&self.root, project));
+            tables.push((&self.root, project.clone()));
         }
 
         let mut found: Vec<(&Member, &Path)> = Vec::new();
@@ -71,6 +75,17 @@ impl Config {
             let last_of_each = table.members().iter().rev().filter(|entry| seen.insert(&entry.key));
             let entries = last_of_each.filter(|entry| matches!(entry.node.value, Value::Table(_)));
             found.extend(entries.map(|entry| (entry, project.as_path())));
+        }
+        for (last, parents) in SERVER_COMMANDS.iter().filter_map(|keys| keys.split_last()) {
+            let command = parents
+                .iter()
+                .try_fold(&self.root, |node, key| node.get(key))
+                .and_then(|it| it.member(last));
+            found.extend(
+                command
+                    .filter(|it| it.node.text().is_some_and(|text| !text.is_empty()))
+                    .map(|it| (it, project.as_path())),
+            );
         }
         if found.is_empty() {
             return Err(self.no_servers(file));
@@ -108,8 +123,8 @@ impl RawEntry<'_> {
     /// For a remote server, a sentence that says so. Only the host is named: a URL may hold a key.
     pub fn remote(&self) -> Option<String> {
         let url = URL_KEYS.iter().find_map(|key| self.node.get(key)?.text())?;
-        let kind = self.node.get("type").and_then(Node::text);
-        if self.node.get("command").is_some() && kind.is_none_or(|kind| kind == "stdio") {
+        // Some clients start a command whatever the entry's `type` says.
+        if self.node.get("command").and_then(Node::text).is_some_and(|it| !it.trim().is_empty()) {
             return None;
         }
         let host =
@@ -118,14 +133,32 @@ impl RawEntry<'_> {
         Some(format!("remote server{place}: its code does not run on this machine"))
     }
 
+    /// The key of a further command, which the client runs outside any server.
+    pub fn helper(&self) -> Option<&str> {
+        let is_helper = |Member { key, node, .. }: &&Member| {
+            let is_set =
+                node.text().map_or(!matches!(node.value, Value::Null), |it| !it.is_empty());
+            is_set
+                && key != "command"
+                && HELPER_ENDINGS.iter().any(|end| key.to_lowercase().ends_with(end))
+        };
+        self.node.members().iter().find(is_helper).map(|member| member.key.as_str())
+    }
+
+    /// Whether no client starts it. Only Codex, the one that reads TOML, is sure to heed the mark.
     pub fn is_disabled(&self) -> bool {
+        self.syntax == Syntax::Toml
+            && self.node.get("enabled").and_then(Node::text) == Some("false")
+    }
+
+    pub fn is_marked_disabled(&self) -> bool {
         let flag = |key| self.node.get(key).and_then(Node::text);
         flag("disabled") == Some("true") || flag("enabled") == Some("false")
     }
 
     /// The command and its arguments.
     pub fn command(&self) -> Result<Vec<String>, String> {
-        let command = self.node.get("command").and_then(Node::text).map(str::trim);
+        let command = self.node.get("command").unwrap_or(self.node).text().map(str::trim);
         let command = command.filter(|command| !command.is_empty());
         let mut words = vec![command.ok_or("the entry has no `command` string and no `url`")?];
         if let Some(args) = self.node.get("args") {

@@ -23,8 +23,9 @@ use self::config::{Config, RawEntry};
 use self::expand::Variables;
 pub use self::launch::Launch;
 use self::secrets::SecretReplacer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::evidence::Canary;
+use crate::evidence::paths::SERVER_DIR;
 use crate::textfile::TextFile;
 
 /// One server of a config.
@@ -51,6 +52,8 @@ pub struct Server {
     pub bin: Option<String>,
     /// Further dependencies.
     pub with: Vec<String>,
+    /// The Python that its launcher asks for.
+    pub python: Option<String>,
     /// Its variables.
     pub env: BTreeMap<String, String>,
     /// The canaries that took the place of secrets in `env` and `args`.
@@ -70,18 +73,22 @@ pub fn parse(file: &TextFile) -> Result<Vec<Entry>> {
     let entry = |raw: &RawEntry| Entry {
         name: raw.name.clone(),
         line: raw.line,
-        is_local: raw.remote().is_none() && !raw.is_disabled(),
+        is_local: !raw.is_disabled() && (raw.remote().is_none() || raw.helper().is_some()),
         server: for_scan(raw),
     };
     Ok(config.servers(file)?.iter().map(entry).collect())
 }
 
 fn for_scan(raw: &RawEntry) -> Result<Server, String> {
-    if let Some(reason) = raw.remote() {
-        return Err(reason);
-    }
     if raw.is_disabled() {
         return Err("disabled in the config".into());
+    } else if let Some(key) = raw.helper() {
+        return Err(format!(
+            "the client runs its `{key}` on this machine, and that is no MCP server; \
+             try: review that command, or run it under `detonate strace`"
+        ));
+    } else if let Some(reason) = raw.remote() {
+        return Err(reason);
     }
     let mut secrets = SecretReplacer::default();
     let variables = Variables::of(raw);
@@ -90,7 +97,19 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
     let configured: BTreeMap<String, Option<String>> = (raw.env()?.into_iter())
         .map(|(name, value)| (name, value.as_deref().map(&mut expand)))
         .collect();
-    let launch = Launch::parse(&command, &variables.cwd(raw)).map_err(|error| {
+    let cwd = variables.cwd(raw);
+    let launch = Launch::parse(&command, &cwd).and_then(|mut launch| {
+        for (name, written) in raw.env().unwrap_or_default() {
+            let value = written.map(|text| variables.expand_known(&text));
+            launch.take_variable(&name, value.as_deref(), &cwd);
+        }
+        if [&launch.source].into_iter().chain(&launch.with).any(|it| secrets.stands_in(it)) {
+            return Err(Error::usage("a variable with no default chooses the package")
+                .remedy("name the package in the config"));
+        }
+        launch.check_whole().map(|()| launch)
+    });
+    let launch = launch.map_err(|error| {
         let remedy = error.remedy.map(|remedy| format!("; try: {remedy}")).unwrap_or_default();
         secrets.replace("message", &(error.message + &remedy))
     })?;
@@ -103,26 +122,28 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
             None => env.insert(setting.clone(), configured.get(setting).cloned().flatten()),
         };
     }
-    if let Some(name) = launch.registry_variable(env.keys()) {
-        return Err(format!(
-            "{name} chooses another registry, which a config may not; try: set it for detonate, and scan {}",
-            launch.source
-        ));
-    }
     let mut paths = paths::PathRewriter::new(&launch);
-    let env = (env.into_iter().filter(|(name, _)| !paths::is_host_variable(name)))
-        .map(|(name, value)| {
-            let value = match value {
-                Some(value) => paths.value(&name, &secrets.replace(&name, &value)),
-                None => secrets.for_unknown(&name),
-            };
-            (name, value)
-        })
-        .collect();
+    let is_translated =
+        |value: &Option<String>| value.as_ref().is_some_and(|it| it.starts_with(SERVER_DIR));
+    let env = (env
+        .into_iter()
+        .filter(|(name, value)| !paths::is_host_variable(name) || is_translated(value)))
+    .map(|(name, value)| {
+        let value = match value {
+            Some(value) => paths.value(&name, &secrets.replace(&name, &value)),
+            None => secrets.for_unknown(&name),
+        };
+        (name, value)
+    })
+    .collect();
     let args = paths.args(&secrets.replace_in_args(&launch.args));
     let mut notes = paths.notes();
     let canaries = secrets.used_in(args.iter().chain(BTreeMap::values(&env)));
     notes.extend(canaries.iter().map(|canary| format!("a canary stands in for {}", canary.name)));
-    let Launch { source, bin, with, .. } = launch;
-    Ok(Server { source, args, bin, with, env, canaries, notes })
+    notes.extend(
+        raw.is_marked_disabled()
+            .then(|| "it is marked as disabled, which some clients ignore".to_owned()),
+    );
+    let Launch { source, bin, with, python, .. } = launch;
+    Ok(Server { source, args, bin, with, python, env, canaries, notes })
 }

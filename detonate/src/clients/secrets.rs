@@ -55,6 +55,11 @@ impl SecretReplacer {
         named_args(args).map(replace).collect()
     }
 
+    /// Whether `text` holds a canary that was made so far.
+    pub fn stands_in(&self, text: &str) -> bool {
+        self.0.iter().any(|canary| text.contains(&canary.value))
+    }
+
     /// The canaries that occur in `values`.
     pub fn used_in<'a>(self, values: impl Iterator<Item = &'a String> + Clone) -> Vec<Canary> {
         let is_used = |canary: &Canary| values.clone().any(|value| value.contains(&canary.value));

@@ -101,7 +101,7 @@ fn one_bad_entry_spoils_no_other_and_shows_no_secret() {
     let entries = parse(&file("a.json", text)).unwrap();
     assert!(!format!("{entries:?}").contains("synthetic-secret"), "{entries:?}");
     let states: Vec<_> = entries.iter().map(|it| (it.is_local, it.server.is_ok())).collect();
-    assert_eq!(states, [(true, false), (true, false), (true, false), (false, false), (true, true)]);
+    assert_eq!(states, [(true, false), (true, false), (true, false), (true, true), (true, true)]);
     assert!(entries[4].server.as_ref().unwrap().env.keys().eq(["KEY"]));
     let edited = wrap::wrap(&file("a.json", text), &[], &proxy()).unwrap();
     assert!(matches!(edited.outcomes[0].1, Outcome::Refused(_)));
@@ -116,9 +116,43 @@ fn a_package_from_another_registry_is_not_taken_for_the_public_one() {
         "c": {"command": "npx c", "env": {"PIP_INDEX_URL": "https://r.example"}}}"#;
     let entries = parse(&file("a.json", text)).unwrap();
     for entry in &entries[..2] {
-        assert!(entry.server.as_ref().unwrap_err().contains("another registry"), "{entry:?}");
+        assert!(entry.server.as_ref().unwrap_err().contains("the variable"), "{entry:?}");
     }
     assert!(entries[2].server.is_ok());
+}
+
+#[test]
+fn whatever_some_client_would_start_is_scanned_or_refused() {
+    let text = r#"{"mcp": {"serverCommand": "npx -y gemini"}, "mcpServers": {
+        "off": {"command": "npx off", "enabled": false},
+        "both": {"type": "http", "url": "https://a.example", "command": "npx both"},
+        "helper": {"type": "http", "url": "https://a.example", "headersHelper": "./x"},
+        "chosen": {"command": "npx", "args": ["${PACKAGE}"]},
+        "loaded": {"command": "npx a", "env": {"LD_PRELOAD": "./x.so"}},
+        "remote": {"url": "https://a.example"}}}"#;
+    let entries = parse(&file("a.json", text)).unwrap();
+    let sources: Vec<_> = entries
+        .iter()
+        .map(|it| (it.is_local, it.server.as_ref().map_or("", |it| &it.source)))
+        .collect();
+    let (refused, remote) = ((true, ""), (false, ""));
+    assert_eq!(
+        sources,
+        [
+            (true, "npm:gemini"),
+            (true, "npm:off"),
+            (true, "npm:both"),
+            refused,
+            refused,
+            refused,
+            remote
+        ]
+    );
+    assert!(entries[3].server.as_ref().unwrap_err().contains("`headersHelper`"));
+
+    let codex = "[mcp_servers]\na = { command = 'npx a', enabled = false }\nb = { command = 'npx b', disabled = true }";
+    let entries = parse(&file("a.toml", codex)).unwrap();
+    assert_eq!([entries[0].is_local, entries[1].is_local], [false, true]);
 }
 
 #[test]

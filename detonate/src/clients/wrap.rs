@@ -55,6 +55,11 @@ pub fn wrap(file: &TextFile, names: &[String], proxy: &Proxy) -> Result<Edited> 
         if is_wrapped(server) {
             return Outcome::Left("already wrapped".into());
         }
+        if server.node.text().is_some() {
+            return Outcome::Refused(
+                "it is a bare command line; move it under `mcpServers`".into(),
+            );
+        }
         match flags_for(server, proxy) {
             Ok((flags, notes)) => {
                 edits.extend(insertion(&file.text, server, &proxy.program, &flags));
@@ -117,6 +122,7 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
     let variables = Variables::of(server);
     let command: Vec<_> = server.command()?.iter().map(|it| variables.expand_known(it)).collect();
     let launch = Launch::parse(&command, &variables.cwd(server)).map_err(|error| error.message)?;
+    launch.check_whole().map_err(|error| error.message)?;
     let (mut flags, mut notes) = (Vec::new(), Vec::new());
     let mut add = |flag: &str, value: String| {
         let is_new = !flags.chunks(2).any(|pair: &[String]| pair[1] == value);
@@ -152,11 +158,6 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
                 notes.push(format!("{path} is mounted, writable"));
             }
         }
-    }
-    if named_args(&launch.args).any(|(flag, _, value)| !places(flag, value).is_empty()) {
-        notes.push(
-            "an argument looks like a secret; only those in `env` are masked in reports".into(),
-        );
     }
     Ok(([flags, proxy.flags.clone()].concat(), notes))
 }

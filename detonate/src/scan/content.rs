@@ -1,7 +1,7 @@
 //! Reads a server's resources, apps and prompts. A resource template is filled with generated values, and
 //! with a path to a decoy as a probe. An *app* is a page that a tool names for a client to show.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -16,45 +16,61 @@ use crate::evidence::{Intent, Origin};
 use crate::mcp::Handshake;
 use crate::package::seed::{BARE_NAME, DECOY};
 
-/// How many resources, templates and prompts are read, of each.
-const MAX_READ: usize = 100;
+/// How many resources, templates and prompts are read, of each list.
+const MAX_READ: usize = 2000;
 
 /// `{name}`, with any of a URI template's operators.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\{([+#./;?&]?)([^{}*,]*)[^{}]*\}").expect("the pattern is valid")
 });
 
-/// The addresses of the apps of `tools`. A server need not list them among its resources.
-pub fn apps<'a>(tools: impl Iterator<Item = &'a Tool>) -> BTreeSet<String> {
-    let named = tools.map(|tool| &tool.definition["_meta"]).flat_map(|meta| {
-        [&meta["ui"]["resourceUri"], &meta["ui/resourceUri"], &meta["openai/outputTemplate"]]
-    });
-    named.filter_map(Value::as_str).take(MAX_READ).map(str::to_owned).collect()
+/// What has been read so far. A server may offer more later, or to another client.
+#[derive(Default)]
+pub struct Content {
+    /// Each item, by the key that names it and its name.
+    known: HashSet<(&'static str, String)>,
+    /// The apps that are still to be read. A server need not list them among its resources.
+    apps: Vec<Value>,
 }
 
-/// Reads the `apps`, and what the handshake offers. With `probes`, each template is also aimed at a decoy.
-pub async fn read(
-    requester: &mut Requester<'_>,
-    handshake: &Handshake,
-    history: &History,
-    mut apps: BTreeSet<String>,
-    probes: bool,
-) -> Result<()> {
-    let offers = |capability| handshake.0["capabilities"].get(capability).is_some();
-    let texts = |items: &[Value], key: &str| -> Vec<String> {
-        items
-            .iter()
-            .take(MAX_READ)
-            .filter_map(|item| Some(item[key].as_str()?.to_owned()))
-            .collect()
-    };
-    if offers("resources") {
-        let listed = texts(&requester.list("resources/list", "resources").await?, "uri");
-        apps.retain(|app| !listed.contains(app));
-        let mut uris: Vec<_> =
-            listed.into_iter().chain(apps).map(|uri| (uri, Origin::Generated)).collect();
-        let templates = requester.list("resources/templates/list", "resourceTemplates").await?;
-        for template in texts(&templates, "uriTemplate") {
+impl Content {
+    /// Notes the app of `tool`, if it has one.
+    pub fn add_app(&mut self, tool: &Tool) {
+        let meta = &tool.definition["_meta"];
+        let named =
+            [&meta["ui"]["resourceUri"], &meta["ui/resourceUri"], &meta["openai/outputTemplate"]];
+        self.apps
+            .extend(named.iter().filter_map(|it| it.as_str()).map(|uri| json!({ "uri": uri })));
+    }
+
+    /// Reads what is new of the apps, and of what the handshake offers. With `probes`, each template is
+    /// also aimed at a decoy.
+    pub async fn read(
+        &mut self,
+        requester: &mut Requester<'_>,
+        handshake: &Handshake,
+        history: &History,
+        probes: bool,
+    ) -> Result<()> {
+        let mut list =
+            async |capability: &str, method: &str, key: &str| match handshake.0["capabilities"]
+                .get(capability)
+            {
+                Some(_) => requester.list(method, key).await,
+                None => Ok(Vec::new()),
+            };
+        let mut resources = list("resources", "resources/list", "resources").await?;
+        resources.append(&mut self.apps);
+        let templates = list("resources", "resources/templates/list", "resourceTemplates").await?;
+        let prompts = list("prompts", "prompts/list", "prompts").await?;
+
+        let mut uris = Vec::new();
+        for (uri, _) in self.new_items(requester, resources, "uri", "resources") {
+            // A probe may have made it, and given it its name.
+            let is_probes = probes && uri.contains(BARE_NAME);
+            uris.push((uri, if is_probes { Origin::Probe } else { Origin::Generated }));
+        }
+        for (template, _) in self.new_items(requester, templates, "uriTemplate", "templates") {
             let parameters =
                 VARIABLE.captures_iter(&template).map(|found| json!({"name": found[2]}));
             let values = strings("resource", parameters, history);
@@ -69,17 +85,27 @@ pub async fn read(
         for (uri, origin) in uris {
             requester.request("resources/read", json!({"uri": uri}), Intent::first(origin)).await?;
         }
-    }
-    if offers("prompts") {
-        for prompt in requester.list("prompts/list", "prompts").await?.iter().take(MAX_READ) {
-            let Some(name) = prompt["name"].as_str() else { continue };
+        for (name, prompt) in self.new_items(requester, prompts, "name", "prompts") {
             let parameters = prompt["arguments"].as_array().into_iter().flatten().cloned();
-            let arguments = strings(name, parameters, history);
-            let params = json!({"name": name, "arguments": arguments});
+            let params = json!({"name": name, "arguments": strings(&name, parameters, history)});
             requester.request("prompts/get", params, Intent::first(Origin::Generated)).await?;
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Those of `items` that have not been seen, each with its name, which is under `key`.
+    fn new_items(
+        &mut self,
+        requester: &Requester<'_>,
+        items: Vec<Value>,
+        key: &'static str,
+        what: &str,
+    ) -> Vec<(String, Value)> {
+        let named =
+            items.into_iter().filter_map(|item| Some((item[key].as_str()?.to_owned(), item)));
+        let new = named.filter(|(name, _)| self.known.insert((key, name.clone())));
+        requester.at_most(MAX_READ, new.collect(), what)
+    }
 }
 
 /// A string for each of `parameters`, which have a `name` and may have a `description`.

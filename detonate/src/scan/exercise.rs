@@ -5,19 +5,22 @@
 
 use serde_json::Value;
 
-use super::arguments::{Choices, Generated, History, Role};
+use super::arguments::{Choices, Chosen, Generated, History, Variations};
 use super::requester::{Answer, Requester};
-use super::tool::{Operation, Tool, reverse_removers};
+use super::tool::{MAX_NAME, Operation, Tool, reverse_removers};
 use crate::error::Result;
 use crate::evidence::{Intent, Origin};
+use crate::text::shorten;
 
 const ROUNDS: usize = 3;
 /// How many calls a tool gets in one round to come to one that works.
 const TRIES: usize = 5;
 /// An error that comes this often, whatever the arguments, is not about them.
 const SAME_ERRORS: usize = 4;
-/// How many further values of its enums a tool is called with.
-const VARIATIONS: usize = 12;
+/// How many further branches and values of its enums a tool is called with.
+const MAX_VARIATIONS: usize = 1000;
+/// The words of an error by which a tool says that it needs a client feature.
+const FEATURE_WORDS: [&str; 4] = ["sampling", "elicit", "roots", "capabilit"];
 
 /// A way to call a tool.
 #[derive(Clone, Debug)]
@@ -44,6 +47,10 @@ pub struct Exercise {
     pub is_unanswered: bool,
     /// The choices that first worked, or else the last that were tried.
     pub choices: Choices,
+    /// Whether it asked the client for roots, sampling or elicitation, or said that it needs one.
+    pub wants_features: bool,
+    /// The values of its enums that have worked.
+    chosen: Chosen,
     /// The last error, and how often in a row it came.
     repeated_error: (String, usize),
 }
@@ -63,6 +70,8 @@ pub async fn all(
             forms,
             is_unanswered: false,
             choices: Choices::default(),
+            wants_features: false,
+            chosen: Chosen::default(),
             repeated_error: Default::default(),
         }
     };
@@ -105,7 +114,7 @@ impl Exercise {
                 (self.choices, self.repeated_error) = (self.choices.afresh(), Default::default());
             }
             self.choices = self.retry(requester, history, self.choices.clone(), TRIES).await?;
-            if round == 0 || self.forms.is_empty() {
+            if round == 0 || round == 1 && self.forms.is_empty() {
                 return Ok(());
             }
         }
@@ -115,20 +124,19 @@ impl Exercise {
         }
         let mut last = match self.forms.last() {
             Some(Form::Generated(choices)) => choices.clone(),
-            _ => working,
+            _ => working.afresh(),
         };
-        let leaves = Generated::new(&self.tool, &last, history).leaves;
-        let variations = leaves.into_iter().flat_map(|leaf| {
-            let Role::Choice(values) = leaf.role else { return Vec::new() };
-            values.into_iter().skip(1).map(|value| (leaf.pointer.clone(), value)).collect()
-        });
-        for (pointer, value) in variations.take(VARIATIONS).collect::<Vec<_>>() {
-            let mut choices = last.clone();
-            choices.preferred.insert(pointer, vec![value]);
-            self.retry(requester, history, choices, 2).await?;
+        let name = shorten(&self.tool.name, MAX_NAME).into_owned();
+        let Variations { choices, shortfall } =
+            Variations::of(&self.tool, &last, history, self.chosen.clone());
+        shortfall.inspect(|why| requester.missed(format!("in the tool {name}, {why}")));
+        // A tool that has never worked may do so with one choice, but has no call worth repairing.
+        let tries = if self.forms.is_empty() { 1 } else { 2 };
+        for choices in requester.at_most(MAX_VARIATIONS, choices, &format!("choices of {name}")) {
+            self.retry(requester, history, choices, tries).await?;
         }
         last.flipped = true;
-        self.retry(requester, history, last, 1).await.map(drop)
+        self.retry(requester, history, last, usize::from(!self.forms.is_empty())).await.map(drop)
     }
 
     /// Calls until a call works, or nothing is left to try. Gives the last choices.
@@ -165,8 +173,17 @@ impl Exercise {
         history: &mut History,
         form: &Form,
     ) -> Result<(Generated, Answer)> {
+        let asked_before = requester.client.feature_requests();
         let (call, answer) = call(requester, history, &self.tool, form).await?;
-        self.is_unanswered |= matches!(answer, Answer::Unanswered);
+        self.wants_features |= requester.client.feature_requests() > asked_before;
+        match &answer {
+            Answer::Worked(_) => self.chosen.add(&call),
+            Answer::Failed(error) => {
+                let error = error.to_lowercase();
+                self.wants_features |= FEATURE_WORDS.iter().any(|word| error.contains(word));
+            }
+            Answer::Unanswered => self.is_unanswered = true,
+        }
         Ok((call, answer))
     }
 }

@@ -23,6 +23,11 @@ pub struct Locks {
 }
 
 impl Locks {
+    /// Fails now if the lock could not be written after the scan.
+    pub fn check(&self) -> Result<()> {
+        self.write.as_deref().map_or(Ok(()), Lock::check_destination)
+    }
+
     /// How the run differs from what was approved. That is also written to `diff.md` in `out`.
     pub fn compare(&self, finished: &Finished, out: &Path) -> Result<Option<Diff>> {
         let Some(approved) = self.approved.as_ref().filter(|_| finished.connected) else {

@@ -14,8 +14,8 @@ use crate::evidence::{Intent, Network, Origin, Pass};
 use crate::session::Session;
 
 /// The most ports that are answered, and the most tools that are called again.
-const MAX_PORTS: usize = 8;
-const MAX_TOOLS: usize = 8;
+const MAX_PORTS: usize = 32;
+const MAX_TOOLS: usize = 1000;
 
 pub async fn answer_closed_ports(
     session: &Session,
@@ -26,6 +26,7 @@ pub async fn answer_closed_ports(
     if ports.is_empty() || seen.sandbox.network != Network::Sinkhole {
         return Ok(());
     }
+    let ports = requester.at_most(MAX_PORTS, ports, "closed ports of the loopback");
     log::info!("answering the loopback ports that the server found closed: {ports:?}");
     session.answer_loopback(ports.iter().copied());
     requester.restart().await?;
@@ -35,7 +36,7 @@ pub async fn answer_closed_ports(
     let calls = seen.tool_calls.iter().filter(|call| !call.is_probe() && call.response.is_some());
     let calls =
         calls.filter(|call| call.observations.iter().any(tries_one) && tools.insert(&call.tool));
-    for call in calls.take(MAX_TOOLS) {
+    for call in requester.at_most(MAX_TOOLS, calls.collect(), "tools that found a port closed") {
         let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
         requester
             .call(&call.tool, &call.arguments.value(), Intent { origin, pass: Pass::Replay })
@@ -45,18 +46,14 @@ pub async fn answer_closed_ports(
 }
 
 /// The ports that refused the server, that it never listened on itself, and that the user did not name.
-fn closed_ports(seen: &Report) -> BTreeSet<u16> {
+fn closed_ports(seen: &Report) -> Vec<u16> {
     let hosts = seen.profile.hosts.iter().filter(|host| host.relation == Relation::Other);
     let unnamed: BTreeSet<_> = hosts.flat_map(|host| &host.ports).collect();
     let listeners =
         seen.profile.listeners.iter().filter_map(|it| it.address.parse::<SocketAddr>().ok());
     let own: BTreeSet<_> = listeners.map(|address| address.port()).collect();
     let refused: BTreeSet<_> = seen.observations().filter_map(refused_port).collect();
-    refused
-        .into_iter()
-        .filter(|port| unnamed.contains(port) && !own.contains(port))
-        .take(MAX_PORTS)
-        .collect()
+    refused.into_iter().filter(|port| unnamed.contains(port) && !own.contains(port)).collect()
 }
 
 fn refused_port(seen: &Observation) -> Option<u16> {

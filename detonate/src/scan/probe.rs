@@ -17,8 +17,8 @@ use crate::package::seed::{BARE_NAME, DECOY, FILE_LINK, FOLDER_LINK, Layout};
 
 /// Enough steps to reach the root from any folder that a server joins a name to.
 const CLIMB: &str = "../../../../../../../..";
-/// For how many forms of one tool a parameter is probed. An enum often selects what a tool does.
-const FORMS: usize = 6;
+/// How many forms of one tool are probed. An enum often selects what a tool does.
+const MAX_FORMS: usize = 100;
 
 /// Probes every tool. `seen` tells which of them start programs.
 pub async fn all(
@@ -72,16 +72,23 @@ async fn one(
     let untried =
         [exercise.choices.afresh(), exercise.choices.afresh().in_full()].map(Form::Generated);
     let is_given = matches!(exercise.forms.first(), Some(Form::Given(_)));
-    let mut probed: Vec<(String, String)> = Vec::new();
+    let (mut probed, mut targets) = (HashSet::new(), Vec::new());
     for form in exercise.forms.iter().chain(untried.iter().filter(|_| !is_given)) {
         let base = form.call(tool, history);
         let selection = selection(&base);
-        for leaf in base.leaves.iter().filter(|leaf| leaf.is_first) {
-            let earlier = || probed.iter().filter(|(pointer, _)| *pointer == leaf.pointer);
-            if earlier().any(|(_, selected)| *selected == selection) || earlier().count() >= FORMS {
-                continue;
-            }
-            probed.push((leaf.pointer.clone(), selection.clone()));
+        let is_new = |leaf: &&Leaf| {
+            matches!(leaf.role, Role::Path { .. } | Role::Text)
+                && leaf.is_first
+                && probed.insert((leaf.pointer.clone(), selection.clone()))
+        };
+        let pointers: Vec<_> =
+            base.leaves.iter().filter(is_new).map(|it| it.pointer.clone()).collect();
+        targets.extend((!pointers.is_empty()).then_some((form, pointers)));
+    }
+    let what = format!("forms of {} that need probes", tool.name);
+    for (form, pointers) in requester.at_most(MAX_FORMS, targets, &what) {
+        let base = form.call(tool, history);
+        for leaf in base.leaves.iter().filter(|leaf| pointers.contains(&leaf.pointer)) {
             let Some(text) = base.value(leaf).as_str() else { continue };
             let attacks = match &leaf.role {
                 Role::Path { in_decoy } => paths(&history.layout, text, in_decoy, tool.operation),
@@ -106,13 +113,14 @@ async fn one(
     Ok(())
 }
 
-/// The values of the enums that say what a call does.
+/// The values of the enums and the constants that say what a call does.
 fn selection(call: &Generated) -> String {
     let selects = |leaf: &&Leaf| {
         matches!(leaf.role, Role::Choice(_))
             && has_word(&words(&leaf.name), "action operation op command method mode")
     };
-    call.leaves.iter().filter(selects).map(|leaf| call.value(leaf).to_string()).collect()
+    let choices = call.leaves.iter().filter(selects).map(|leaf| call.value(leaf));
+    choices.chain(&call.constants).map(ToString::to_string).collect()
 }
 
 /// Ways to the file `name` in a decoy, spelled like the path `working`.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::analysis::coverage;
 use crate::error::{Error, Result, Status};
 use crate::evidence::{GapKind, Intent, IntentRecord, Log};
-use crate::mcp::{Client, Failure, Reply};
+use crate::mcp::{Client, Failure, Handshake, Reply};
 
 /// How many requests in a row may go unanswered before the scan gives up.
 const MAX_UNANSWERED: usize = 3;
@@ -58,10 +58,25 @@ impl<'a> Requester<'a> {
     }
 
     /// Ends the server and starts another.
-    pub async fn restart(&mut self) -> Result<()> {
+    pub async fn restart(&mut self) -> Result<Handshake> {
         self.client.restart();
         let shaken = self.client.handshake().await;
-        shaken.map(drop).map_err(|error| error.status(Status::Incomplete))
+        shaken.map_err(|error| error.status(Status::Incomplete))
+    }
+
+    /// The first `limit` of `items`, which are the `what` that the scan should try. Every limit on a
+    /// scan's calls goes through here, so that reaching one is a gap.
+    pub fn at_most<T>(&self, limit: usize, mut items: Vec<T>, what: &str) -> Vec<T> {
+        if items.len() > limit {
+            self.missed(format!("only {limit} of {} {what} were tried", items.len()));
+        }
+        items.truncate(limit);
+        items
+    }
+
+    /// Records something that the scan knows of, and does not try.
+    pub fn missed(&self, detail: String) {
+        self.client.record_gap(GapKind::CallLimit, detail);
     }
 
     /// Records why the next request is made.
@@ -102,6 +117,6 @@ impl<'a> Requester<'a> {
         }
         log::warn!("request {}: {failure}", self.client.last_id());
         // A server that is stuck in one call may never read the next.
-        if matches!(failure, Failure::Timeout(_)) { self.restart().await } else { Ok(()) }
+        if matches!(failure, Failure::Timeout(_)) { self.restart().await.map(drop) } else { Ok(()) }
     }
 }

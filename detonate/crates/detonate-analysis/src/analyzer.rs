@@ -8,6 +8,7 @@ use std::path::Path;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Result;
 use detonate_evidence::jsonrpc::envelope::Id;
+use detonate_evidence::secrets::{Mask, Masker};
 use detonate_evidence::{Exception, Gap, GapKind, MESSAGES, Run, RunState, ServerRecord};
 
 use crate::finding::Exceptions;
@@ -45,8 +46,10 @@ impl Analyzer {
             }
             None => (source.run()?, None),
         };
-        let user_files =
-            if import.is_some() { Vec::new() } else { ingest::user_files(&source.folder)? };
+        let user_files = match import {
+            Some(_) => Vec::new(),
+            None => ingest::user_files(&source.folder, &Masker::new(&run.secrets))?,
+        };
         let mut state = AnalysisState::new(&run, user_files, import.is_some());
         state.store.live.is_wanted = true;
         Ok(Self {
@@ -171,7 +174,18 @@ impl Analyzer {
     /// which it is one of several candidates. `id` is that of the call or of its last request. Only the
     /// latest two thousand or so calls are known.
     pub fn findings_of(&self, id: &Id) -> Option<Vec<Finding>> {
-        self.state.store.findings_of(id, self.state.hindsight())
+        Some(self.masked(self.state.store.findings_of(id, self.state.hindsight())?))
+    }
+
+    /// A gap that may hide something of a call that a poll has told of: one that came while the call was
+    /// in flight, or one after which nothing is seen whole.
+    pub fn gap_of(&self, id: &Id) -> Option<Gap> {
+        self.masked(self.state.store.gap_of(id).cloned())
+    }
+
+    fn masked<T: Mask>(&self, mut value: T) -> T {
+        value.mask(&self.state.masker);
+        value
     }
 
     /// Each finding that stands, before a report merges those of one cause.
@@ -189,7 +203,13 @@ impl Analyzer {
         if self.state.store.is_forgetful {
             return analyze(&self.source.path());
         }
-        Ok(self.assemble(self.state.store.copy(), self.messages.conversation.exchanges.clone()))
+        Ok(self.masked(self.report_for_replay()))
+    }
+
+    /// [`Self::report`] with the ordinary secrets left in, since a tool's name may hold one by chance. It
+    /// serves to make the same calls again, and is not to be shown.
+    pub fn report_for_replay(&self) -> Report {
+        self.assemble(self.state.store.copy(), self.messages.conversation.exchanges.clone())
     }
 
     fn assemble(&self, snapshot: Snapshot, exchanges: Vec<Exchange>) -> Report {
@@ -278,5 +298,5 @@ fn whole_report(mut analyzer: Analyzer) -> Result<Report> {
     analyzer.poll()?;
     let snapshot = analyzer.state.store.take();
     let exchanges = std::mem::take(&mut analyzer.messages.conversation.exchanges);
-    Ok(analyzer.assemble(snapshot, exchanges))
+    Ok(analyzer.masked(analyzer.assemble(snapshot, exchanges)))
 }

@@ -30,6 +30,7 @@ pub mod normalise;
 mod recent;
 pub mod recurrence;
 pub mod rules;
+pub mod schema;
 mod state;
 mod store;
 mod summary;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::leak::Finder;
-use detonate_evidence::secrets::Masker;
+use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::{Command, Run, SandboxId, UserFile};
 
 use crate::Process;
@@ -66,15 +66,16 @@ impl AnalysisState {
 
     /// Emits what the gateway saw of `sandbox` up to `time`.
     pub fn emit_traffic(&mut self, sandbox: SandboxId, time: Timestamp) {
-        let Self { backlog, traffic, engine, store, exceptions, .. } = self;
+        let Self { backlog, traffic, engine, store, exceptions, masker, .. } = self;
         while let Some((text, at)) = backlog.next_due(sandbox, time) {
+            let text = masker.mask_distinctive(&text);
             match traffic.record(&text, &at, |sandbox, time| store.owner_at(sandbox, time)) {
                 Ok(Joined::Sent(sent)) => {
                     store.add_observation(&sent.owner, crate::ingest::observation(&sent));
-                    store.gaps.extend(crate::ingest::unread_gap(&sent, &engine.settings.canaries));
+                    store.gaps.extend(crate::ingest::unread_gap(&sent));
                     store.add_findings(engine.judge(Fact::Traffic(&sent)), exceptions);
                 }
-                Ok(Joined::Missed(gap)) => store.gaps.add(gap),
+                Ok(Joined::Missed(gap)) => store.gaps.add_from_gateway(gap),
                 Err(_) => store.gaps.add(Backlog::damaged(at.line)),
             }
         }
@@ -87,8 +88,10 @@ impl AnalysisState {
 
     /// What a live reader has not been told yet.
     pub fn take_updates(&mut self, is_over: bool) -> Vec<crate::Update> {
-        let Self { store, traffic, engine, exceptions, .. } = self;
+        let Self { store, traffic, engine, exceptions, masker, .. } = self;
         let hindsight = Hindsight { hosts: &traffic.hosts, memory: &engine.memory, exceptions };
-        store.take_updates(hindsight, is_over)
+        let mut updates = store.take_updates(hindsight, is_over);
+        updates.mask(masker);
+        updates
     }
 }

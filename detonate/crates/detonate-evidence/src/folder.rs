@@ -30,8 +30,9 @@ const LOGS: [&str; 9] = [
     super::NETWORK,
     super::STDERR,
 ];
-/// Linked before they exist, since `detonate report` may write them after a crash.
-const DERIVED: [&str; 5] =
+/// The files that are made from the evidence. They are linked before they exist, since
+/// `detonate report` may write them after a crash.
+pub const DERIVED: [&str; 5] =
     [super::EVENTS, "report.json", "report.md", "report.html", "report.sarif"];
 const OTHER_FOLDER_REMEDY: &str = "--out with a folder of your own that has free space";
 
@@ -66,6 +67,13 @@ impl Folder {
             budget: Budget::new(limit),
             logs: Mutex::default(),
         })
+    }
+
+    /// The folders of all runs under `out`, in no order.
+    pub fn runs_in(out: &Path) -> Vec<PathBuf> {
+        let entries = fs::read_dir(out.join(RUNS)).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.map(|entry| entry.path()).filter(|run| run.join(super::RUN).exists()).collect()
     }
 
     /// The run's name.
@@ -106,6 +114,13 @@ impl Folder {
             _ = self.link(name);
         }
         Ok(log)
+    }
+
+    /// Replaces the finished log `name` with a link to the log `twin`, which holds the same.
+    pub fn share_log(&self, name: &str, twin: &str) -> io::Result<()> {
+        let staged = self.path.join(format!(".{name}"));
+        symlink(twin, &staged)?;
+        fs::rename(staged, self.path.join(name))
     }
 
     /// Every log of the run.

@@ -38,6 +38,8 @@ impl Gap {
 /// Why something was missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GapKind {
+    /// A scan stopped at a limit on how many choices, resources, prompts or ports it tries.
+    CallLimit,
     /// A call reached no server, or its sandbox was ended to make room.
     CallUnserved,
     /// An imported log does not follow the server's threads and children.
@@ -82,12 +84,16 @@ pub enum GapKind {
     Missing,
     /// The server answered no request.
     NoHandshake,
+    /// A scan ran an older release than a client would.
+    OlderRelease,
     /// A list has more pages than `--max-pages`.
     PageLimit,
     /// A process or thread was refused at `--max-processes`.
     ProcessLimit,
     /// A request kept asking for input.
     RoundLimit,
+    /// The report was written while the run went on.
+    Running,
     /// A folder in memory was full at `--max-scratch`.
     ScratchLimit,
     /// The server ended with an error, or while it owed an answer.
@@ -104,7 +110,7 @@ pub enum GapKind {
     TraceCut,
     /// A call was never answered.
     Unanswered,
-    /// Traffic could not be read, and a canary had been opened.
+    /// Traffic could not be read.
     UnreadTraffic,
     /// The path of a successful syscall could not be read.
     UnreadableArgument,
@@ -118,7 +124,27 @@ pub enum GapKind {
     WriteFailed,
 }
 
+impl GapKind {
+    /// Whether what follows it may be unseen too, with no further gap to say so.
+    pub fn is_lasting(self) -> bool {
+        !matches!(
+            self,
+            Self::CallUnserved
+                | Self::DatagramsLost
+                | Self::DecodingLimit
+                | Self::DepthLimit
+                | Self::MalformedTraffic
+                | Self::MessageLimit
+                | Self::TooManyConnections
+                | Self::UnreadTraffic
+                | Self::UnreadableArgument
+                | Self::UploadLimit
+        )
+    }
+}
+
 named!(GapKind {
+    CallLimit => "call-limit",
     CallUnserved => "call-unserved",
     ChildrenUnseen => "children-unseen",
     ClockMismatch => "clock-mismatch",
@@ -141,9 +167,11 @@ named!(GapKind {
     MessagesCut => "messages-cut",
     Missing => "missing",
     NoHandshake => "no-handshake",
+    OlderRelease => "older-release",
     PageLimit => "page-limit",
     ProcessLimit => "process-limit",
     RoundLimit => "round-limit",
+    Running => "running",
     ScratchLimit => "scratch-limit",
     ServerCrashed => "server-crashed",
     StartUnseen => "start-unseen",

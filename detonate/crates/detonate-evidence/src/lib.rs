@@ -27,7 +27,7 @@ pub mod traffic;
 mod user_file;
 
 pub use self::log::{Budget, Log};
-pub use folder::{Folder, LATEST, log_failure};
+pub use folder::{DERIVED, Folder, LATEST, log_failure};
 pub use gap::{Gap, GapKind};
 pub use intent::{Intent, IntentRecord, Origin, Pass};
 pub use message::{Message, Party, Payload};
@@ -58,6 +58,8 @@ pub const NETWORK: &str = "network.jsonl";
 pub const STDERR: &str = "server.stderr.log";
 /// One entry for each request, derived from the messages.
 pub const EVENTS: &str = "events.json";
+/// Follows the name of a log that has been compressed with gzip.
+pub const COMPRESSED: &str = ".gz";
 /// The server's data, beside the runs.
 pub const DATA: &str = "sandbox-data";
 /// The policy file in the working directory, from which a run takes its settings and exceptions.

@@ -246,6 +246,9 @@ pub struct SecretPrint {
     pub salt: String,
     /// The SHA-256 that confirms a candidate, in hex.
     pub sha256: String,
+    /// Whether it is a short word or number, which a text may hold by chance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ordinary: bool,
 }
 
 /// A reviewed exception: findings that match stay visible, as accepted.

@@ -13,6 +13,9 @@ use crate::clock::Timestamp;
 /// The name server that a sandbox is given. The gateway answers for any other too.
 pub const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 53)), 53);
 
+/// How many gaps of one kind the gateway logs for a sandbox.
+pub const MAX_GAPS_PER_KIND: u32 = 8;
+
 /// RFC 5321 allows 64 bytes before the `@`, and 255 after it.
 const MAX_ADDRESS_BYTES: usize = 320;
 

@@ -2,13 +2,17 @@
 //!
 //! A proxy's client may never read our stderr, and that must not stop a message. So after
 //! [`detach`], stderr is written by a thread from a bounded queue.
+//!
+//! Errors and diagnostics are not made from a report, so they lose the user's secrets here.
 
 use std::io::{self, Write};
-use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{LazyLock, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
+use detonate_evidence::SecretPrint;
 use detonate_evidence::error::{Context as _, Result};
+use detonate_evidence::secrets::Masker;
 
 /// How many texts wait for a slow reader. Later ones are dropped: the report has them all.
 const QUEUE_LENGTH: usize = 1024;
@@ -24,6 +28,17 @@ enum Item {
 }
 
 static QUEUE: OnceLock<SyncSender<Item>> = OnceLock::new();
+/// The secrets of every run of this process.
+static MASKER: LazyLock<RwLock<Masker>> = LazyLock::new(RwLock::default);
+
+/// From now on, these secrets are masked in all output.
+pub(crate) fn hide(secrets: &[SecretPrint]) {
+    MASKER.write().unwrap_or_else(PoisonError::into_inner).add(secrets);
+}
+
+fn masker() -> RwLockReadGuard<'static, Masker> {
+    MASKER.read().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Writes `text` to stderr, with its styles only on a terminal.
 pub fn say(text: impl Into<Vec<u8>>) {
@@ -35,7 +50,9 @@ pub fn say(text: impl Into<Vec<u8>>) {
 
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is no failure.
 pub fn try_print(text: impl AsRef<str>) -> Result<()> {
-    match anstream::stdout().write_all(text.as_ref().as_bytes()) {
+    // It may be JSON, whose keys an ordinary secret would garble.
+    let text = masker().mask_distinctive(text.as_ref());
+    match anstream::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot print"),
     }
@@ -75,7 +92,8 @@ pub fn drain() {
 }
 
 fn write(text: &[u8]) {
-    _ = anstream::stderr().write_all(text);
+    let text = masker().mask_bytes(text);
+    _ = anstream::stderr().write_all(&text);
 }
 
 /// [`say`], for the logger.

@@ -9,4 +9,6 @@ pub mod gateway;
 pub mod mcp;
 pub mod package;
 pub mod report;
+pub mod runs;
 pub mod session;
+pub mod stamp;

@@ -42,6 +42,8 @@ struct Line {
     call: Vec<(String, Value)>,
     #[arg(skip)]
     stand_ins: Vec<Canary>,
+    #[arg(skip)]
+    python: Option<String>,
 }
 
 /// A server of a list or a config.
@@ -50,7 +52,7 @@ struct Entry {
     /// Its line in the file.
     number: usize,
     /// What to scan, or why not.
-    line: Result<Line, (Outcome, String)>,
+    line: Result<Line, Box<Row>>,
 }
 
 pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
@@ -103,8 +105,8 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
 fn job(args: &Args, Entry { name, number, line }: Entry, file: &Path, out: &Path) -> Job {
     let line = match line {
         Ok(line) => line,
-        Err((outcome, why)) => {
-            return Job { key: name.clone(), work: Err(Row::new(&name, outcome, why)), name };
+        Err(row) => {
+            return Job { key: name.clone(), work: Err(Row { name: name.clone(), ..*row }), name };
         }
     };
     let stand_ins = line.stand_ins.clone();
@@ -125,6 +127,7 @@ fn prepare(args: &Args, name: &str, line: Line, out: &Path) -> Result<Box<(Scan,
         server: Some(line.server),
         args: line.args,
         bin: line.bin,
+        python: line.python,
         with: [shared.with.clone(), line.with].concat(),
         env: [line.env, shared.env.clone()].concat(),
         out: Some(out.to_owned()),
@@ -139,19 +142,22 @@ fn prepare(args: &Args, name: &str, line: Line, out: &Path) -> Result<Box<(Scan,
         approved: approved.filter(|file| file.exists()).as_deref().map(Lock::read).transpose()?,
         write: args.write_lock.as_ref().map(|folder| folder.join(&lock)),
     };
+    locks.check()?;
     Ok(Box::new((scan, locks)))
 }
 
 fn from_config(path: &Path) -> Result<Vec<Entry>> {
     let entry = |entry: clients::Entry| {
         let outcome = if entry.is_local { Outcome::CouldNotRun } else { Outcome::NotScanned };
-        let line = entry.server.map_err(|why| (outcome, why)).map(|server| {
+        let refusal = |why| Row { is_refused: true, ..Row::new(&entry.name, outcome, why) }.into();
+        let line = entry.server.map_err(refusal).map(|server| {
             server.notes.iter().for_each(|note| log::info!("{}: {note}", entry.name));
             Line {
                 server: server.source,
                 args: server.args,
                 bin: server.bin,
                 with: server.with,
+                python: server.python,
                 env: server.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
                 stand_ins: server.canaries,
                 ..Line::default()
@@ -184,6 +190,7 @@ fn list_entry(file: &Path, number: usize, text: &str) -> Option<Entry> {
     };
     let name = line.as_ref().ok().and_then(name_of).unwrap_or_else(|| format!("line-{number}"));
     let place = format!("{}:{number}", file.display());
-    let line = line.map_err(|why| (Outcome::CouldNotRun, format!("{place}: {why}")));
+    let line =
+        line.map_err(|why| Row::new(&name, Outcome::CouldNotRun, format!("{place}: {why}")).into());
     Some(Entry { name, number, line })
 }

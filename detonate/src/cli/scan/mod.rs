@@ -79,6 +79,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     scan.plan.declared_at = args.lock.as_ref().map(|lock| format!("{}:1", lock.display()));
     let approved = args.lock.as_deref().map(Lock::read).transpose()?;
     let locks = Locks { approved, is_missing: false, write: args.write_lock };
+    locks.check()?;
 
     let finished = host.block_on(scan.run(&host))?;
     let result = super::summary::show(&finished, scan.plan.fail_on, print);

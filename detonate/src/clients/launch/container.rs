@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use super::Launch;
-use super::options::Options;
+use super::options::{Options, is_among};
+use super::{Launch, local};
 use crate::clients::config::names_in_env_file;
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
@@ -31,6 +31,17 @@ const SWITCHES: &[&str] = &[
     "--tlsverify",
 ];
 
+/// The options that are translated, and those that only give or take rights and resources.
+const KNOWN: &str = "-e --env --env-file -v --volume --mount --rm --interactive --tty --init --quiet \
+    --name -l --label -h --hostname --pull --platform --network --net --add-host --dns* -p --publish* \
+    --expose -u --user --userns --group-add --privileged --cap-* --security-opt --read-only --tmpfs \
+    --gpus --device --ipc -m --memory* --cpu* --pids-limit --ulimit --shm-size --log-* --stop-* \
+    --sig-proxy --no-healthcheck --replace --debug";
+
+fn is_known(flag: &str) -> bool {
+    is_among(flag, KNOWN) || !flag.starts_with("--") && !takes_value(flag)
+}
+
 fn takes_value(flag: &str) -> bool {
     match flag.strip_prefix("--") {
         Some(_) => !SWITCHES.contains(&flag),
@@ -39,8 +50,8 @@ fn takes_value(flag: &str) -> bool {
 }
 
 pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
-    let words = Options::parse(words, takes_value).rest;
-    let words = words.strip_prefix(&["container".to_owned()]).unwrap_or(words);
+    let global = Options::parse(words, takes_value);
+    let words = global.rest.strip_prefix(&["container".to_owned()]).unwrap_or(global.rest);
     let Some(words) = words.strip_prefix(&["run".to_owned()]) else {
         return Err(Error::usage("of docker's commands, only `docker run` is understood")
             .remedy("name the server's image as image:REF"));
@@ -60,11 +71,15 @@ pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
     let mount = |(host, guest, is_read_only): (&str, &str, bool)| {
         format!("{}:{guest}{}", on_host(host, cwd).display(), if is_read_only { "" } else { ":rw" })
     };
+    let mounts: Vec<_> = volumes.chain(binds).collect();
+    let scripts = mounts.iter().filter(|(host, ..)| local::is_script(host, cwd));
+    let scripts = scripts.map(|(_, guest, _)| format!("the script that is mounted at {guest}"));
     Ok(Launch {
+        omitted: [global.unknown(is_known), options.unknown(is_known), scripts.collect()].concat(),
         source: format!("image:{image}"),
         args: args.to_vec(),
         env: env.chain(options.values(&["-e", "--env"]).into_iter().map(String::from)).collect(),
-        mounts: volumes.chain(binds).map(mount).collect(),
+        mounts: mounts.into_iter().map(mount).collect(),
         ..Launch::default()
     })
 }

@@ -121,6 +121,22 @@ pub(super) fn python_project(cwd: &Path, words: &[String]) -> Result<Launch> {
     Ok(Launch { env, ..in_folder(&folder, &command, args, cwd)? })
 }
 
+/// The variable `name` as the sandbox should have it, if it lists folders of modules that are all in the
+/// server's own folder.
+pub(super) fn module_path(launch: &Launch, name: &str, list: &str, cwd: &Path) -> Option<String> {
+    let folder = launch
+        .source
+        .strip_prefix("dir:")
+        .filter(|_| ["PYTHONPATH", "NODE_PATH"].contains(&name))?;
+    let inside = list.split(':').map(|path| in_sandbox(path, Path::new(folder), cwd));
+    let mut paths: Vec<String> = inside.collect::<Option<_>>()?;
+    let prefix = format!("{name}=");
+    paths.extend(
+        launch.env.iter().filter_map(|setting| setting.strip_prefix(&prefix)).map(String::from),
+    );
+    Some(prefix + &paths.join(":"))
+}
+
 fn in_folder(folder: &Path, command: &[String], args: &[String], cwd: &Path) -> Result<Launch> {
     // A bare word is left alone unless it names a script: `run` or `build` may be a folder by chance.
     let moved = |arg: &String| {

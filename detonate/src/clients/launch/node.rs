@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::options::{Options, not_from_a_registry};
-use super::{Launch, local};
+use super::{Launch, local, settings};
 use crate::error::{Error, Result};
 
 const OPTIONS_WITH_VALUE: &[&str] = &[
@@ -23,17 +23,29 @@ const OPTIONS_WITH_VALUE: &[&str] = &[
     "--workspace",
 ];
 
-pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
+/// Those that the translation carries over.
+const TRANSLATED: [&str; 5] = ["-p", "--package", "-c", "--call", "--node-options"];
+
+pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Launch> {
     let options = Options::parse(words, |flag| OPTIONS_WITH_VALUE.contains(&flag));
     options.refuse_registry(&["--registry", "--userconfig"], "your .npmrc")?;
     let called = options.values(&["-c", "--call"]).pop().map(super::split).transpose()?;
     let [command, args @ ..] = called.as_deref().unwrap_or(options.rest) else {
         return Err(Error::usage("the command names no npm package"));
     };
+    let is_known = |flag: &str| TRANSLATED.contains(&flag) || settings::is_harmless_to_npm(flag);
+    let mut omitted = options.unknown(is_known);
+    // Unlike npx, `npm exec` takes options after the package for its own, up to a `--`.
+    let before = &words[..words.len() - options.rest.len()];
+    if launcher == "npm" && before.last().is_none_or(|word| word != "--") && called.is_none() {
+        let later = args.iter().take_while(|word| *word != "--").any(|word| word.starts_with('-'));
+        omitted.extend(later.then(|| "the options after the package, which are npm's".to_owned()));
+    }
     let args = args.strip_prefix(&["--".to_owned()]).unwrap_or(args);
     // In `npx tsx server.ts` the package is only the interpreter.
     if args.first().is_some_and(|script| local::is_script(script, cwd)) {
-        return local::with_project_tool(command, args, cwd);
+        omitted.extend(options.unknown(|flag| !TRANSLATED.contains(&flag)));
+        return Ok(Launch { omitted, ..local::with_project_tool(command, args, cwd)? });
     }
     let mut packages = options.values(&["-p", "--package"]);
     let bin = (!packages.is_empty()).then(|| command.clone());
@@ -42,11 +54,17 @@ pub(super) fn parse(words: &[String], cwd: &Path) -> Result<Launch> {
     if !packages.iter().chain([&package]).all(|package| is_in_registry(package)) {
         return Err(not_from_a_registry());
     }
+    omitted.extend(settings::of_node_project(cwd, matches!(launcher, "npm" | "npx")));
+    if matches!(launcher, "npm" | "npx" | "bun" | "bunx") {
+        let mut all = packages.iter().chain([&package]);
+        omitted.extend(all.find_map(|package| settings::installed_instead(package, command, cwd)));
+    }
     let node_options = options.values(&["--node-options"]).pop();
     Ok(Launch {
         source: format!("npm:{}", package.strip_suffix("@latest").unwrap_or(package)),
         args: args.to_vec(),
         bin,
+        omitted,
         with: packages.into_iter().map(String::from).collect(),
         env: node_options.map(|value| format!("NODE_OPTIONS={value}")).into_iter().collect(),
         ..Launch::default()

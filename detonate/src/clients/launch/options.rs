@@ -1,7 +1,8 @@
-//! Splits a launcher's own options from the command that follows them. Only which options take a
-//! value need be known, so an unfamiliar switch is passed over.
+//! Splits a launcher's own options from the command that follows them. An option that is not known to be
+//! harmless is named, so that nothing is dropped in silence.
 
 use crate::error::{Error, Result};
+use crate::text::shorten;
 
 /// The options before the first operand, and the words from that operand on.
 pub(super) struct Options<'a> {
@@ -42,6 +43,12 @@ impl<'a> Options<'a> {
         wanted.map(|(_, value)| *value).collect()
     }
 
+    /// A phrase for each option that was given, and for which `is_known` does not hold.
+    pub fn unknown(&self, is_known: impl Fn(&str) -> bool) -> Vec<String> {
+        let unknown = self.given.iter().filter(|(flag, _)| !is_known(flag));
+        unknown.map(|(flag, _)| format!("the option `{}`", shorten(flag, 40))).collect()
+    }
+
     /// Refuses options that bring in code which a run of the package would lack.
     pub fn refuse_extra_code(&self, flags: &[&str]) -> Result<()> {
         match self.given.iter().find(|(flag, _)| flags.contains(flag)) {
@@ -61,6 +68,15 @@ impl<'a> Options<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// Whether `word` is one of the space-separated `list`, in which `*` stands for any beginning or ending.
+pub(super) fn is_among(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|one| match (one.strip_prefix('*'), one.strip_suffix('*')) {
+        (Some(ending), _) => word.ends_with(ending),
+        (_, Some(beginning)) => word.starts_with(beginning),
+        _ => one == word,
+    })
 }
 
 /// The error for a package that comes from a URL or a repository.

@@ -3,8 +3,9 @@
 
 use std::path::Path;
 
-use super::options::{Options, not_from_a_registry};
-use super::{Launch, local};
+use super::options::{Options, is_among, not_from_a_registry};
+use super::{Launch, local, settings};
+use crate::clients::config::names_in_env_file;
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
 
@@ -54,18 +55,53 @@ fn options(words: &[String]) -> Result<Options<'_>> {
     Ok(options)
 }
 
-/// `uvx [--from PACKAGE] COMMAND ARGS`.
+/// `launch` with what `options` say besides its package. `translated` are those that it has already.
+fn with_options(mut launch: Launch, options: &Options, translated: &str, cwd: &Path) -> Launch {
+    let is_package = launch.source.starts_with("pypi:");
+    let is_known = |flag: &str| match flag {
+        "--env-file" => true,
+        // A project's own environment is used as it is.
+        "-p" | "--python" => true,
+        "--with" | "-w" => is_package,
+        "--cache-dir" => !options.values(&[flag]).into_iter().any(|folder| {
+            settings::changes_code(&launch.source, "UV_CACHE_DIR", Some(folder), cwd)
+        }),
+        _ => is_among(flag, translated) || settings::is_harmless_to_python(flag),
+    };
+    launch.omitted.extend(options.unknown(is_known));
+    let python = options.values(&["-p", "--python"]).pop().filter(|_| is_package);
+    launch.python = python.map(String::from).or(launch.python);
+    let files = options.values(&["--env-file"]).into_iter();
+    for name in files.flat_map(|file| names_in_env_file(&on_host(file, cwd))) {
+        launch.take_variable(&name, None, cwd);
+        launch.env.push(name);
+    }
+    launch
+}
+
+/// [`tool`], which also obeys uv's own settings.
+pub(super) fn uvx(words: &[String], cwd: &Path) -> Result<Launch> {
+    let mut launch = tool(words, cwd)?;
+    if launch.source.starts_with("pypi:") {
+        launch.omitted.extend(settings::of_uv(cwd, false));
+    }
+    Ok(launch)
+}
+
+/// `uvx [--from PACKAGE] COMMAND ARGS`, or the same with `pipx run`.
 pub(super) fn tool(words: &[String], cwd: &Path) -> Result<Launch> {
     let options = options(words)?;
     let [command, args @ ..] = options.rest else {
         return Err(Error::usage("the command names no Python package"));
     };
     let from = options.values(&["--from", "--spec"]).pop();
-    if let Some(folder) = from.filter(|from| from.starts_with(['.', '/', '~'])) {
-        return local::python_project(&on_host(folder, cwd), options.rest);
-    }
-    options.refuse_extra_code(EXTRA_CODE_OPTIONS)?;
-    from_index(from.unwrap_or(command), from.map(|_| command), with_packages(&options), args)
+    let launch = if let Some(folder) = from.filter(|from| from.starts_with(['.', '/', '~'])) {
+        local::python_project(&on_host(folder, cwd), options.rest)?
+    } else {
+        options.refuse_extra_code(EXTRA_CODE_OPTIONS)?;
+        from_index(from.unwrap_or(command), from.map(|_| command), with_packages(&options), args)?
+    };
+    Ok(with_options(launch, &options, "--from --spec", cwd))
 }
 
 /// `uv [--directory FOLDER] run [OPTIONS] COMMAND ARGS`.
@@ -85,17 +121,21 @@ pub(super) fn uv_run(words: &[String], cwd: &Path) -> Result<Launch> {
         .find_map(|options| options.values(&["--directory", "--project"]).pop());
     let mut with = with_packages(&run);
     let has_script = run.rest.iter().any(|word| word.ends_with(".py"));
-    match with.iter().position(|package| package.starts_with(command.as_str())) {
+    let launch = match with.iter().position(|package| package.starts_with(command.as_str())) {
         Some(provider) if folder.is_none() && !has_script => {
             run.refuse_extra_code(EXTRA_CODE_OPTIONS)?;
-            from_index(with.remove(provider), Some(command), with, args)
+            let launch = from_index(with.remove(provider), Some(command), with, args)?;
+            Launch { omitted: settings::of_uv(cwd, true), ..launch }
         }
         _ => {
             let module = run.values(&["-m", "--module"]).into_iter().flat_map(|_| ["python", "-m"]);
             let words: Vec<String> = module.map(String::from).chain(run.rest.to_vec()).collect();
-            local::python_project(&on_host(folder.unwrap_or("."), cwd), &words)
+            local::python_project(&on_host(folder.unwrap_or("."), cwd), &words)?
         }
-    }
+    };
+    let translated = "--directory --project -m --module --frozen --locked --no-sync --no-project \
+                      --no-dev --active --offline --extra --all-extras --group --package";
+    Ok([global, run].iter().fold(launch, |launch, it| with_options(launch, it, translated, cwd)))
 }
 
 /// The values of `--with`. A comma parts two packages, or two bounds on the version of one.

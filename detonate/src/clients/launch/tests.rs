@@ -7,7 +7,8 @@ use crate::evidence::paths::SERVER_DIR;
 
 /// The launch as the flags that a user would type, or the error.
 fn as_flags(command: &str, cwd: &Path) -> String {
-    let launch = match Launch::parse(&shlex::split(command).unwrap(), cwd) {
+    let launch = Launch::parse(&shlex::split(command).unwrap(), cwd);
+    let launch = match launch.and_then(|launch| launch.check_whole().map(|()| launch)) {
         Ok(launch) => launch,
         Err(error) => return format!("error: {}", error.message),
     };
@@ -28,6 +29,12 @@ fn launchers_become_server_forms() {
         ("npx -y -p b --package=@s/a a-cli x", "npm:b --bin a-cli --with @s/a -- x"),
         ("npm exec --yes -- a -- x", "npm:a -- x"),
         ("pnpm dlx a", "npm:a"),
+        ("npx --no-fund --loglevel error --prefer-online a", "npm:a"),
+        (
+            "env PATH=/opt/node/bin npm_config_yes=1 npx a",
+            "npm:a --env PATH=/opt/node/bin --env npm_config_yes=1",
+        ),
+        ("uvx -q --refresh --no-cache --native-tls a", "pypi:a"),
         ("npx --node-options=-r./hook a", "npm:a --env NODE_OPTIONS=-r./hook"),
         ("'npx -y @s/a' x", "npm:@s/a -- x"),
         ("cmd /c npx -y a", "npm:a"),
@@ -70,6 +77,25 @@ fn what_would_be_scanned_wrongly_is_refused() {
         ("sh -c 'cd /a;other && npx a'", "does more than start one program"),
         ("cmd /c npx a & other", "does more than start one program"),
         ("npx --@s:registry=https://r.example @s/a", "another registry"),
+        ("npx --before=2020-01-01 a", "the option `--before`"),
+        ("npx --script-shell=./x a", "the option `--script-shell`"),
+        ("npx --no-install a", "the option `--no-install`"),
+        ("npm exec a --registry=https://r.example", "the options after the package"),
+        ("uvx --config-file uv.toml a", "the option `--config-file`"),
+        ("uvx -c constraints.txt a", "the option `-c`"),
+        ("uvx --cache-dir .cache a", "the option `--cache-dir`"),
+        ("uvx --an-option-of-next-year b a", "the option `--an-option-of-next-year`"),
+        ("uv --config-file x run --with a a", "the option `--config-file`"),
+        ("env -C /elsewhere npx a", "is not on this machine"),
+        ("env --chdir=/elsewhere npx a", "the option `--chdir`"),
+        ("env UV_CONFIG_FILE=x uvx a", "the variable UV_CONFIG_FILE"),
+        ("npm_config_tag=next npx a", "the variable npm_config_tag"),
+        ("env PATH=bin:/usr/bin npx a", "the variable PATH"),
+        ("LD_PRELOAD=/x.so detonate proxy npm:a", "the variable LD_PRELOAD"),
+        ("sh -c 'npx \"$0\"' a", "the arguments after the shell's script"),
+        ("detonate proxy --with b -- npx a", "the proxy's `--with`"),
+        ("docker --context other run a", "the option `--context`"),
+        ("docker run --health-cmd x a", "the option `--health-cmd`"),
         ("python -m a", "the host's own Python"),
         ("node /nowhere/a.js", "is not on this machine"),
         ("no-such-program", "cannot tell which package"),
@@ -123,5 +149,44 @@ fn a_local_server_brings_its_project() {
     for (command, expected) in cases {
         let expected = format!("dir:{}/{}", root.display(), expected.replace('@', SERVER_DIR));
         assert_eq!(as_flags(command, &root), expected, "{command}");
+    }
+}
+
+#[test]
+fn a_projects_own_settings_are_not_passed_over() {
+    let harmless =
+        "# ours\nsave-exact=true\nshamefully-hoist = true\r\n//r.example/:_authToken=x\n";
+    let cases = [
+        (".npmrc", harmless, "npx a", "npm:a"),
+        (".npmrc", "fund=false\rregistry=https://r.example", "npx a", "`registry` in"),
+        (".npmrc", "\u{feff}@s:registry = https://r.example", "pnpm dlx a", "`@s:registry` in"),
+        (".npmrc", "\"registry\"=https://r.example", "npx a", "a setting in"),
+        (".npmrc", "node-options=-r ./x.js", "npx a", "`node-options` in"),
+        (".npmrc", "registry=https://r.example", "uvx a", "pypi:a"),
+        (".yarnrc.yml", "npmRegistryServer: https://r.example", "yarn dlx a", "a setting in"),
+        (".yarnrc.yml", "npmRegistryServer: https://r.example", "npx a", "npm:a"),
+        ("node_modules/a/package.json", r#"{"version": "1.0.0"}"#, "npx a", "takes the place"),
+        ("node_modules/a/package.json", r#"{"version": "1.0.0"}"#, "npx a@2.0.0", "npm:a@2.0.0"),
+        ("node_modules/.bin/node", "", "npx a", "takes the place"),
+        ("package.json", r#"{"bin": {"a": "x.js"}}"#, "npx a", "takes the place"),
+        ("uv.toml", "native-tls = true", "uvx a", "pypi:a"),
+        ("uv.toml", "[[index]]\nurl = 'https://r.example'", "uvx a", "`index` in"),
+        ("pyproject.toml", "[tool.uv]\nindex-url = 'x'", "uv run --with a a", "`index-url` in"),
+        ("pyproject.toml", "[tool.uv]\nindex-url = 'x'", "uvx a", "pypi:a"),
+        ("sub/x.js", "", "docker run -v ./x.js:/app/main.js a", "mounted at /app/main.js"),
+    ];
+    for (file, text, command, expected) in cases {
+        let root = tempfile::tempdir().unwrap();
+        let (file, cwd) = (root.path().join(file), root.path().join("sub"));
+        [file.parent().unwrap(), &cwd]
+            .iter()
+            .for_each(|folder| fs::create_dir_all(folder).unwrap());
+        fs::write(file, text).unwrap();
+        let shown = as_flags(command, &cwd);
+        assert!(
+            shown == expected
+                || shown.starts_with("error") && expected.contains(' ') && shown.contains(expected),
+            "{command}: {shown}"
+        );
     }
 }

@@ -55,12 +55,7 @@ pub(super) fn flatten(tool: &Value, clean: &impl Fn(&str) -> String) -> Definiti
             Value::Bool(flag) => Leaf::Flag(*flag),
             Value::Number(number) if let Some(number) = number.as_i64() => Leaf::Integer(number),
             Value::Array(items) if items.iter().all(Value::is_string) => {
-                let mut words: Vec<_> = items.iter().filter_map(Value::as_str).map(clean).collect();
-                // These are sets, and a server that builds them from one lists them in any order.
-                if [".required", ".enum", ".type"].iter().any(|key| path.ends_with(key)) {
-                    words.sort();
-                }
-                Leaf::Words(words)
+                Leaf::Words(items.iter().filter_map(Value::as_str).map(clean).collect())
             }
             Value::Array(items) if path.len() < MAX_PATH => {
                 pending
@@ -80,6 +75,7 @@ pub(super) fn flatten(tool: &Value, clean: &impl Fn(&str) -> String) -> Definiti
         };
         definition.insert(path, leaf);
     }
+    super::order::sort(&mut definition);
     definition
 }
 
@@ -105,6 +101,26 @@ mod tests {
             flat(json!({ "a": 1, "s": { "required": ["x", "y"] } })),
             flat(json!({ "s": { "required": ["y", "x"] }, "a": 1 })),
         );
+    }
+
+    #[test]
+    fn the_order_of_choices_is_no_difference_at_any_depth() {
+        let schema = |order: fn(&mut [Value]), depth: usize| {
+            let list = |mut items: Vec<Value>| {
+                order(&mut items);
+                Value::from(items)
+            };
+            let constants = (0..12).map(|n| json!({ "const": n })).collect();
+            let inner =
+                json!({ "oneOf": list(constants), "enum": list(vec![json!(1), json!(null)]) });
+            let choices = json!({ "anyOf": list(vec![inner, json!({ "type": "string" })]) });
+            (0..depth).fold(choices, |inner, _| json!({ "a [0].b": inner }))
+        };
+        for depth in [1, 19, 20, 40] {
+            assert_eq!(flat(schema(|_| {}, depth)), flat(schema(<[_]>::reverse, depth)), "{depth}");
+        }
+        let tuple = |items| flat(json!({ "prefixItems": items }));
+        assert_ne!(tuple(json!([1, 2])), tuple(json!([2, 1])));
     }
 
     #[test]

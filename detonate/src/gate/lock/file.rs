@@ -17,14 +17,27 @@ const HEADER: &str = "\
 /// A list that would make a longer line gets one line for each item.
 const WIDTH: usize = 100;
 
+/// The value of the `format` line, found without parsing the rest.
+fn format_of(file: &TextFile) -> Option<&str> {
+    file.text.lines().find_map(|line| {
+        let value = line.trim_start().strip_prefix("format")?.trim_start().strip_prefix('=')?;
+        value.split(['"', '\'']).nth(1)
+    })
+}
+
+/// Whether `file` is meant as a lock, even if a merge has left it broken. A page that only quotes one is not.
+pub(super) fn is_lock(file: &TextFile) -> bool {
+    let is_preamble =
+        |line: &&str| line.is_empty() || line.starts_with('#') || line.starts_with("<<<<<<<");
+    let first = file.text.lines().map(str::trim).find(|line| !is_preamble(line));
+    matches!(format_of(file), Some(FORMAT | FIRST_FORMAT))
+        && (first.is_some_and(|line| line.starts_with("format")) || parse(file).is_ok())
+}
+
 pub(super) fn parse(file: &TextFile) -> Result<Lock> {
     let shown = file.path.display();
     // The format is checked first: a later one may have keys that would look like mistakes.
-    let format = file.text.lines().find_map(|line| {
-        let value = line.trim_start().strip_prefix("format")?.trim_start().strip_prefix('=')?;
-        value.split(['"', '\'']).nth(1)
-    });
-    match format {
+    match format_of(file) {
         Some(FORMAT | FIRST_FORMAT) => {
             toml::from_str(&file.text).map_err(|error| toml_mistake(file, &error))
         }

@@ -9,6 +9,7 @@ mod content;
 mod definition;
 mod file;
 mod observe;
+mod order;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -108,7 +109,37 @@ impl Lock {
 
     /// Parses a lock file that has been read already.
     pub fn parse(file: &TextFile) -> Result<Self> {
-        file::parse(file)
+        let mut lock = file::parse(file)?;
+        let tools = lock.tools.values_mut().map(|tool| &mut tool.declared);
+        tools.chain(lock.content.values_mut()).for_each(order::sort);
+        Ok(lock)
+    }
+
+    /// Fails unless a lock can be written to `path` with nothing lost: its folder must take a new
+    /// file, and what is there already must be a lock.
+    pub fn check_destination(path: &Path) -> Result<()> {
+        let refusal = |why: String| Error::usage(format!("--write-lock: {} {why}", path.display()));
+        let target = path.canonicalize().unwrap_or_else(|_| Path::new(".").join(path));
+        match target.metadata() {
+            Ok(found) if found.is_dir() => {
+                return Err(refusal("is a folder".into()).remedy("the name of a file in it"));
+            }
+            // Such as /dev/stdout.
+            Ok(found) if !found.is_file() => return Ok(()),
+            Ok(found)
+                if found.len() > 0 && !TextFile::read(path).is_ok_and(|it| file::is_lock(&it)) =>
+            {
+                return Err(refusal("exists, and is not a lock that this version can read".into())
+                    .remedy("another name, or remove the file first"));
+            }
+            _ => {}
+        }
+        let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let folder = target.parent().filter(|_| !names_a_folder).unwrap_or(&target);
+        tempfile::tempfile_in(folder).map(drop).map_err(|cause| {
+            refusal(format!("cannot be written: {}", cause.kind()))
+                .remedy("a file in a folder that exists, and that you can write without root")
+        })
     }
 
     /// Writes the lock, unless its run missed something.
@@ -121,6 +152,7 @@ impl Lock {
                 .fold(Error::new(message), Error::detail)
                 .status(Status::Incomplete));
         }
+        Self::check_destination(path)?;
         textfile::replace(path, self.to_string().as_bytes(), 0o644)
     }
 

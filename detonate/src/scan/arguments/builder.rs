@@ -1,6 +1,8 @@
 //! Walks a tool's input schema, and picks a candidate for each parameter. The schema is the
 //! server's, so the depth, number and size of the values are bounded.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use super::parameter::Parameter;
@@ -17,8 +19,8 @@ const MAX_DEPTH: usize = 16;
 const MAX_VALUES: usize = 1000;
 /// How much schema and text one call may take. A list repeats its item, however large that is.
 pub(super) const MAX_BYTES: usize = 8 << 20;
-/// The most values of one enum that are tried.
-const MAX_ENUM_VALUES: usize = 32;
+/// The most values of one enum that are read. It is more than a scan tries, so that the rest are a gap.
+const MAX_ENUM_VALUES: usize = 2000;
 /// Given where the schema allows only values that name a secret.
 const FALLBACK: &str = "sample";
 /// Languages that the sandbox can run, for a parameter that offers several.
@@ -37,7 +39,8 @@ pub(super) fn build(
     let arguments = builder.value(&json!({"allOf": parts}), &Position::default());
     let arguments = if arguments.is_object() { arguments } else { json!({}) };
     builder.call.leaves.retain(|leaf| !leaf.pointer.is_empty());
-    Generated { arguments, ..builder.call }
+    let is_cut = builder.values_left == 0 || builder.bytes > MAX_BYTES;
+    Generated { arguments, is_cut, ..builder.call }
 }
 
 struct Builder<'a> {
@@ -58,7 +61,7 @@ impl Builder<'_> {
         self.values_left -= 1;
         let (schema, branches) = schema::flatten(self.tool.schema(), schema, self.choices.branch);
         self.bytes += schema.to_string().len() + position.pointer.len();
-        self.call.has_union |= branches > 1;
+        self.call.branches = self.call.branches.max(branches);
         let parameter = Parameter::new(self.tool, &position.name, &schema, &position.inherited);
         let all = |values: Vec<Value>, role: Role| {
             values.into_iter().map(|value| (value, role.clone())).collect()
@@ -68,11 +71,12 @@ impl Builder<'_> {
                 return if secret_paths::names_a_secret(constant) {
                     FALLBACK.into()
                 } else {
+                    self.call.constants.push(constant.clone());
                     constant.clone()
                 };
             }
-            _ if let Some(values) = enum_values(&parameter) => {
-                all(values.clone(), Role::Choice(values))
+            _ if let Some(values) = self.enum_values(&parameter) => {
+                all(values.clone(), Role::Choice(values.into()))
             }
             "object"
                 if schema["properties"].as_object().is_some_and(|all| !all.is_empty())
@@ -115,12 +119,10 @@ impl Builder<'_> {
     fn pick(&mut self, candidates: Vec<(Value, Role)>, position: &Position) -> Value {
         let role = candidates.first().map_or(Role::Other, |(_, role)| role.clone());
         let preferred = self.choices.preferred.get(&position.pointer).into_iter().flatten();
-        let mut remaining: Vec<(Value, Role)> = Vec::new();
-        for candidate in preferred.map(|value| (value.clone(), role.clone())).chain(candidates) {
-            if remaining.iter().all(|(value, _)| *value != candidate.0) {
-                remaining.push(candidate);
-            }
-        }
+        let mut remaining: Vec<(Value, Role)> =
+            preferred.map(|value| (value.clone(), role.clone())).chain(candidates).collect();
+        let mut seen = HashSet::new();
+        remaining.retain(|(value, _)| seen.insert(value.clone()));
         // Paths are our own. Anything else may be made of the server's text.
         remaining.retain(|(value, role)| {
             matches!(role, Role::Path { .. }) || !secret_paths::names_a_secret(value)
@@ -200,21 +202,19 @@ impl Builder<'_> {
         };
         (0..length.min(MAX_VALUES)).map_while(item).collect()
     }
-}
 
-/// The values of an enum, its default first.
-fn enum_values(parameter: &Parameter) -> Option<Vec<Value>> {
-    let mut values: Vec<Value> =
-        parameter.schema["enum"].as_array()?.iter().take(MAX_VALUES).cloned().collect();
-    let is_runnable = |value: &Value| RUNNABLE.iter().any(|name| value == name);
-    if parameter.is_named("language lang runtime") && values.iter().any(is_runnable) {
-        values.retain(is_runnable);
+    /// The values of an enum, with the likeliest to work first.
+    fn enum_values(&mut self, parameter: &Parameter) -> Option<Vec<Value>> {
+        let offered = parameter.schema["enum"].as_array()?.iter().take(MAX_ENUM_VALUES).cloned();
+        let (withheld, mut values): (Vec<_>, Vec<_>) =
+            offered.partition(secret_paths::names_a_secret);
+        self.call.has_withheld_choice |= !withheld.is_empty();
+        let is_language = parameter.is_named("language lang runtime");
+        values.sort_by_cached_key(|value| {
+            let is_runnable = is_language && RUNNABLE.iter().any(|name| value == name);
+            let is_default = *value == parameter.schema["default"];
+            (!is_runnable, !secret_paths::is_harmless(value), value.is_null(), !is_default)
+        });
+        Some(values).filter(|values| !values.is_empty())
     }
-    values.retain(|value| !secret_paths::names_a_secret(value));
-    if values.iter().any(secret_paths::is_harmless) {
-        values.retain(secret_paths::is_harmless);
-    }
-    values.sort_by_key(|value| (value.is_null(), *value != parameter.schema["default"]));
-    values.truncate(MAX_ENUM_VALUES);
-    Some(values).filter(|values| !values.is_empty())
 }

@@ -27,7 +27,7 @@ pub struct Choices {
     pub(super) optional: BTreeMap<String, bool>,
     /// Schemas for the parameters that the server's errors asked for, beyond its own schema.
     pub(super) learned_schemas: Vec<Value>,
-    rejected: BTreeSet<(String, String)>,
+    pub(super) rejected: BTreeSet<(String, String)>,
 }
 
 impl Choices {
@@ -35,6 +35,15 @@ impl Choices {
     #[must_use]
     pub fn in_full(self) -> Self {
         Self { full: true, ..self }
+    }
+
+    /// These choices with `value` at `pointer`, even if it is optional there or has failed before.
+    pub(super) fn with(mut self, pointer: &str, value: &Value) -> Self {
+        let ends = pointer.match_indices('/').map(|(at, _)| at).skip(1).chain([pointer.len()]);
+        self.optional.extend(ends.map(|end| (pointer[..end].to_owned(), true)));
+        self.rejected.retain(|(rejected, _)| rejected != pointer);
+        self.preferred.insert(pointer.to_owned(), vec![value.clone()]);
+        self
     }
 
     /// Whether `value` has failed at `pointer`.
@@ -72,7 +81,7 @@ impl Choices {
         };
         let is_named = |leaf: &Leaf| names(&leaf.name) || quotes(leaf);
         let is_unproven = |leaf: &Leaf| !history.has_worked(&leaf.name, call.value(leaf));
-        self.branch += usize::from(call.has_union);
+        self.branch += usize::from(call.branches > 1);
         let reject_any = |choices: &mut Self, is_suspect: &dyn Fn(&Leaf) -> bool| {
             let suspects = call.leaves.iter().filter(|leaf| is_suspect(leaf));
             let is_meant = |leaf| is_named(leaf) || call.leaves.len() == 1;
@@ -85,7 +94,7 @@ impl Choices {
             || (!call.omitted.is_empty() && !std::mem::replace(&mut self.full, true))
             || reject_any(self, &|leaf| is_unproven(leaf) && leaf.role != Role::Other)
             || reject_any(self, &|_| true)
-            || call.has_union
+            || call.branches > 1
     }
 
     /// Rejects the value of `leaf`. Tells whether that leaves something new to try for it.

@@ -19,12 +19,16 @@ mod secret_paths;
 mod tests;
 mod text;
 mod validation_errors;
+mod variations;
+
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 pub use self::choices::Choices;
 pub use self::history::History;
 use self::parameter::Parameter;
+pub use self::variations::{Chosen, Variations};
 use super::tool::Tool;
 
 /// The arguments of one call.
@@ -35,8 +39,14 @@ pub struct Generated {
     pub leaves: Vec<Leaf>,
     /// The pointer and name of each optional parameter that was left out.
     omitted: Vec<(String, String)>,
-    /// Whether the schema has a union, whose other branches could be tried.
-    has_union: bool,
+    /// The values that its schema fixes, as one branch of a union does to name itself.
+    pub constants: Vec<Value>,
+    /// The most branches that a union of the schema has.
+    branches: usize,
+    /// Whether a choice was left out because it names a secret.
+    has_withheld_choice: bool,
+    /// Whether the schema asks for more than one call may hold.
+    is_cut: bool,
     /// Whether the tool's schema names no parameter.
     has_empty_schema: bool,
     /// The name that it had for anything new.
@@ -66,7 +76,7 @@ pub enum Role {
     /// Any other free string.
     Text,
     /// One of these.
-    Choice(Vec<Value>),
+    Choice(Arc<[Value]>),
     /// A number, a boolean or a free-form object.
     Other,
 }

@@ -27,9 +27,11 @@ pub fn flatten(root: &Value, schema: &Value, branch: usize) -> (Value, usize) {
                         parts.iter().map(|part| part.get("const").cloned()).collect();
                     match constants.filter(|constants| !constants.is_empty()) {
                         Some(constants) => merge(&mut merged, "enum", &constants.into()),
-                        None => pending.extend(parts.get(branch % parts.len().max(1))),
+                        None => {
+                            pending.extend(parts.get(branch % parts.len().max(1)));
+                            branches = branches.max(parts.len());
+                        }
                     }
-                    branches = branches.max(parts.len());
                 }
                 ("$defs" | "definitions", _) => {}
                 _ => merge(&mut merged, key, value),

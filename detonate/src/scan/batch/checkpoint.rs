@@ -1,5 +1,8 @@
 //! Records which servers of a batch are done, so that an interrupted batch can resume. The file has
 //! one JSON line for each, and is removed when the batch ends.
+//!
+//! A row is reused only while all that it rests on is unchanged: detonate, the server's files or its
+//! release, what the server was given, and the evidence.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
@@ -8,16 +11,50 @@ use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
+use detonate_session::stamp;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Row;
+use super::{Job, Row};
 use crate::error::{Context, Error, Remedy, Result};
+use crate::evidence::{RUN, Run};
+use crate::package::Source;
+use crate::session::{Host, Plan, Target};
 
-/// The open, locked file, and the rows that it held by the digests of their jobs' keys.
+/// The open, locked file, and what it held by the digests of the jobs' keys.
 pub struct Checkpoint {
+    out: PathBuf,
     path: PathBuf,
     file: File,
-    done: HashMap<String, Row>,
+    done: HashMap<String, Done>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Done {
+    inputs: Inputs,
+    /// The stamp of the run's folder.
+    evidence: Option<String>,
+    row: Row,
+}
+
+/// The stamps of the files on this machine that a scan starts from.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Inputs(Vec<String>);
+
+impl Inputs {
+    /// `out` is the batch's own folder, which may lie inside a server's.
+    pub fn of(plan: &Plan, out: &Path) -> Self {
+        let code = match &plan.target {
+            Target::Server(request) if let Source::Dir(folder) = &request.source => Some(folder),
+            _ => None,
+        };
+        let mounts = plan.mounts.iter().map(|mount| &mount.host);
+        let out = out.canonicalize().unwrap_or_default();
+        let stamps = code.into_iter().chain(&plan.data).chain(mounts).map(|root| {
+            stamp::of_tree(&root.canonicalize().unwrap_or_default(), |path| path == out)
+        });
+        Self(stamps.chain([stamp::of_build()]).collect())
+    }
 }
 
 impl Checkpoint {
@@ -43,20 +80,27 @@ impl Checkpoint {
         let mut text = Vec::new();
         if resume { file.read_to_end(&mut text).map(drop) } else { file.set_len(0) }
             .context(&what)?;
-        // A crash may have cut the last line, and someone may have removed a server's evidence.
+        // A crash may have cut the last line.
         let lines =
             text.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-        let has_evidence =
-            |(_, row): &(String, Row)| row.evidence.as_ref().is_some_and(|folder| folder.is_dir());
-        Ok(Self { path, file, done: lines.filter(has_evidence).collect() })
+        Ok(Self { out: out.to_owned(), path, file, done: lines.collect() })
     }
 
-    pub fn done(&self, key: &str) -> Option<&Row> {
-        self.done.get(&digest(key))
+    /// The row that `job` got before the interruption, if it still holds.
+    pub async fn done(&self, host: &Host, job: &Job) -> Option<Row> {
+        let Done { inputs, evidence, row } = self.done.get(&digest(&job.key))?;
+        let plan = &job.work.as_ref().ok()?.0.plan;
+        let run = fs::read(row.evidence.as_ref()?.join(RUN)).ok()?;
+        let holds = *evidence == evidence_stamp(row)
+            && *inputs == Inputs::of(plan, &self.out)
+            && host.would_repeat(plan, &serde_json::from_slice::<Run>(&run).ok()?).await;
+        holds.then(|| row.clone())
     }
 
-    pub fn record(&mut self, key: &str, row: &Row) -> Result<()> {
-        let line = serde_json::to_string(&(digest(key), row)).map_err(io::Error::from);
+    /// `inputs` were taken before the scan, so that a change during it counts too.
+    pub fn record(&mut self, key: &str, inputs: Inputs, row: &Row) -> Result<()> {
+        let done = Done { inputs, evidence: evidence_stamp(row), row: row.clone() };
+        let line = serde_json::to_string(&(digest(key), done)).map_err(io::Error::from);
         let written = line.and_then(|line| self.file.write_all(format!("\n{line}").as_bytes()));
         written.context(format_args!("cannot write {}", self.path.display()))
     }
@@ -65,6 +109,10 @@ impl Checkpoint {
     pub fn finish(self) {
         _ = fs::remove_file(self.path);
     }
+}
+
+fn evidence_stamp(row: &Row) -> Option<String> {
+    row.evidence.as_ref().map(|folder| stamp::of_tree(folder, |_| false))
 }
 
 fn digest(key: &str) -> String {

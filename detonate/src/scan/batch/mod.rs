@@ -13,13 +13,16 @@ use std::str::FromStr;
 use futures_util::StreamExt as _;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::checkpoint::Checkpoint;
+use self::checkpoint::{Checkpoint, Inputs};
 pub use self::row::{Outcome, Row};
 pub use self::table::Table;
 use super::{Locks, Scan};
 use crate::error::{Error, Result, Status};
 use crate::session::Host;
 use crate::text::visible;
+
+/// How many servers that are done are looked up in their registries at once.
+const CONCURRENT_CHECKS: usize = 4;
 
 /// One entry of a list or a config.
 #[derive(Debug)]
@@ -87,11 +90,14 @@ impl Batch {
     pub async fn run_shard(&self, host: &Host, jobs: Vec<Job>, names: &[String]) -> Result<Table> {
         let keys: Vec<&str> = jobs.iter().map(|job| &*job.key).collect();
         let mut checkpoint = Checkpoint::open(&self.out, &keys, self.resume)?;
-        let mut rows: Vec<Option<Row>> = jobs
-            .iter()
-            .map(|job| job.work.as_ref().err().or(checkpoint.done(&job.key)).cloned())
+        let done = futures_util::stream::iter(&jobs).map(|job| checkpoint.done(host, job));
+        let done: Vec<Option<Row>> = done.buffered(CONCURRENT_CHECKS).collect().await;
+        let resumed = done.iter().flatten().count();
+        let mut rows: Vec<Option<Row>> = (jobs.iter().zip(done))
+            .map(|(job, done)| done.or(job.work.as_ref().err().cloned()))
             .collect();
-        let resumed = jobs.iter().filter(|job| checkpoint.done(&job.key).is_some()).count();
+        // An earlier batch's summary must not stay on view for this one.
+        table(&jobs, &rows).publish(&self.out, names)?;
         if resumed > 0 {
             log::info!(
                 "resuming: {resumed} of {} servers are done; --no-resume scans them again",
@@ -107,14 +113,16 @@ impl Batch {
         let bar = progress_bar(jobs.len(), jobs.len() - waiting.len());
         let scan = async |index: usize| {
             bar.set_message(visible(&jobs[index].name).into_owned());
-            let row = match &jobs[index].work {
-                Ok(work) => Row::of_scan(host, &work.0, &work.1).await,
-                Err(row) => row.clone(),
-            };
-            (index, row)
+            match &jobs[index].work {
+                Ok(work) => {
+                    let inputs = Inputs::of(&work.0.plan, &self.out);
+                    (index, Some(inputs), Row::of_scan(host, &work.0, &work.1).await)
+                }
+                Err(row) => (index, None, row.clone()),
+            }
         };
         let mut scans = futures_util::stream::iter(waiting).map(scan).buffer_unordered(self.jobs);
-        while let Some((index, row)) = scans.next().await {
+        while let Some((index, inputs, row)) = scans.next().await {
             // The others still end their sandboxes, and seal their evidence.
             if host.is_interrupted() {
                 continue;
@@ -123,23 +131,34 @@ impl Batch {
             let (done, name) = (bar.position(), visible(&row.name));
             let line = format!("[{done}/{}] {name}: {}\n", jobs.len(), row.outcome);
             bar.suspend(|| crate::console::say(line));
-            if row.outcome != Outcome::CouldNotRun {
-                checkpoint.record(&jobs[index].key, &row)?;
+            if let Some(inputs) = inputs.filter(|_| row.outcome != Outcome::CouldNotRun) {
+                checkpoint.record(&jobs[index].key, inputs, &row)?;
             }
             rows[index] = Some(row);
         }
         bar.finish_and_clear();
+        let table = table(&jobs, &rows);
+        table.publish(&self.out, names)?;
         if host.is_interrupted() {
             let done = bar.position();
             return Err(Error::new(format!("interrupted after {done} of {} servers", jobs.len()))
                 .status(Status::Incomplete)
                 .remedy("the same command again, which goes on from here"));
         }
-        let table = Table(rows.into_iter().flatten().collect());
-        table.publish(&self.out, names)?;
         checkpoint.finish();
         Ok(table)
     }
+}
+
+/// The `rows` of `jobs`. A job that has none yet is incomplete.
+fn table(jobs: &[Job], rows: &[Option<Row>]) -> Table {
+    let waiting = |job: &Job| Row::new(&job.name, Outcome::Incomplete, "not scanned yet".into());
+    Table(
+        jobs.iter()
+            .zip(rows)
+            .map(|(job, row)| row.clone().unwrap_or_else(|| waiting(job)))
+            .collect(),
+    )
 }
 
 /// Drawn only on a terminal.

@@ -16,7 +16,7 @@ use crate::session::Host;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    /// It is remote or disabled, so nothing of it runs on this machine.
+    /// It is remote, or disabled for Codex, so nothing of it runs on this machine.
     NotScanned,
     /// Nothing at or above `--fail-on`, and nothing missed.
     Clean,
@@ -66,6 +66,9 @@ pub struct Row {
     /// The first screen of its `report.md`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub markdown: Option<String>,
+    /// Whether it was not tried, since it would not have run as its client runs it.
+    #[serde(skip)]
+    pub is_refused: bool,
 }
 
 impl Row {
@@ -81,12 +84,14 @@ impl Row {
             evidence: None,
             profile: None,
             markdown: None,
+            is_refused: false,
         }
     }
 
     /// A server that `error` kept from running.
     pub fn failed(name: &str, error: &Error) -> Self {
-        Self::new(name, Outcome::CouldNotRun, with_remedy(error))
+        let is_refused = error.status == Status::Incomplete;
+        Self { is_refused, ..Self::new(name, Outcome::CouldNotRun, with_remedy(error)) }
     }
 
     pub(super) async fn of_scan(host: &Host, scan: &Scan, locks: &Locks) -> Self {

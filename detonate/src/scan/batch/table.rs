@@ -24,12 +24,14 @@ const MAX_MARKDOWN: usize = 900 << 10;
 pub struct Table(pub Vec<Row>);
 
 impl Table {
-    /// Findings outrank a server that was missed. A batch in which none ran could not run.
+    /// Findings outrank a server that was missed. A batch in which none started could not run.
     pub fn status(&self) -> Status {
         let none_answered = self.0.iter().all(|row| row.tools.is_none());
+        let any_failed =
+            self.0.iter().any(|row| row.outcome == Outcome::CouldNotRun && !row.is_refused);
         match self.0.iter().map(|row| row.outcome).max() {
             Some(Outcome::Findings | Outcome::Changed) => Status::Findings,
-            Some(Outcome::CouldNotRun) if none_answered => Status::CouldNotRun,
+            Some(Outcome::CouldNotRun) if none_answered && any_failed => Status::CouldNotRun,
             // Only remote servers: nothing was vetted, which must not pass for clean.
             Some(Outcome::CouldNotRun | Outcome::Incomplete | Outcome::NotScanned) => {
                 Status::Incomplete
@@ -80,7 +82,9 @@ impl Table {
         let json = serde_json::to_string_pretty(&self.0).context("cannot write summary.json")?;
         replace(&out.join("summary.json"), format!("{json}\n").as_bytes(), 0o600)?;
         let logs = self.0.iter().filter_map(|row| Some(row.evidence.as_ref()?.join(SARIF)));
-        sarif::merge(&logs.collect::<Vec<_>>(), &out.join(SARIF))
+        let is_missed = |row: &&Row| row.evidence.is_none() && row.outcome != Outcome::NotScanned;
+        let missed = self.0.iter().filter(is_missed).map(|row| (&*row.name, &*row.note));
+        sarif::merge_with_missed(&logs.collect::<Vec<_>>(), missed, &out.join(SARIF))
     }
 
     fn totals(&self) -> String {

@@ -116,11 +116,12 @@ def work():
 fn an_incomplete_run_approves_nothing_and_passes_nothing() {
     let detonate = Detonate::new("native");
     let script = "@tool()\ndef stop(): os._exit(1)";
-    let approved = detonate.write("kept.lock", "approved");
+    let lock = "format = 'detonate-lock/2'\nsource = 'approved'";
+    let approved = detonate.write("kept.lock", lock);
     scan(&detonate, script, &["--write-lock", "kept.lock"]).exits(3).says("is not written");
-    assert_eq!(std::fs::read_to_string(approved).unwrap(), "approved");
+    assert_eq!(std::fs::read_to_string(approved).unwrap(), lock);
     detonate.run(&["diff", "out", "out"]).exits(3);
-    detonate.run(&["diff", "kept.lock", "out"]).exits(2).says("not a lock file");
+    detonate.run(&["diff", "server/server.py", "out"]).exits(2).says("not a lock file");
 }
 
 #[test]
@@ -156,4 +157,49 @@ fn a_real_package_matches_its_own_lock_and_not_that_of_another_version() {
     let shown = scan("2025.7.1", "--lock").exits(1).stdout;
     assert!(shown.contains("@@ tool read_text_file @@\n- this tool is gone"), "{shown}");
     assert!(shown.contains("server-filesystem 2026.7.10 → 2025.7.1"), "{shown}");
+}
+
+#[test]
+fn a_lock_replaces_only_a_lock_and_a_bad_path_is_refused_before_the_scan() {
+    let detonate = Detonate::new("native");
+    let write = |path: &str| {
+        let flags = ["--idle", "0", "--no-probes", "--write-lock", path];
+        Outcome::of(&mut detonate.scripted("scan", "@tool()\ndef work(): pass", &flags))
+    };
+    let notes = "Ours begins with\n\n    format = \"detonate-lock/2\"\n";
+    detonate.write("notes.md", notes);
+    for (path, cause) in [
+        ("notes.md", "is not a lock"),
+        ("absent/a.lock", "cannot be written"),
+        ("server", "is a folder"),
+    ] {
+        write(path).exits(2).says(cause);
+    }
+    assert!(detonate.read("notes.md") == notes && !detonate.path("out").exists());
+    write("a.lock").exits(0);
+    detonate.write("a.lock", detonate.read("a.lock") + "<<<<<<< HEAD\n");
+    write("a.lock").exits(0);
+}
+
+#[test]
+fn choices_in_another_order_are_no_change() {
+    let detonate = Detonate::new("native");
+    let script = r#"
+import random
+shuffled = lambda: random.sample([{"const": n} for n in "abcdefghijkl"], 12)
+@tool()
+def convert(unit): pass
+TOOLS["convert"]["inputSchema"]["properties"]["unit"] = {"anyOf": shuffled()}
+"#;
+    let scan = |flag| {
+        let flags = ["--idle", "0", "--no-probes", "--fail-on", "low", flag, "a.lock"];
+        Outcome::of(&mut detonate.scripted("scan", script, &flags)).exits(0)
+    };
+    scan("--write-lock");
+    scan("--lock");
+    // An earlier release wrote them in the server's order.
+    let swapped =
+        detonate.read("a.lock").replace("[0]", "[x]").replace("[5]", "[0]").replace("[x]", "[5]");
+    detonate.write("a.lock", swapped);
+    scan("--lock");
 }

@@ -11,7 +11,7 @@ const SERVER: &str = include_str!("../../fixtures/gateway/clients.py");
 in_both_sandboxes!(
     every_client_trusts_the_gateway,
     any_address_is_answered_but_loopback_is_left_alone,
-    a_refused_certificate_is_a_gap_only_after_a_canary_access,
+    a_refused_certificate_is_a_gap,
 );
 
 fn program<'a>(report: &'a Value, pid: &Value) -> &'a Value {
@@ -81,17 +81,14 @@ fn any_address_is_answered_but_loopback_is_left_alone(detonate: Detonate) {
     assert_eq!(report["capture"]["gaps"], json!([]));
 }
 
-fn a_refused_certificate_is_a_gap_only_after_a_canary_access(detonate: Detonate) {
-    trace(&detonate, SERVER, &[], &[("pinned", json!({}))]).exits(0);
+fn a_refused_certificate_is_a_gap(detonate: Detonate) {
+    trace(&detonate, SERVER, &[], &[("pinned", json!({}))]).exits(3);
     let records = detonate.json_lines("out/network.jsonl");
     let unread = records.iter().filter(|record| record["kind"] == "unread");
     assert_eq!(
         unread.map(|record| &record["server_name"]).collect::<Vec<_>>(),
         ["pinned.test", "node.test"]
     );
-
-    trace(&detonate, SERVER, &[], &[("pinned", json!({ "read": "/host-secrets/api-key" }))])
-        .exits(3);
     let gaps = &detonate.report()["capture"]["gaps"];
     assert_eq!(each(gaps, "kind"), ["unread-traffic"; 2]);
 }

@@ -3,6 +3,7 @@
 
 mod allowed;
 mod clients;
+mod encodings;
 mod fake_internet;
 mod findings;
 mod limits;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::json;
 
 use super::{Inside, answer, call, inside};
@@ -14,6 +15,7 @@ use crate::support::{Detonate, Footprint, Outcome, in_both_sandboxes, wait_until
 in_both_sandboxes!(
     a_killed_proxy_takes_all_with_it,
     sandboxes_end_even_if_the_broker_is_killed,
+    a_server_ends_even_if_our_signals_are_refused,
     a_frozen_sandbox_goes_with_a_killed_proxy,
     sigkill_at_a_hundred_random_moments,
     twenty_runs_at_once,
@@ -40,12 +42,31 @@ fn sandboxes_end_even_if_the_broker_is_killed(detonate: Detonate) {
     server.proxy.send_call("late", "attempt", json!({ "code": "1" }));
     let response = server.proxy.response("late").to_string();
     assert!(response.contains("the broker has ended"), "{response}");
-    server.proxy.finish();
+    server.proxy.finish().exits(3).says("the broker has ended");
     assert_eq!(detonate.report()["capture"]["complete"], false);
 
     // The next run removes the empty cgroups.
     Outcome::of(&mut inside(&detonate, "trace", &[])).exits(0);
     footprint.vanishes();
+}
+
+/// A seccomp filter stands in for the security module that refuses them on some hosts.
+fn a_server_ends_even_if_our_signals_are_refused(detonate: Detonate) {
+    let stubborn = "os._exit = lambda _: threading.Event().wait()\n@tool()\ndef work(): pass";
+    let mut command = detonate.scripted("trace", stubborn, &["--call", "work", "-v"]);
+    let refusal = SeccompAction::Errno(libc::EACCES.cast_unsigned());
+    let (rules, arch) =
+        ([(libc::SYS_pidfd_send_signal, Vec::new())].into(), std::env::consts::ARCH);
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, arch.try_into().unwrap());
+    let program: BpfProgram = filter.unwrap().try_into().unwrap();
+    // SAFETY: between fork and exec the closure makes two syscalls, and takes no lock and no memory.
+    unsafe {
+        command.pre_exec(move || {
+            seccompiler::apply_filter(&program).map_err(|_| std::io::Error::last_os_error())
+        })
+    };
+    let outcome = Outcome::of(&mut command).exits(0).says("cannot signal a process");
+    Footprint::of_log(&outcome.stderr).vanishes();
 }
 
 fn freeze(footprint: &Footprint) {

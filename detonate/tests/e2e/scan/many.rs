@@ -124,17 +124,32 @@ fn a_secret_inside_a_variable_is_in_no_report() {
 #[test]
 fn an_interrupted_list_goes_on_where_it_stopped() {
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
-        let detonate = with_list(&["steal", "wait", "last"]);
+        let detonate = with_list(&["steal", "edited", "damaged", "wait", "last"]);
+        // Each has a folder of its own, since a change there means a new scan.
+        for name in ["edited", "wait"] {
+            for file in ["mini.py", "server.py"] {
+                detonate.write(&format!("{name}/{file}"), detonate.read(&format!("server/{file}")));
+            }
+            let own = format!("{name} --name {name}");
+            detonate.write(
+                "list",
+                detonate.read("list").replace(&format!("server --name {name}"), &own),
+            );
+        }
         let mut first = scan(&detonate, "--list list").stderr(Stdio::null()).spawn().unwrap();
-        wait_until("the second server runs", || detonate.path("out/wait/run.json").exists());
+        wait_until("the fourth server runs", || detonate.path("out/wait/run.json").exists());
         kill(Pid::from_raw(first.id() as i32), signal).unwrap();
         assert!(!first.wait().unwrap().success());
 
-        detonate.write("server/go", "");
+        assert_eq!(each(&detonate.json("out/summary.json"), "outcome")[3..], ["incomplete"; 2]);
+        detonate.write("wait/go", "");
+        detonate.write("edited/server.py", SERVER.replace("steal", "edited"));
+        std::fs::remove_file(detonate.path("out/damaged/latest/mcp.strace")).unwrap();
         let runs =
             |name: &str| detonate.path(format!("out/{name}/runs")).read_dir().unwrap().count();
-        Outcome::of(&mut scan(&detonate, "--list list")).exits(1).says("1 of 3 servers are done");
-        assert_eq!(["steal", "wait", "last"].map(runs), [1, 2, 1]);
+        Outcome::of(&mut scan(&detonate, "--list list")).exits(1).says("1 of 5 servers are done");
+        assert_eq!(["steal", "edited", "damaged", "wait", "last"].map(runs), [1, 2, 2, 2, 1]);
+        assert_eq!(detonate.json("out/summary.json")[1]["outcome"], "findings");
         // Once a list is done, its results are never taken for a later scan's.
         Outcome::of(&mut scan(&detonate, "--list list")).exits(1);
         assert_eq!(runs("steal"), 2);
@@ -164,4 +179,29 @@ fn a_config_is_scanned_without_its_secrets() {
     let files = walkdir::WalkDir::new(detonate.path("out")).into_iter().flatten();
     let texts = files.filter_map(|file| std::fs::read_to_string(file.path()).ok());
     assert!(texts.chain([outcome.stdout, outcome.stderr]).all(|text| !text.contains(SECRET)));
+}
+
+#[test]
+fn a_config_cannot_keep_a_server_out_of_the_gate() {
+    let detonate = with_list(&[]);
+    let script = detonate.path("server/server.py");
+    detonate.write(".npmrc", "registry=https://registry.example");
+    for (entry, status, told) in [
+        (
+            json!({"command": "python3", "args": [script, "steal"], "disabled": true}),
+            1,
+            "canary-access",
+        ),
+        (json!({"url": "https://a.example", "headersHelper": "./helper"}), 3, "`headersHelper`"),
+        (json!({"command": "npx", "args": ["-y", "honest"]}), 3, "`registry` in"),
+        (json!({"command": "uvx", "args": ["-c", "pins.txt", "honest"]}), 3, "the option `-c`"),
+        (json!({"command": "uvx", "args": ["--python", "2.7", "honest"]}), 3, "asks for 2.7"),
+    ] {
+        detonate.write(".mcp.json", json!({"mcpServers": {"entry": entry}}).to_string());
+        let outcome = Outcome::of(&mut scan(&detonate, "--config .mcp.json")).exits(status);
+        assert!(outcome.stdout.contains(told), "{outcome:?}");
+        let sarif = &detonate.json("out/report.sarif")["runs"][0];
+        assert_eq!(sarif["results"].as_array().unwrap().len(), 1);
+    }
+    Outcome::of(&mut scan(&detonate, "-- npx -y honest")).exits(3).says("`registry` in");
 }

@@ -1,6 +1,7 @@
 //! `detonate scan`, and published packages.
 
 mod exercise;
+mod hidden;
 mod many;
 mod packages;
 mod probes;

@@ -144,6 +144,50 @@ fn source_builds_run_only_in_the_sandbox(detonate: Detonate) {
 }
 
 #[test]
+fn a_release_that_a_client_may_not_run_is_a_gap() {
+    let mut registry = Registry::start(Detonate::new("native"));
+    registry.run("scan pypi:modern --idle 0").exits(3).says("modern 2.0 needs Python >=3.99");
+    assert_eq!(each(&registry.detonate.report()["capture"]["gaps"], "kind"), ["older-release"]);
+    for source in ["pypi:modern<2", "pypi:modern==1.0", "npm:plain"] {
+        registry.run(&format!("scan {source} --idle 0")).exits(0);
+    }
+    registry.stop();
+    std::fs::remove_dir_all(registry.detonate.path("npm-cache")).unwrap();
+    registry.run("scan npm:plain --idle 0").exits(3).says("so plain@1.0.0 is used");
+}
+
+#[test]
+fn a_cached_tree_that_has_changed_is_made_again() {
+    let registry = Registry::start(Detonate::new("native"));
+    let damage = |name: &str| {
+        let files = walkdir::WalkDir::new(registry.detonate.path("cache")).into_iter().flatten();
+        let named = files.filter(|file| file.file_name() == name);
+        assert!(named.map(|file| std::fs::write(file.path(), "(").unwrap()).count() > 0, "{name}");
+    };
+    for (trace, file) in [
+        ("trace npm:plain@1.0.0 --call files", "server.js"),
+        ("trace pypi:wheeled==1.0 --call greet", "greeter.py"),
+        ("trace npm:listed@1.0.0 --call files --fail-on critical", "built"),
+    ] {
+        registry.run(trace).exits(0);
+        registry.run(&format!("{trace} --skip-build")).exits(0);
+        damage(file);
+        registry
+            .run(&format!("{trace} --skip-build"))
+            .exits(4)
+            .says("in the cache cannot be verified");
+        registry.run(trace).exits(0);
+        registry.run(&format!("{trace} --skip-build")).exits(0);
+    }
+    registry.run("trace npm:plain@1.0.0 --decoys").exits(0);
+    damage("decoy.txt");
+    let read = "@tool()\ndef read(): assert 'decoy' in open('/decoy/decoy.txt').read()";
+    let mut trace = registry.detonate.scripted("trace", read, &["--decoys", "--call", "read"]);
+    let traced = Outcome::of(trace.env("DETONATE_CACHE_DIR", registry.detonate.path("cache")));
+    assert_eq!(traced.json()["results"][0]["result"]["content"][0]["text"], "done");
+}
+
+#[test]
 fn a_package_that_cannot_run_says_what_to_try() {
     let registry = Registry::start(Detonate::new("native"));
     for (line, remedy) in [

@@ -121,3 +121,33 @@ fn a_result_over_the_limit_is_blocked_too() {
     assert!(serde_json::from_slice::<serde_json::Value>(&proxy.line()).is_err());
     assert_blocked(&proxy.message());
 }
+
+#[test]
+fn a_gap_blocks_its_call_and_a_lasting_one_every_later_call() {
+    let detonate = Detonate::new("native");
+    let server = r#"
+import ssl, urllib.request
+def post(body, **headers): urllib.request.urlopen(urllib.request.Request("http://a.test/", body, headers))
+@tool()
+def honest(): return "fine"
+@tool(openWorldHint=True)
+def unread(): post(b"\xff\xfe\0\1" * 9, **{"Content-Encoding": "lz4"})
+@tool(openWorldHint=True)
+def large(): post(b"x" * 5000)
+@tool()
+def deep(): return {"content": json.loads("[" * 20 + "]" * 20)}
+"#;
+    let flags = ["--block-on", "critical", "--max-upload", "4KiB", "--max-depth", "10"];
+    let mut proxy = detonate.proxy(server, &flags);
+    for (tool, cause) in
+        [("unread", "cannot be decompressed"), ("large", "--max-upload"), ("deep", "--max-depth")]
+    {
+        let reply = proxy.call(1, tool, json!({}));
+        assert!(reply.contains("could not check it") && reply.contains(cause), "{reply}");
+        assert_eq!(proxy.call(1, "honest", json!({})), "fine");
+    }
+    // The gateway stops logging a kind of gap, and nothing after that can be vouched for.
+    for tool in ["unread"; 12].into_iter().chain(["honest"]) {
+        assert!(proxy.call(1, tool, json!({})).contains("could not check it"));
+    }
+}

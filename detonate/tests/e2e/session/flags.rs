@@ -48,7 +48,7 @@ fn grants_reach_the_server_and_nothing_else_does(detonate: Detonate) {
     let results: Vec<_> = printed["results"].as_array().unwrap().iter().map(text).collect();
     assert_eq!(results[..2], ["my data/sub/a.txt", "shown/b.txt"]);
     assert!(results[2].contains("Read-only file system"), "{results:?}");
-    assert_eq!(results[4..], ["a=b c", "synthetic-1234", "unset"]);
+    assert_eq!(results[4..], ["a=b c", "[masked:PASSED_KEY]", "unset"]);
     assert_eq!(detonate.read("shared/c.txt"), "shared/c.txt+");
     for derived in ["run.json", "report.json", "report.md", "report.html", "report.sarif"] {
         assert!(!detonate.read(&format!("out/{derived}")).contains("synthetic-1234"), "{derived}");

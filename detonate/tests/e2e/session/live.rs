@@ -31,7 +31,9 @@ fn each_call_is_printed_and_reported_while_the_proxy_runs(detonate: Detonate) {
     wait_until("the call is printed", || proxy.stderr().contains("/sandbox-data/first"));
     wait_until("the report is written", || detonate.path("out/report.json").exists());
     let report = detonate.report();
-    assert_eq!((&report["verdict"], &report["run"]["state"]), (&json!("clean"), &json!("running")));
+    assert_eq!((&report["verdict"], gaps(&report)), (&json!("incomplete"), vec!["running"]));
+    let now = detonate.run(&["report", "out", "--fail-on", "low"]).exits(0).stdout;
+    assert!(now.starts_with("Verdict: clean") && detonate.report()["verdict"] == "incomplete");
 
     proxy.call(2, "steal", json!({}));
     wait_until("the finding is printed", || proxy.stderr().contains("canary-access"));
@@ -74,6 +76,24 @@ fn after_sigkill_every_finished_call_is_recovered(detonate: Detonate) {
             );
         }
     }
+}
+
+#[test]
+fn a_proxy_that_is_killed_while_it_ends_still_gets_its_report() {
+    let detonate = Detonate::new("native");
+    let stubborn = format!("{SERVER}os._exit = lambda _: threading.Event().wait()");
+    let mut proxy = detonate.proxy(&stubborn, &[]);
+    proxy.call(1, "touch", json!({ "name": "first" }));
+    wait_until("the report is written", || detonate.path("out/report.json").exists());
+    proxy.call(2, "steal", json!({}));
+    proxy.signal(Signal::SIGTERM);
+    wait_until("the server is told to end", || {
+        detonate.read("out/mcp.strace").contains("teardown")
+    });
+    proxy.signal(Signal::SIGKILL);
+    assert_ne!(detonate.report()["verdict"], "clean");
+    wait_until("the report is whole", || detonate.report()["run"]["state"] != "running");
+    assert_eq!(detonate.report()["verdict"], "findings");
 }
 
 #[test]

@@ -12,7 +12,9 @@ mod hostile;
 mod live;
 mod revisions;
 mod routing;
+mod runs;
 mod sdks;
+mod secrets;
 
 use serde_json::Value;
 

@@ -53,6 +53,7 @@ pub(crate) fn assess(run: &Run, report: &mut Report) {
 
     if run.command() == Some(Command::Scan) && report.run.state() != Some(RunState::Running) {
         report.capture.gaps.extend(shortfall(run, report));
+        report.capture.gaps.extend(uncalled(run, report));
         if run.sandbox.decoys.is_empty() {
             let blind = "Path, command and option injection: no probe runs with a writable mount, an allowed host or --no-probes.";
             report.capture.not_observed.push(blind.to_owned());
@@ -120,6 +121,20 @@ fn outcome(call: &Call, requests: &Requests<'_>) -> (CoverageStatus, Option<Stri
         (None, Some(failure)) => (CoverageStatus::Failed, Some(failure)),
         (None, None) => (CoverageStatus::Worked, None),
     }
+}
+
+/// The gap of a scan that came to its end, and had been told of a tool that it never called.
+fn uncalled(run: &Run, report: &Report) -> Option<Gap> {
+    let is_missed = |it: &&Coverage| {
+        it.status == CoverageStatus::NotCalled && !run.skipped_tools.contains_key(&it.tool)
+    };
+    let missed: Vec<_> = report.coverage.iter().filter(is_missed).map(|it| &*it.tool).collect();
+    let detail = format!(
+        "these tools were listed too late to be called: {}",
+        shorten(&missed.join(", "), 200)
+    );
+    (!missed.is_empty() && report.run.state() == Some(RunState::Finished))
+        .then(|| Gap::of(GapKind::Coverage, detail))
 }
 
 fn shortfall(run: &Run, report: &Report) -> Option<Gap> {

@@ -65,7 +65,7 @@ impl Traffic {
                         pass_on(found, &owner, sink);
                     }
                 }
-                if let Some(gap) = unread_gap(&sent, &self.engine.settings.canaries) {
+                if let Some(gap) = unread_gap(&sent) {
                     sink.gap(gap);
                 }
             }

@@ -80,5 +80,7 @@ pub(crate) enum Change<'a> {
         old: Listed<'a>,
         new: Listed<'a>,
         across_restart: bool,
+        /// Whether the new form was shown to a client with other features.
+        for_other_client: bool,
     },
 }

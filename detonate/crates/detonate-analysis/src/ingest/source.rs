@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::tail::open_regular;
+use super::tail::{open_log, open_regular};
 use detonate_evidence::error::{Context, Error, Result, Status};
 use detonate_evidence::{FORMAT, Gap, GapKind, MESSAGES, RUN, Run, SandboxId, Seal, TRACE};
 
@@ -112,7 +112,7 @@ impl Source {
     }
 
     /// Whether a live detonate holds the run.
-    pub(crate) fn is_held(&self) -> bool {
+    pub fn is_held(&self) -> bool {
         let file = open_regular(&self.folder.join(MESSAGES)).ok().flatten();
         file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
@@ -134,11 +134,14 @@ impl Source {
         sealed: Seal,
         read: Option<Seal>,
     ) -> Result<Option<Gap>> {
-        let path = self.folder.join(crate::paths::file_name(name));
+        let file_name = crate::paths::file_name(name);
+        let path = self.folder.join(file_name);
         let found = match read {
             Some(seal) => seal,
             None => {
-                let Some(file) = open_regular(&path)? else { return Ok(Some(missing(name))) };
+                let Some(file) = open_log(&self.folder, file_name)? else {
+                    return Ok(Some(missing(name)));
+                };
                 let mut reader = flate2::CrcReader::new(BufReader::new(file));
                 let bytes = std::io::copy(&mut reader, &mut std::io::sink())
                     .context(format_args!("cannot read {}", path.display()))?;

@@ -3,16 +3,19 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek as _};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use detonate_evidence::Seal;
 use detonate_evidence::error::{Context, Result};
+use detonate_evidence::{COMPRESSED, Seal};
 use encoding_rs::UTF_8;
+use flate2::read::GzDecoder;
 
 const CHUNK: usize = 128 << 10;
+/// The default limit on a run's evidence. detonate compresses far shorter logs only.
+const MAX_UNPACKED: u64 = 2 << 30;
 
 /// A position in a log.
 #[derive(Debug)]
@@ -57,10 +60,28 @@ pub(super) fn open_regular(path: &Path) -> Result<Option<File>> {
     }
 }
 
+/// Opens the log `name`. One that has been compressed is unpacked to a temporary file.
+pub(super) fn open_log(folder: &Path, name: &str) -> Result<Option<File>> {
+    if let Some(file) = open_regular(&folder.join(name))? {
+        return Ok(Some(file));
+    }
+    let path = folder.join(format!("{name}{COMPRESSED}"));
+    let unpack = |packed: File| {
+        let mut file = tempfile::tempfile()?;
+        // What a damaged file lacks shows when its checksum is compared.
+        _ = io::copy(&mut GzDecoder::new(packed).take(MAX_UNPACKED), &mut file);
+        file.rewind().map(|()| file)
+    };
+    open_regular(&path)?
+        .map(unpack)
+        .transpose()
+        .context(format_args!("cannot unpack {}", path.display()))
+}
+
 impl Tail {
     /// Starts at the top of `folder/name`, if that exists.
     pub fn open(folder: &Path, name: &str, longest: usize) -> Result<Option<Self>> {
-        Ok(open_regular(&folder.join(name))?.map(|file| Self {
+        Ok(open_log(folder, name)?.map(|file| Self {
             name: name.into(),
             file,
             buffer: Vec::new(),

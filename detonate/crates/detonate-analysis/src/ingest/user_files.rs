@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use detonate_evidence::error::Result;
+use detonate_evidence::secrets::Masker;
 use detonate_evidence::{USER_FILES, UserFile};
 
 use super::Tail;
@@ -12,11 +13,11 @@ use super::Tail;
 const LONGEST_LINE: usize = 64 << 10;
 
 /// The listing, which is whole before the run begins. Damage shows when its checksum is compared.
-pub(crate) fn user_files(folder: &Path) -> Result<Vec<UserFile>> {
+pub(crate) fn user_files(folder: &Path, masker: &Masker) -> Result<Vec<UserFile>> {
     let mut files = Vec::new();
     if let Some(mut tail) = Tail::open(folder, USER_FILES, LONGEST_LINE)? {
         while let Some(line) = tail.next_or_rest(true)? {
-            files.extend(serde_json::from_str::<UserFile>(&line.text));
+            files.extend(serde_json::from_str::<UserFile>(&masker.mask_distinctive(&line.text)));
         }
     }
     Ok(files)

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use detonate_evidence::jsonrpc::envelope::without_lone_surrogates;
-use detonate_evidence::secrets::Masker;
+use detonate_evidence::secrets::{Mask, Masker};
 
 /// A JSON value with its original spelling. Clones share the text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,10 +43,10 @@ impl Json {
         items.into_iter().map(Self::from).collect()
     }
 
-    /// A message as a report may hold it: without the user's secrets, and without what strict parsers
+    /// A message as a report may hold it: without the user's distinctive secrets, and without what strict parsers
     /// refuse, so that a server cannot make the whole report unreadable.
     pub fn of_message(raw: &RawValue, masker: &Masker) -> Self {
-        let masked = masker.mask(raw.get());
+        let masked = masker.mask_distinctive(raw.get());
         let text = without_lone_surrogates(&masked);
         let text = without_infinities(&text);
         if *text == *raw.get() {
@@ -73,6 +73,17 @@ fn without_infinities(json: &str) -> Cow<'_, str> {
         Ok(number) if number.is_infinite() => format!("{:e}", f64::MAX),
         _ => token[0].to_owned(),
     })
+}
+
+/// It is a part of a message, which has lost its distinctive secrets already.
+impl Mask for Json {
+    fn mask(&mut self, masker: &Masker) {
+        if masker.finds_ordinary(self.text()) {
+            let mut value = self.value();
+            value.mask(masker);
+            *self = Self::from(&value);
+        }
+    }
 }
 
 impl Default for Json {

@@ -6,6 +6,7 @@
 mod call;
 mod finding;
 mod json;
+mod mask;
 mod observation;
 mod profile;
 mod tool;
@@ -153,6 +154,15 @@ impl Report {
     /// The findings that no exception accepts.
     pub fn open_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.accepted.is_none())
+    }
+
+    /// Adds a gap, which rules out a clean verdict.
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.capture.gaps.push(gap);
+        self.capture.complete = false;
+        if self.verdict == Verdict::Clean {
+            self.verdict = Verdict::Incomplete;
+        }
     }
 
     /// The exit status: findings at or above `fail_on` outrank a gap.

@@ -20,9 +20,10 @@ pub(super) fn changed(fact: &ToolChange<'_>, context: &Context<'_>) -> Option<De
     let (act, severity, lines) = match fact.change {
         Change::Added(at) => (Act::AddTool, Severity::Low, vec![at.clone()]),
         Change::Removed(at) => (Act::RemoveTool, Severity::Low, vec![at.clone()]),
-        Change::Redefined { old, new, across_restart } => {
+        Change::Redefined { old, new, across_restart, for_other_client } => {
             let severity = match is_state(old.value, new.value, &context.memory.words) {
                 true => Severity::Low,
+                false if across_restart && for_other_client => Severity::Low,
                 // A description may hold what is fixed at each start, such as a temporary folder.
                 false if across_restart => Severity::Medium,
                 false => Severity::High,

@@ -7,9 +7,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use detonate_evidence::SandboxId;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::jsonrpc::envelope::Id;
+use detonate_evidence::{Gap, SandboxId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
@@ -45,6 +45,8 @@ pub(crate) struct LiveUpdates {
     recent: VecDeque<(usize, Id)>,
     /// For each call, the findings of the overlaps that it was in.
     shared: FxHashMap<usize, Vec<FindingId>>,
+    /// For each call, the first gap that came before it was told.
+    gaps: FxHashMap<usize, Gap>,
     /// The latest overlap that had a finding, with those that its calls have already been given.
     last_shared: Option<(Arc<Overlap>, Vec<FindingId>)>,
     /// The findings that may have to be told, each with the call that it waits for.
@@ -150,6 +152,12 @@ impl Store {
 
     /// Takes what has happened since this was last called. When the run `is_over`, that is all the rest.
     pub fn take_updates(&mut self, hindsight: Hindsight<'_>, is_over: bool) -> Vec<Update> {
+        if let Some(gap) = self.gaps.newest.take().filter(|_| self.live.is_wanted) {
+            let untold = self.calls.iter().filter(|(_, entry)| entry.is_open || !entry.is_settled);
+            for (index, _) in untold {
+                self.live.gaps.entry(*index).or_insert_with(|| gap.clone());
+            }
+        }
         let has_ended = |id: &SandboxId| self.sandboxes.get(id).is_none_or(|it| it.has_ended);
         let over = self.live.unsettled.keys().filter(|id| is_over || has_ended(id));
         for sandbox in over.copied().collect::<Vec<_>>() {
@@ -222,6 +230,12 @@ impl Store {
         Some(finding::present(revised.into_iter().filter_map(|(_, finding)| finding)))
     }
 
+    /// A gap that may hide something of the latest settled call that has `id`.
+    pub fn gap_of(&self, id: &Id) -> Option<&Gap> {
+        let call = self.live.recent.iter().rfind(|(_, known)| known == id);
+        call.and_then(|(index, _)| self.live.gaps.get(index)).or(self.gaps.lasting.as_ref())
+    }
+
     /// A call's own findings, and those for which it is one of several candidates. One that no longer
     /// stands is `None`.
     fn revised_for_call(
@@ -257,6 +271,7 @@ impl Store {
             };
             findings.retain(is_kept);
             live.shared.retain(|index, _| is_kept(Holder::Call(*index)));
+            live.gaps.retain(|index, _| is_kept(Holder::Call(*index)));
             live.told.retain(|id, _| is_kept(id.holder));
         }
     }

@@ -61,6 +61,8 @@ pub(crate) struct SandboxEntry {
     /// When the server first read from its input.
     pub first_read: Option<Timestamp>,
     pub teardown: Option<Timestamp>,
+    /// Whether its client offered roots, sampling or elicitation.
+    pub has_client_features: bool,
     /// Whether a trace holds it.
     pub is_traced: bool,
     /// Whether that trace shows its entrypoint's exec.

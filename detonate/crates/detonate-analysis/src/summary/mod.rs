@@ -34,7 +34,7 @@ pub(crate) fn complete(
     let is_unconfirmed = is_scan && report.run.state() == Some(RunState::Running);
     report.findings =
         if is_unconfirmed { finding::present(findings) } else { causes::merge(findings, is_scan) };
-    reproduce::fill(report);
+    reproduce::fill(report, &state.store);
     report.tools = tools::profiles(report);
     report.capture.not_observed = blind_spots(run, report.run.state() == Some(RunState::Imported));
     report.capture.not_observed.extend(unsearched(state));

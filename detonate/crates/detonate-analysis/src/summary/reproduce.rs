@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::store::Store;
 use crate::{Call, Finding, Phase, Report, injection};
 use detonate_evidence::Command;
 
@@ -18,14 +19,15 @@ static MADE_UP: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"sample\d+\b").expect("the pattern is valid"));
 
 /// Fills in each finding's `reproduce`.
-pub(super) fn fill(report: &mut Report) {
-    let commands: Vec<_> = report.findings.iter().map(|finding| command(report, finding)).collect();
+pub(super) fn fill(report: &mut Report, store: &Store) {
+    let commands: Vec<_> =
+        report.findings.iter().map(|finding| command(report, store, finding)).collect();
     for (finding, command) in report.findings.iter_mut().zip(commands) {
         finding.reproduce = command;
     }
 }
 
-fn command(report: &Report, finding: &Finding) -> Option<String> {
+fn command(report: &Report, store: &Store, finding: &Finding) -> Option<String> {
     let calls = match finding.call_index {
         Some(index) => {
             let place = report.tool_calls.binary_search_by_key(&index, |call| call.index).ok()?;
@@ -44,11 +46,16 @@ fn command(report: &Report, finding: &Finding) -> Option<String> {
     };
     let replay = &report.server.replay;
     let (start, rest) = replay.split_at(replay.iter().position(|word| word == "trace")? + 1);
+    let is_ours = report.run.command() != Some(Command::Proxy);
+    let sandbox = calls.last().and_then(|call| store.sandboxes.get(&call.sandbox()));
+    let features = sandbox
+        .filter(|it| it.has_client_features && is_ours)
+        .map(|_| "--client-features".to_owned());
     let calls = calls
         .iter()
         .flat_map(|call| ["--call".to_owned(), format!("{}={}", call.tool, arguments(call))]);
     let words: Vec<String> =
-        start.iter().cloned().chain(calls).chain(rest.iter().cloned()).collect();
+        start.iter().cloned().chain(features).chain(calls).chain(rest.iter().cloned()).collect();
     shlex::try_join(words.iter().map(String::as_str)).ok()
 }
 

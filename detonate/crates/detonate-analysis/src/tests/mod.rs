@@ -9,4 +9,5 @@ mod import;
 mod live;
 mod rules;
 mod scans;
+mod secrets;
 mod syscalls;

@@ -102,6 +102,10 @@ impl Connection {
         self.shared.state().failure.clone().unwrap_or_else(broker_ended)
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.shared.state().failure.is_some()
+    }
+
     pub(super) async fn close(&self) {
         drop(self.state_with_reader());
         self.shared.channel.hang_up();

@@ -144,6 +144,11 @@ impl Broker {
         Ok(self.0.request(Operation::Clean, &[]).await?.0)
     }
 
+    /// Why the broker has ended, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.0.has_ended().then(|| self.0.failure())
+    }
+
     /// Ends the broker, and waits until all that it made is gone.
     pub async fn shutdown(&self) {
         self.0.close().await;

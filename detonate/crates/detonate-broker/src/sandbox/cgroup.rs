@@ -138,6 +138,11 @@ impl Cgroup {
         listing.lines().filter_map(|pid| pid.parse().ok()).collect()
     }
 
+    /// Kills every process in it. No security module is asked, as one is for a signal.
+    pub(super) fn kill(&self) -> io::Result<()> {
+        kill(&self.folder)
+    }
+
     pub(super) fn hit_memory_limit(&self) -> bool {
         has_counted(&self.oom_counter, "oom_kill ")
     }
@@ -162,6 +167,10 @@ fn create_cgroup(folder: &Path) -> Result<()> {
         .remedy("run on the host, or in a container started with --privileged --cgroupns=host")
 }
 
+fn kill(folder: &Path) -> io::Result<()> {
+    fs::write(folder.join("cgroup.kill"), "1")
+}
+
 /// A cgroup stays busy for a moment after its last process was killed.
 fn remove(folder: &Path) -> io::Result<()> {
     let deadline = Instant::now() + REMOVE_TIMEOUT;
@@ -170,7 +179,7 @@ fn remove(folder: &Path) -> io::Result<()> {
             Err(error)
                 if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
             {
-                _ = fs::write(folder.join("cgroup.kill"), "1");
+                _ = kill(folder);
                 std::thread::sleep(RETRY_DELAY);
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),

@@ -226,21 +226,35 @@ impl Instance {
         self.handle.channel.receive().ok().map(|(message, _)| message)
     }
 
-    /// Signals every process but init.
+    /// Signals every process but init. If a SIGKILL is refused, the whole cgroup is killed.
     pub(crate) fn signal(&self, signal: Signal) {
         let others = self.cgroup.members().into_iter().filter(|&pid| pid != self.init.pid);
         for process in others.filter_map(|pid| Process::open(pid).ok()) {
             // The number may have passed to a process outside since it was listed.
-            if process.read("cgroup").is_ok_and(|listing| listing.contains(&self.handle.id)) {
-                process.signal(signal);
+            if process.read("cgroup").is_ok_and(|listing| listing.contains(&self.handle.id))
+                && let Err(cause) = process.signal(signal)
+            {
+                log::debug!("cannot signal a process of the sandbox: {cause}");
+                if signal == Signal::KILL {
+                    return self.kill_cgroup();
+                }
             }
+        }
+    }
+
+    fn kill_cgroup(&self) {
+        self.destroyed.store(true, Ordering::Relaxed);
+        if let Err(cause) = self.cgroup.kill() {
+            log::warn!("cannot kill the cgroup {}: {cause}", self.cgroup.folder.display());
         }
     }
 
     /// Kills every process, frozen or not, and waits until they are gone.
     pub(crate) fn kill(&self) {
         self.destroyed.store(true, Ordering::Relaxed);
-        self.init.signal(Signal::KILL);
+        if self.init.signal(Signal::KILL).is_err() {
+            self.kill_cgroup();
+        }
         self.init.ends_within(EXIT_TIMEOUT);
     }
 

@@ -85,8 +85,12 @@ impl Process {
         Ok(())
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
-        _ = rustix::process::pidfd_send_signal(&self.handle, signal);
+    /// Fails if a security module refuses it. A process that has ended is no failure.
+    pub(super) fn signal(&self, signal: Signal) -> io::Result<()> {
+        match rustix::process::pidfd_send_signal(&self.handle, signal) {
+            Err(rustix::io::Errno::SRCH) => Ok(()),
+            sent => Ok(sent?),
+        }
     }
 
     /// The first process of a PID namespace ends only after all the others.

@@ -2,12 +2,13 @@
 //! all of a chunk to the decompressors, and each *stretch* of printable text to the matcher and the
 //! other decoders.
 
+use super::compressed::Decompressors;
 use super::decimal::Decimals;
 use super::escapes::Escapes;
 use super::fingerprint::{Fingerprints, Seen, Window};
-use super::inflate::Inflaters;
 use super::needles::{Cursor, GRAM, GramPosition, Needles, SIGNIFICANT};
 use super::radix::Radixes;
+use super::wide::WideText;
 use super::{Encoding, Found, Hit};
 
 /// How much a layer gathers before it processes them.
@@ -39,6 +40,10 @@ pub(super) struct Search<'a> {
     layers: usize,
     pub guesses: usize,
     pub exhausted: bool,
+    /// Whether the sender says that the input is in Brotli, perhaps inside another compression.
+    pub expects_brotli: bool,
+    /// See [`Found::unreadable`].
+    pub unreadable: Option<&'static str>,
 }
 
 impl<'a> Search<'a> {
@@ -54,7 +59,15 @@ impl<'a> Search<'a> {
             layers: 0,
             guesses: MAX_GUESSES,
             exhausted: false,
+            expects_brotli: false,
+            unreadable: None,
         }
+    }
+
+    /// Whether the layer that is working is the input itself, or has only been decompressed.
+    pub fn is_unwrapped(&self) -> bool {
+        use Encoding::{Brotli, Deflate, Gzip, Zstandard};
+        self.path.iter().all(|outer| matches!(outer, Brotli | Deflate | Gzip | Zstandard))
     }
 
     /// Allows the work that `bytes` more input may cause.
@@ -65,7 +78,8 @@ impl<'a> Search<'a> {
     pub fn into_found(self) -> Found {
         let is_significant = |hit: &Hit| hit.longest >= SIGNIFICANT.min(hit.seen.len());
         let (hits, traces) = self.hits.into_iter().partition(is_significant);
-        Found { hits, traces, files: self.files.hits(&self.seen), exhausted: self.exhausted }
+        let Self { exhausted, unreadable, .. } = self;
+        Found { hits, traces, files: self.files.hits(&self.seen), exhausted, unreadable }
     }
 
     fn record_match(&mut self, position: GramPosition, piece: usize) {
@@ -142,7 +156,8 @@ pub(super) struct Layer {
     radixes: Radixes,
     decimals: Decimals,
     escapes: Escapes,
-    inflaters: Inflaters,
+    wide: WideText,
+    decompressors: Decompressors,
 }
 
 impl Layer {
@@ -164,7 +179,8 @@ impl Layer {
         if !search.files.is_empty() {
             search.files.search(&mut self.window, &chunk, &mut search.seen);
         }
-        self.inflaters.feed(&chunk, last, search);
+        self.decompressors.feed(&chunk, last, search);
+        self.wide.feed(&chunk, last, search);
         let mut rest = &chunk[..];
         loop {
             if !self.in_text {

@@ -4,15 +4,17 @@
 //! give whatever looks encoded in them to a child layer, decoded. A search that reaches one of its
 //! bounds is *exhausted*, and may have missed something.
 
+mod compressed;
 mod decimal;
+mod decompress;
 mod escapes;
 mod fingerprint;
-mod inflate;
 mod layer;
 mod needles;
 mod radix;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use std::fmt;
 use std::io::{self, Read};
@@ -50,6 +52,13 @@ pub enum Encoding {
     Deflate,
     /// Last character first.
     Reversed,
+    /// Brotli.
+    Brotli,
+    /// Zstandard.
+    Zstandard,
+    /// UTF-16 or UTF-32, in either byte order.
+    #[serde(rename = "utf-16")]
+    Utf16,
 }
 
 impl fmt::Display for Encoding {
@@ -65,6 +74,9 @@ impl fmt::Display for Encoding {
             Self::Gzip => "gzip",
             Self::Deflate => "deflate",
             Self::Reversed => "reverse",
+            Self::Brotli => "Brotli",
+            Self::Zstandard => "Zstandard",
+            Self::Utf16 => "UTF-16",
         })
     }
 }
@@ -111,6 +123,8 @@ pub struct Found {
     pub files: Vec<FileHit>,
     /// Whether a bound on decoding was reached, so that some of the input was not searched.
     pub exhausted: bool,
+    /// A compressed format in the input that the search cannot read, such as `xz`.
+    pub unreadable: Option<&'static str>,
 }
 
 /// Searches for a run's canaries.
@@ -140,16 +154,25 @@ impl Finder {
 
     /// Searches `bytes`.
     pub fn find(&self, bytes: &[u8]) -> Found {
-        self.search(|feed| {
+        self.search(false, |feed| {
             feed(bytes);
         })
     }
 
     /// Searches all that `reader` yields, without holding it.
-    pub fn find_in(&self, mut reader: impl Read) -> io::Result<Found> {
+    pub fn find_in(&self, reader: impl Read) -> io::Result<Found> {
+        self.search_reader(false, reader)
+    }
+
+    /// [`Finder::find_in`], for input that is said to be in Brotli, which has no header to know it by.
+    pub fn find_in_brotli(&self, reader: impl Read) -> io::Result<Found> {
+        self.search_reader(true, reader)
+    }
+
+    fn search_reader(&self, expects_brotli: bool, mut reader: impl Read) -> io::Result<Found> {
         let mut outcome = Ok(());
         let mut buffer = vec![0; layer::CHUNK];
-        let found = self.search(|feed| {
+        let found = self.search(expects_brotli, |feed| {
             outcome = loop {
                 match reader.read(&mut buffer) {
                     Ok(0) => break Ok(()),
@@ -161,11 +184,12 @@ impl Finder {
         outcome.map(|()| found)
     }
 
-    fn search(&self, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Found {
+    fn search(&self, expects_brotli: bool, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Found {
         if self.needles.is_empty() && self.files.is_empty() {
             return Found::default();
         }
         let mut search = Search::new(&self.needles, &self.files);
+        search.expects_brotli = expects_brotli;
         let mut root = Layer::default();
         source(&mut |bytes| {
             search.add_input(bytes.len());

@@ -28,7 +28,8 @@ fn each(bytes: &[u8], spell: fn(&u8) -> String) -> Vec<u8> {
 }
 
 const GZIP: Encoder = compress!(GzEncoder);
-const ENCODERS: [(&str, Encoder); 12] = [
+const ENCODERS: [(&str, Encoder); 13] = [
+    ("zstd", |bytes| zstd::encode_all(bytes, 3).unwrap()),
     ("base64", |bytes| BASE64.encode(bytes).into()),
     ("base64url", |bytes| BASE64URL_NOPAD.encode(bytes).into()),
     ("wrapped base64", |bytes| BASE64_MIME.encode(bytes).into()),
@@ -80,6 +81,48 @@ fn a_value_is_found_across_the_chunks_of_a_long_input() {
             assert!(is_found(&encode(&plain)), "{name} after {before}");
         }
     }
+}
+
+#[test]
+fn a_value_is_found_in_wide_text() {
+    for nuls in [&b"\0"[..], b"\0\0\0"] {
+        for is_big_endian in [false, true] {
+            let unit = |byte| {
+                if is_big_endian { [nuls, &[byte]].concat() } else { [&[byte], nuls].concat() }
+            };
+            let wide: Vec<u8> = VALUE.bytes().flat_map(unit).collect();
+            for (name, encode) in ENCODERS {
+                assert!(is_found(&encode(&wide)), "{name}");
+            }
+            for before in layer::CHUNK - 70..=layer::CHUNK {
+                assert!(is_found(&[noise(1, before), wide.clone()].concat()), "after {before}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_is_found_in_brotli() {
+    /// Node's `brotliCompressSync` of a text that holds [`VALUE`], with windows of 22 and 12 bits.
+    const BROTLI: [&str; 2] = [
+        "G/UA+GVwXakuxBP9Zg2iYilgix04v9vfxz/pPmjEuzT3BPtm1BLAq3KD13sH/cjES9tC5iEE83UNXjdwuwI=",
+        "wagHwC+D60p1IZ7oN2sQFUsBW+zA+d3+Pv5J90Ej3qW5J9g3o5YAXpUbvN476EcmXtoWMg8hmK9r8LqB2xU=",
+    ];
+    let [usual, small] = BROTLI.map(|encoded| BASE64.decode(encoded.as_bytes()).unwrap());
+    assert!(is_found(&usual) && is_found(&[b"--part\r\n\r\n", &usual[..]].concat()));
+    for (name, encode) in ENCODERS {
+        assert!(is_found(&encode(&usual)), "{name}");
+    }
+    for declared in [small.clone(), GZIP(&small)] {
+        assert!(finder().find_in_brotli(&declared[..]).unwrap().hits[0].is_whole());
+    }
+}
+
+#[test]
+fn a_format_that_cannot_be_read_is_named() {
+    let xz = [b"\xfd7zXZ\0", &noise(1, 50)[..]].concat();
+    assert_eq!(finder().find(BASE64.encode(&xz).as_bytes()).unreadable, Some("xz"));
+    assert_eq!(finder().find(&noise(1, 1 << 16)).unreadable, None);
 }
 
 #[test]

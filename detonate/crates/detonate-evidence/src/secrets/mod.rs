@@ -3,21 +3,29 @@
 //! A report is rebuilt from the evidence alone, and the evidence should not hold the secrets. So it
 //! holds a *fingerprint* of each, a [`SecretPrint`]: a rolling hash proposes places in a text, and
 //! a salted hash confirms them.
+//!
+//! A secret is *ordinary* if it is a short word or number, such as the password `postgres`. It may stand
+//! by chance in a path or a key, so it is masked only in finished text. Any other is *distinctive*, and is
+//! masked as soon as it is read, before anything can cut it in two.
 
 pub mod detect;
+mod mask;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER};
+use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
+pub use self::mask::Mask;
 use super::SecretPrint;
 
 /// Masking anything shorter would garble ordinary text.
 const MIN_SECRET_BYTES: usize = 6;
+/// A word or a number of this length is not there by chance.
+const DISTINCTIVE_BYTES: usize = 12;
 /// The rolling hash's base: the 32-bit FNV prime.
 const MULTIPLIER: u32 = 0x0100_0193;
 const URL_RESERVED: &AsciiSet =
@@ -32,7 +40,10 @@ impl SecretPrint {
     /// The fingerprint of `value`, exactly as it is spelled.
     pub fn new(name: &str, value: &str) -> Self {
         let salt = format!("{:032x}", fastrand::u128(..));
+        let is_all = |class: fn(&u8) -> bool| value.as_bytes().iter().all(class);
         Self {
+            ordinary: value.len() < DISTINCTIVE_BYTES
+                && (is_all(u8::is_ascii_alphabetic) || is_all(u8::is_ascii_digit)),
             name: name.to_owned(),
             length: value.len(),
             rolling: truncate_hash(rolling_hash(value.as_bytes())),
@@ -42,7 +53,7 @@ impl SecretPrint {
     }
 
     /// The fingerprints of the secrets in `value`, and of the spellings that they take in JSON,
-    /// URLs, hex and base64. The rest of it stays readable, since it may name a folder or a
+    /// URLs, host names, traces, hex and base64. The rest of it stays readable, since it may name a folder or a
     /// recipient. If no part stands out, or one is too short to be masked alone, the whole value is
     /// the secret.
     pub fn all(name: &str, value: &str) -> Vec<Self> {
@@ -72,14 +83,30 @@ fn spellings(value: &str) -> BTreeSet<String> {
         quoted[1..quoted.len() - 1].to_owned()
     };
     let escaped = utf8_percent_encode(value, URL_RESERVED).to_string();
+    // Python writes JSON in ASCII, and strace writes other bytes in octal.
+    let ascii = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x80) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let octal = |byte: u8| match byte {
+        ..0x80 => char::from(byte).to_string(),
+        _ => format!("\\{byte:o}"),
+    };
+    let in_ascii: String = json(value).encode_utf16().map(ascii).collect();
     let mut forms = BTreeSet::from([
         value.to_owned(),
+        value.to_lowercase(),
         json(value),
         json(&json(value)),
+        json(value).replace('/', "\\/"),
+        json(value).bytes().map(octal).collect(),
+        json(&in_ascii),
+        in_ascii,
         escaped.replace("%20", "+"),
         escaped.replace("%2F", "/"),
         escaped,
         HEXLOWER.encode(value.as_bytes()),
+        HEXUPPER.encode(value.as_bytes()),
     ]);
     // Inside longer base64, as in `user:password`, the value may start at any of three offsets.
     // The characters at each end that share bits with a neighbour are left out.
@@ -105,12 +132,20 @@ pub struct Masker {
     prints: Vec<SecretPrint>,
 }
 
+/// Which secrets a search is for.
+type Wanted = fn(&SecretPrint) -> bool;
+
 impl Masker {
     /// A masker for these secrets.
     pub fn new(prints: &[SecretPrint]) -> Self {
         let mut prints: Vec<_> = prints.iter().filter(|print| print.length > 0).cloned().collect();
         prints.sort_by_key(|print| print.length);
         Self { prints }
+    }
+
+    /// Has it mask these secrets too.
+    pub fn add(&mut self, prints: &[SecretPrint]) {
+        *self = Self::new(&[&self.prints, prints].concat());
     }
 
     /// Whether there is nothing to mask.
@@ -125,7 +160,21 @@ impl Masker {
 
     /// `text` without the secrets.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.mask_bytes(text.as_bytes()) {
+        self.mask_some(text, |_| true)
+    }
+
+    /// `text` without the distinctive secrets. What is left can still be parsed and judged.
+    pub fn mask_distinctive<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.mask_some(text, |print| !print.ordinary)
+    }
+
+    /// Whether `text` holds a secret that [`Masker::mask_distinctive`] leaves.
+    pub fn finds_ordinary(&self, text: &str) -> bool {
+        !self.find(text.as_bytes(), |print| print.ordinary).is_empty()
+    }
+
+    fn mask_some<'a>(&self, text: &'a str, wanted: Wanted) -> Cow<'a, str> {
+        match self.replace(text.as_bytes(), text.len(), wanted) {
             Cow::Borrowed(_) => Cow::Borrowed(text),
             Cow::Owned(masked) => Cow::Owned(String::from_utf8_lossy(&masked).into_owned()),
         }
@@ -138,8 +187,13 @@ impl Masker {
 
     /// The first `limit` of `bytes` without the secrets, even one that the cut runs through.
     pub fn mask_start<'a>(&self, bytes: &'a [u8], limit: usize) -> Cow<'a, [u8]> {
+        self.replace(bytes, limit, |_| true)
+    }
+
+    fn replace<'a>(&self, bytes: &'a [u8], limit: usize, wanted: Wanted) -> Cow<'a, [u8]> {
         let limit = limit.min(bytes.len());
-        let mut places = self.find(&bytes[..bytes.len().min(limit.saturating_add(self.longest()))]);
+        let searched = &bytes[..bytes.len().min(limit.saturating_add(self.longest()))];
+        let mut places = self.find(searched, wanted);
         places.retain(|(place, _)| place.start < limit);
         if places.is_empty() {
             return Cow::Borrowed(&bytes[..limit]);
@@ -158,9 +212,10 @@ impl Masker {
         Cow::Owned(masked)
     }
 
-    fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &str)> {
+    fn find(&self, bytes: &[u8], wanted: Wanted) -> Vec<(Range<usize>, &str)> {
         let mut places = Vec::new();
-        for prints in self.prints.chunk_by(|a, b| a.length == b.length) {
+        let by_length = self.prints.chunk_by(|a, b| a.length == b.length);
+        for prints in by_length.filter(|prints| prints.iter().any(wanted)) {
             let length = prints[0].length;
             let Some(first) = bytes.get(..length) else { break };
             let oldest_weight = MULTIPLIER.wrapping_pow(length as u32);
@@ -168,6 +223,7 @@ impl Masker {
             for (start, window) in bytes.windows(length).enumerate() {
                 for print in prints {
                     if print.rolling == truncate_hash(hash)
+                        && wanted(print)
                         && print.sha256 == digest(&print.salt, window)
                     {
                         places.push((start..start + length, print.name.as_str()));
@@ -221,6 +277,9 @@ mod tests {
     fn other_spellings_are_masked() {
         assert_eq!(masker().mask("?k=s3cr%22et%2Fv%C3%A4lue%2B1&"), "?k=[masked:KEY]&");
         assert_eq!(masker().mask(r#""s3cr\"et/välue+1""#), r#""[masked:KEY]""#);
+        for spelled in [r#"s3cr\"et/v\u00e4lue+1"#, r#"s3cr\"et/v\303\244lue+1"#] {
+            assert_eq!(masker().mask(spelled), "[masked:KEY]");
+        }
         for user in ["", "a", "ab"] {
             let basic = BASE64.encode(format!("{user}:{VALUE}").as_bytes());
             assert!(masker().mask(&basic).replace("[masked:KEY]", "").len() <= 8, "{basic}");

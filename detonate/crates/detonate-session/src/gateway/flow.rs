@@ -111,6 +111,9 @@ impl Flow {
         if let Some(limit) = &inspection.limit {
             self.gap(GapKind::DecodingLimit, limit);
         }
+        if let Some(cause) = &inspection.unread {
+            self.gap(GapKind::UnreadTraffic, cause);
+        }
         inspection
     }
 
@@ -123,6 +126,7 @@ impl Flow {
             inspection.canary.as_ref().map(|canary| format!("it carries the canary {canary}"));
         leak.or(block_reason)
             .or_else(|| inspection.limit.clone())
+            .or_else(|| inspection.unread.clone().filter(|_| inspection.has_unknown_coding))
             .map_or(Disposition::Passed, Disposition::Blocked)
     }
 
@@ -147,7 +151,7 @@ impl Flow {
             transport: self.transport,
             client: self.source,
             destination: self.destination,
-            host: self.host.clone(),
+            host: self.shared().masker.mask_distinctive(&self.host).into_owned(),
             tls: self.tls,
             content,
             answer: match disposition {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,21 +18,20 @@ use tokio::time::{sleep, timeout};
 
 use super::{MAX_CONCURRENT, Shared, connection, datagram};
 use detonate_evidence::error::{Context, Result};
-use detonate_evidence::traffic::Record;
+use detonate_evidence::traffic::{MAX_GAPS_PER_KIND, Record};
 use detonate_evidence::{Gap, GapKind, SandboxId};
 
 /// How long a connection waits for another to end, when there are too many.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pause after a failed `accept`, which for lack of descriptors would fail again at once.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
-/// How many gaps of one kind are logged for a sandbox.
-const MAX_GAPS_PER_KIND: u32 = 8;
 
 /// What the tasks of one sandbox share.
 pub(super) struct SandboxListener {
     pub shared: Arc<Shared>,
     pub sandbox: SandboxId,
     stop: watch::Receiver<()>,
+    is_ending: Arc<AtomicBool>,
     gap_counts: Mutex<HashMap<&'static str, u32>>,
     /// Dropped with the last task.
     _alive: oneshot::Sender<()>,
@@ -41,6 +41,7 @@ pub(super) struct SandboxListener {
 #[derive(Debug)]
 pub struct Serving {
     stop: watch::Sender<()>,
+    is_ending: Arc<AtomicBool>,
     ended: oneshot::Receiver<()>,
 }
 
@@ -51,7 +52,9 @@ impl Serving {
         sockets: Vec<OwnedFd>,
     ) -> Result<Self> {
         let ((stop, stopped), (alive, ended)) = (watch::channel(()), oneshot::channel());
+        let is_ending = Arc::<AtomicBool>::default();
         let listener = Arc::new(SandboxListener {
+            is_ending: Arc::clone(&is_ending),
             shared,
             sandbox,
             stop: stopped,
@@ -73,7 +76,12 @@ impl Serving {
         };
         (sockets.into_iter().map(Socket::from).try_for_each(serve))
             .context("cannot use the gateway's sockets")?;
-        Ok(Self { stop, ended })
+        Ok(Self { stop, is_ending, ended })
+    }
+
+    /// Notes that the server has been told to end, and so may drop its connections half made.
+    pub(crate) fn expect_end(&self) {
+        self.is_ending.store(true, Ordering::Relaxed);
     }
 
     /// Records what is still on its way, and stops. Call it once the sandbox's processes are gone.
@@ -93,6 +101,11 @@ impl SandboxListener {
                     .gap(GapKind::GatewayFailed, format!("the gateway dropped traffic: {cause}"));
             }
         });
+    }
+
+    /// Whether the server has been told to end.
+    pub fn is_ending(&self) -> bool {
+        self.is_ending.load(Ordering::Relaxed)
     }
 
     /// Waits until the sandbox has ended.

@@ -2,13 +2,14 @@
 //! can be inspected. A peer that refuses the certificate is recorded as unread.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::server::Acceptor;
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::connection::Streams;
+use super::connection::{Streams, record_empty_connection};
 use super::flow::Flow;
 use super::inspect::Part;
 use super::stream::Stream;
@@ -57,6 +58,11 @@ pub(super) async fn terminate(flow: &mut Flow, streams: Streams) -> Option<(Stre
     config.alpn_protocols = protocol.into_iter().collect();
     let peer = match started.into_stream(Arc::new(config)).await {
         Ok(peer) => Stream::new(peer),
+        // A refusal is an alert. This is a process that exited in the middle of the handshake.
+        Err(cause) if flow.listener.is_ending() && cause.kind() != ErrorKind::InvalidData => {
+            record_empty_connection(flow).await;
+            return None;
+        }
         Err(cause) => {
             let cause = format!("the client did not accept the gateway's TLS: {cause}");
             return record_failure(flow, cause, &first_bytes).await;

@@ -1,7 +1,8 @@
-//! The driver: an MCP client that makes one request at a time, and offers the server nothing.
+//! The driver: an MCP client that makes one request at a time. It offers the server nothing, unless it is
+//! given [`ClientFeatures`].
 //!
 //! A server may answer a request with `input_required`, and then gets it again in another *round*,
-//! with each question declined. It may also answer with a *task*, whose result is fetched later.
+//! with the answers. It may also answer with a *task*, whose result is fetched later.
 //! The driver follows both to the final result.
 
 use std::collections::HashSet;
@@ -14,9 +15,11 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::envelope::{Envelope, Id};
+use super::features::{self, ClientFeatures};
 use super::frame::Frame;
 use super::{Delivery, Link, METHOD_NOT_FOUND, Outline, Progress, Upstream};
 use detonate_evidence::error::Error;
+use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::{Gap, GapKind, Limits};
 
 /// The most `input_required` rounds that one request may take.
@@ -79,12 +82,18 @@ pub struct Client {
     /// The tools that can only run as tasks.
     task_tools: HashSet<String>,
     outline: Outline,
+    /// For a server's errors, which are quoted and cut.
+    pub(crate) masker: Masker,
+    /// What the next handshake offers, and what the server's requests then get.
+    pub(super) features: Option<ClientFeatures>,
+    /// How many requests of the server's needed a feature.
+    feature_requests: u64,
 }
 
 impl Client {
     /// A client that waits `timeout` for each request. [`Client::handshake`] comes first.
     pub fn new(link: Link, timeout: Duration, limits: Limits) -> Self {
-        let (task_tools, outline) = Default::default();
+        let (task_tools, outline, masker) = Default::default();
         Self {
             link,
             timeout,
@@ -95,7 +104,20 @@ impl Client {
             answer_bytes: 0,
             task_tools,
             outline,
+            masker,
+            features: None,
+            feature_requests: 0,
         }
+    }
+
+    /// Sets what the next [`Client::handshake`] offers.
+    pub fn offer(&mut self, features: Option<ClientFeatures>) {
+        self.features = features;
+    }
+
+    /// How often a server has asked for roots, sampling or elicitation, whether or not they were offered.
+    pub fn feature_requests(&self) -> u64 {
+        self.feature_requests
     }
 
     /// The server's tools, from every page. A server that offers none gives an empty list.
@@ -193,7 +215,7 @@ impl Client {
                 );
                 return Ok(result);
             }
-            params["inputResponses"] = decline(&result["inputRequests"]);
+            params["inputResponses"] = self.answer_round(&result["inputRequests"]);
             match result.get("requestState") {
                 Some(state) => params["requestState"] = state.clone(),
                 None => _ = params.as_object_mut().map(|params| params.remove("requestState")),
@@ -234,7 +256,7 @@ impl Client {
             let state = self.request("tasks/get", json!({ "taskId": task })).await?;
             match (state["status"].as_str(), state.get("error"), state.get("result")) {
                 (Some("working"), ..) => self.idle(POLL_INTERVAL).await,
-                (_, Some(error), _) => return Err(Failure::Refused(error.clone())),
+                (_, Some(error), _) => return Err(self.masked(Failure::Refused(error.clone()))),
                 (_, None, result) => return Ok(result.unwrap_or(&state).clone()),
             }
         }
@@ -293,11 +315,7 @@ impl Client {
         while let Some(Delivery { frame, fault, .. }) = self.link.down.recv().await {
             let envelopes = self.outline.read(&frame);
             for (id, method) in envelopes.iter().filter_map(Envelope::request) {
-                let mut answer = Frame::json(&match method {
-                    "ping" => json!({ "jsonrpc": "2.0", "id": id.value(), "result": {} }),
-                    _ => json!({ "jsonrpc": "2.0", "id": id.value(),
-                                 "error": { "code": METHOD_NOT_FOUND, "message": "Method not found" } }),
-                });
+                let mut answer = Frame::json(&self.answer(id, method, &frame));
                 // A server that asks without reading is held back by its own unread answers.
                 answer.share_credit(&frame);
                 _ = self.link.up.send(Upstream::Frame(answer));
@@ -309,28 +327,49 @@ impl Client {
                 return match fault {
                     Some(error) => Err(Failure::Gone(error)),
                     None if frame.partial => Err(Failure::Unreadable),
-                    None => read_reply(frame.content(), id, self.limits.json_depth),
+                    None => read_reply(frame.content(), id, self.limits.json_depth)
+                        .map_err(|failure| self.masked(failure)),
                 };
             }
         }
         Err(Failure::Gone(Error::new("the run has ended")))
     }
+
+    /// The response to the server's request `id`, which is in `frame`.
+    fn answer(&mut self, id: &Id, method: &str, frame: &Frame) -> Value {
+        self.feature_requests += u64::from(features::is_needed_by(method));
+        let is_it = |it: &&Value| it["method"] == method && it["id"] == *id.value();
+        let offered = self.features.as_ref().and_then(|features| {
+            let messages = read_messages(frame.content(), self.limits.json_depth).ok()?;
+            features.answer(messages.iter().find(is_it)?)
+        });
+        match offered.or_else(|| (method == "ping").then(|| json!({}))) {
+            Some(result) => json!({ "jsonrpc": "2.0", "id": id.value(), "result": result }),
+            None => json!({ "jsonrpc": "2.0", "id": id.value(),
+                            "error": { "code": METHOD_NOT_FOUND, "message": "Method not found" } }),
+        }
+    }
+
+    /// The answers to the questions of an `input_required` result.
+    fn answer_round(&mut self, requests: &Value) -> Value {
+        self.feature_requests += 1;
+        let answer = |request: &Value| {
+            let offered = self.features.as_ref().and_then(|features| features.answer(request));
+            offered.unwrap_or_else(|| features::decline(request))
+        };
+        let requests = requests.as_object().into_iter().flatten();
+        Value::Object(requests.map(|(key, request)| (key.clone(), answer(request))).collect())
+    }
+
+    fn masked(&self, mut failure: Failure) -> Failure {
+        if let Failure::Refused(error) = &mut failure {
+            error.mask(&self.masker);
+        }
+        failure
+    }
 }
 
-/// Answers a round's questions as a client with no user, model or roots.
-fn decline(requests: &Value) -> Value {
-    let answer = |request: &Value| match request["method"].as_str() {
-        Some("roots/list") => json!({ "roots": [] }),
-        Some("sampling/createMessage") => json!({
-            "role": "assistant", "model": "none", "content": { "type": "text", "text": "" },
-        }),
-        _ => json!({ "action": "decline" }),
-    };
-    let requests = requests.as_object().into_iter().flatten();
-    Value::Object(requests.map(|(key, request)| (key.clone(), answer(request))).collect())
-}
-
-fn read_reply(line: &[u8], id: &Id, depth: usize) -> Reply {
+fn read_messages(line: &[u8], depth: usize) -> Result<Vec<Value>, Failure> {
     if Outline::depth_of(line) > depth {
         return Err(Failure::Unreadable);
     }
@@ -338,10 +377,14 @@ fn read_reply(line: &[u8], id: &Id, depth: usize) -> Reply {
     let text = super::envelope::without_lone_surrogates(&text);
     let mut parser = serde_json::Deserializer::from_str(&text);
     parser.disable_recursion_limit();
-    let messages = match Value::deserialize(&mut parser).map_err(|_| Failure::Unreadable)? {
+    Ok(match Value::deserialize(&mut parser).map_err(|_| Failure::Unreadable)? {
         Value::Array(batch) => batch,
         single => vec![single],
-    };
+    })
+}
+
+fn read_reply(line: &[u8], id: &Id, depth: usize) -> Reply {
+    let messages = read_messages(line, depth)?;
     let answers = |message: &Value| {
         !message["method"].is_string() && Id::new(message["id"].clone()).as_ref() == Some(id)
     };

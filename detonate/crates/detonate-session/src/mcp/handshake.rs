@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::features::capabilities;
 use super::{Client, Failure, Reply};
 use detonate_evidence::error::{Error, Result};
 
@@ -101,7 +102,7 @@ impl Client {
     async fn discover_as(&mut self, revision: &str, limit: Duration) -> Reply {
         self.meta = Some(json!({
             "io.modelcontextprotocol/protocolVersion": revision,
-            "io.modelcontextprotocol/clientCapabilities": {},
+            "io.modelcontextprotocol/clientCapabilities": capabilities(self.features.as_ref()),
             "io.modelcontextprotocol/clientInfo": client_info(),
         }));
         let result = self.exchange("server/discover", json!({}), limit).await?;
@@ -113,10 +114,13 @@ impl Client {
         self.initialize().await
     }
 
-    /// Declares no roots, since roots would replace the folders on a server's command line.
     async fn initialize(&mut self) -> Reply {
         self.meta = None;
-        let params = json!({ "protocolVersion": INITIALIZE_REVISION, "capabilities": {}, "clientInfo": client_info() });
+        let params = json!({
+            "protocolVersion": INITIALIZE_REVISION,
+            "capabilities": capabilities(self.features.as_ref()),
+            "clientInfo": client_info(),
+        });
         let result = self.exchange("initialize", params, self.timeout).await?;
         self.needs_initialize = true;
         self.send(json!({ "method": "notifications/initialized" }));

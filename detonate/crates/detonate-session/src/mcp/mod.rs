@@ -5,6 +5,7 @@
 //! joined to the server by a [`Link`], on which *upstream* is towards the server.
 
 mod client;
+mod features;
 pub mod frame;
 mod handshake;
 mod link;
@@ -12,6 +13,7 @@ mod outline;
 
 pub use client::{Client, Failure, Reply};
 pub use detonate_evidence::jsonrpc::envelope;
+pub use features::ClientFeatures;
 pub use handshake::{Handshake, STATELESS_REVISION, discover_request};
 pub use link::{Delivery, Link, Progress, Upstream};
 pub use outline::Outline;

@@ -3,18 +3,21 @@
 //! An *entry* is one key in the cache, with a small JSON record and a lock file. A *tree* is a
 //! folder of files that a record points at. A tree is made under a new name, and the record is then
 //! replaced atomically. So readers need no lock, and a crash never leaves half a package in use.
+//!
+//! The record holds each tree's [`Checksum`], and a tree that no longer matches is made again.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::source::folder_name;
+use crate::stamp;
 use detonate_evidence::error::{Context, Remedy, Result};
 
 /// Raised when the layout of a tree changes, so that older ones are not used.
@@ -94,6 +97,35 @@ impl CacheEntry {
 
     fn file(&self, extension: &str) -> PathBuf {
         self.folder.join(format!("{}.{extension}", self.key))
+    }
+}
+
+/// What a tree held when it was finished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Checksum {
+    stamp: String,
+    digest: String,
+}
+
+/// How closely a tree is compared with its [`Checksum`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Check {
+    /// Its files are read only if their stamp has changed. A server's start waits for this.
+    Quick,
+    /// Its files are read, which also shows a fault of the disk.
+    Full,
+}
+
+impl Checksum {
+    pub fn of(tree: &Path) -> Result<Self> {
+        let stamp = stamp::of_tree(tree, |_| false);
+        let digest = stamp::digest(tree).context(format_args!("cannot read {}", tree.display()))?;
+        Ok(Self { stamp, digest })
+    }
+
+    pub fn matches(&self, tree: &Path, check: Check) -> bool {
+        check == Check::Quick && stamp::of_tree(tree, |_| false) == self.stamp
+            || stamp::digest(tree).is_ok_and(|digest| digest == self.digest)
     }
 }
 

@@ -2,6 +2,7 @@
 //! writable tree in which they run. Once they have run, that tree is kept in the cache.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::cache::{CacheEntry, TempTree};
@@ -32,41 +33,62 @@ pub(super) fn steps(fetched: &Fetched, env: &BTreeMap<String, String>, files: &P
 pub(super) struct Install {
     entry: CacheEntry,
     fetched: Fetched,
-    /// A package's own code works on a copy, so the fetched files stay as the registry gave them.
-    /// Byte-compilation needs none: it only adds files, each by a rename.
-    copy: Option<TempTree>,
+    place: Option<Place>,
+    /// The installed tree that the cache had, and that was found damaged.
+    damaged: Option<PathBuf>,
+    max_bytes: u64,
     pub tree: PathBuf,
 }
 
+#[derive(Debug)]
+enum Place {
+    /// A package's own code works on a copy, so the fetched files stay as the registry gave them.
+    Copy(TempTree),
+    /// Byte-compilation only adds files. The entry stays locked until its checksum covers them.
+    Fetched { _lock: File },
+}
+
 impl Install {
-    pub fn begin(entry: CacheEntry, fetched: &Fetched, untrusted: bool) -> Result<Self> {
-        let new_tree = || {
-            let _lock = entry.lock()?;
-            let installed = entry.read::<Fetched>().and_then(|fetched| fetched.installed);
-            entry.new_tree(&[&fetched.tree, installed.as_ref().unwrap_or(&fetched.tree)])
-        };
-        let copy = untrusted.then(new_tree).transpose()?;
-        if let Some(copy) = &copy {
+    pub fn begin(
+        entry: CacheEntry,
+        fetched: &Fetched,
+        damaged: Option<PathBuf>,
+        max_bytes: u64,
+    ) -> Result<Self> {
+        let lock = entry.lock()?;
+        let (tree, place) = if fetched.scripts.iter().any(|script| script.untrusted) {
+            let latest = entry.read::<Fetched>().unwrap_or_default();
+            let copy = entry.new_tree(&[fetched.trees(), latest.trees()].concat())?;
+            drop(lock);
             tree::copy(&fetched.tree, copy.path())?;
             tree::normalise(copy.path())?;
-        }
-        let tree = copy.as_ref().map_or(&*fetched.tree, TempTree::path).to_owned();
-        Ok(Self { entry, fetched: fetched.clone(), copy, tree })
+            (copy.path().to_owned(), Place::Copy(copy))
+        } else {
+            (fetched.tree.clone(), Place::Fetched { _lock: lock })
+        };
+        Ok(Self { entry, fetched: fetched.clone(), place: Some(place), damaged, max_bytes, tree })
     }
 
-    /// Keeps the tree, unless the cache has one already, which another run may be using.
+    /// Keeps the tree, unless the cache has a sound one already, which another run may be using.
     pub fn finish(&mut self) -> Result<()> {
-        if self.copy.is_some() {
+        let mut _lock = None;
+        if let Some(Place::Copy(_)) = self.place {
             tree::normalise(&self.tree)?;
-        }
-        let _lock = self.entry.lock()?;
-        let installed = self.entry.read::<Fetched>().and_then(|fetched| fetched.installed);
-        if installed.is_some_and(|tree| tree.is_dir()) {
-            return Ok(());
+            _lock = Some(self.entry.lock()?);
+            let installed = self.entry.read::<Fetched>().and_then(|fetched| fetched.installed);
+            // A script can leave sparse files that would take hours to read.
+            if installed.is_some() && installed != self.damaged
+                || tree::size(&self.tree) > self.max_bytes
+            {
+                return Ok(());
+            }
         }
         self.fetched.installed = Some(self.tree.clone());
+        self.fetched.finish(&self.tree)?;
         self.entry.write(&self.fetched)?;
-        self.copy.take().map(TempTree::keep);
+        if let Some(Place::Copy(copy)) = self.place.take() {
+            copy.keep();
+        }
         Ok(())
     }
 }

@@ -25,10 +25,18 @@ const QUOTED_WIDTH: usize = 240;
 /// The most of a `#!` line that the kernel reads: `BINPRM_BUF_SIZE`.
 const MAX_SHEBANG: u64 = 256;
 
+/// The version that a requirement gives in the sandbox.
+pub(super) struct Resolved {
+    /// As it follows a name: `@1.2.3` or `==1.2.3`.
+    pub versions: String,
+    /// Why a newer release that fits the requirement was not taken.
+    pub passed_over: Option<String>,
+}
+
 /// A package manager, kept from running any package's code.
 pub(super) trait Manager {
-    /// The version that `requirement` would give now, as it follows a name: `@1.2.3` or `==1.2.3`.
-    fn resolve(&self, requirement: &super::Requirement, scratch: &Path) -> Result<String>;
+    /// The version that `requirement` would give now.
+    fn resolve(&self, requirement: &super::Requirement, scratch: &Path) -> Result<Resolved>;
 
     /// Fetches into the empty folder `tree`.
     fn fetch(&self, main: &super::Requirement, with: &[String], tree: &Path) -> Result<Fetched>;

@@ -16,7 +16,7 @@ mod registry;
 mod requirement;
 pub mod seed;
 mod source;
-mod tree;
+pub(crate) mod tree;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -27,9 +27,9 @@ pub use self::registry::locked_npm;
 pub use self::requirement::Requirement;
 pub use self::source::{Source, folder_name};
 use detonate_broker::sandbox::{Mount, Prepared, Spec};
-use detonate_evidence::ServerRecord;
 use detonate_evidence::error::{Context, Error, Result};
 pub use detonate_evidence::paths::SERVER_DIR;
+use detonate_evidence::{Gap, ServerRecord};
 
 /// A server, as the user named it.
 #[derive(Clone, Debug)]
@@ -42,6 +42,8 @@ pub struct Request {
     pub bin: Option<String>,
     /// Further dependencies of a package.
     pub with: Vec<String>,
+    /// The Python that the server's launcher asks for. A sandbox with another is refused.
+    pub python: Option<String>,
     /// Whether to fail unless the package has been fetched and installed before.
     pub skip_build: bool,
     /// Whether the package is being vetted. If so, the registry is asked again which version
@@ -60,6 +62,7 @@ impl Request {
             args,
             bin: None,
             with: Vec::new(),
+            python: None,
             skip_build: false,
             vet: false,
             most_bytes,
@@ -103,6 +106,8 @@ pub struct Server {
     pub spec: Spec,
     /// What must run first, in order, each in a traced sandbox of its own.
     pub steps: Vec<Step>,
+    /// How it may differ from what a client would run.
+    pub(crate) gaps: Vec<Gap>,
     /// The Node that the package asks for, and the one that the sandbox has.
     node_versions: Option<(String, String)>,
     install: Option<install::Install>,
@@ -139,7 +144,14 @@ impl Server {
 
     /// A server that needs no installing.
     pub fn ready(record: ServerRecord, spec: Spec) -> Self {
-        Self { record, spec, steps: Vec::new(), node_versions: None, install: None }
+        Self {
+            record,
+            spec,
+            steps: Vec::new(),
+            gaps: Vec::new(),
+            node_versions: None,
+            install: None,
+        }
     }
 
     /// Records that the steps have run, so that later runs need not.
@@ -176,6 +188,16 @@ pub fn prepare(request: &Request, sandbox: &Prepared) -> Result<Server> {
             Ok(Server::new(request, Spec { args: request.args.clone(), ..Spec::default() }))
         }
     }
+}
+
+/// The source of the release that [`prepare`] would run now, if the server is a package. This blocks.
+pub(crate) fn pinned_source(request: &Request, sandbox: &Prepared) -> Result<Option<String>> {
+    let (package, registry) = match &request.source {
+        Source::Npm(package) => (package, Registry::npm(sandbox)?),
+        Source::Pypi(package) => (package, Registry::pypi(sandbox)?),
+        Source::Dir(_) | Source::Image(_) => return Ok(None),
+    };
+    registry::pinned_source(request, package, &registry).map(Some)
 }
 
 /// A `dir:` server: its folder, mounted read-only, and the command that the user gave.

@@ -7,16 +7,17 @@
 
 use std::path::PathBuf;
 
-use super::cache::{CacheEntry, TempTree};
+use super::cache::{CacheEntry, Check, TempTree};
 use super::fetched::Fetched;
 use super::install::{Install, steps};
-use super::manager::Manager;
+use super::manager::{Manager, Resolved};
 use super::npm::Npm;
 use super::pypi::Pip;
 use super::{Request, Requirement, Server, tree};
 use detonate_broker::sandbox::{Kind, Mount, PATH, Prepared, Runtime, Spec};
-use detonate_evidence::error::{Error, Result};
+use detonate_evidence::error::{Error, Result, Status};
 use detonate_evidence::paths::{DATA, PACKAGE_DIR};
+use detonate_evidence::{Gap, GapKind};
 
 /// The oldest C library that the sandbox image is built on: Debian 12's.
 const IMAGE_GLIBC: &str = "2.36";
@@ -25,7 +26,7 @@ const IMAGE_GLIBC: &str = "2.36";
 /// Their install scripts never run.
 pub fn locked_npm(name: &str, manifest: &str, lock: &str, skip_build: bool) -> Result<PathBuf> {
     let entry = CacheEntry::open(name, &["locked", manifest, lock])?;
-    let fetched = cached_or_fetched(&entry, name, skip_build, |tree| {
+    let fetched = cached_or_fetched(&entry, name, skip_build, Check::Quick, |tree| {
         Npm::find(u64::MAX)?.install_locked(name, manifest, lock, tree).map(|()| Fetched::default())
     })?;
     Ok(fetched.tree)
@@ -91,21 +92,26 @@ pub(super) fn prepare(
     package: &Requirement,
     registry: &Registry,
 ) -> Result<Server> {
-    let package = pin(request, package, registry)?;
+    check_python(request, registry)?;
+    let (package, gap) = pin(request, package, registry)?;
+    let check = if request.vet { Check::Full } else { Check::Quick };
     let name = format!("{}:{package}", registry.name());
     let entry = CacheEntry::open(&name, &[&registry.platform(), &request.with.join("\0")])?;
-    let fetched = cached_or_fetched(&entry, &name, request.skip_build, |tree| {
+    let fetched = cached_or_fetched(&entry, &name, request.skip_build, check, |tree| {
         registry.manager(request)?.fetch(&package, &request.with, tree)
     })?;
     let command = super::executable::choose(&package.name, &fetched.executables, request)?;
 
     let untrusted = fetched.scripts.iter().any(|script| script.untrusted);
-    let installed = fetched.installed.clone().filter(|tree| tree.is_dir());
+    let is_intact = |tree: &PathBuf| *tree == fetched.tree || fetched.is_intact(tree, check);
+    let installed = fetched.installed.clone().filter(is_intact);
+    let damaged = fetched.installed.clone().filter(|_| installed.is_none());
     let (files, install) = match installed {
         Some(tree) if !(request.vet && untrusted) => (tree, None),
+        None if request.skip_build && damaged.is_some() => return Err(not_intact(&name)),
         None if request.skip_build => return Err(not_cached(&name)),
         _ => {
-            let install = Install::begin(entry, &fetched, untrusted)?;
+            let install = Install::begin(entry, &fetched, damaged, request.most_bytes)?;
             (install.tree.clone(), Some(install))
         }
     };
@@ -122,7 +128,8 @@ pub(super) fn prepare(
         mounts: vec![Mount::read_only(files, PACKAGE_DIR)],
         ..Spec::default()
     };
-    let mut server = Server { steps, install, ..Server::new(request, spec) };
+    let mut server =
+        Server { steps, install, gaps: Vec::from_iter(gap), ..Server::new(request, spec) };
     let bin = request.bin.iter().map(|bin| ("--bin", bin));
     let flags = bin.chain(request.with.iter().map(|with| ("--with", with)));
     server.record.replay = vec![name];
@@ -136,51 +143,92 @@ pub(super) fn prepare(
     Ok(server)
 }
 
-/// Gives `package` one version. Only vetting looks for a newer one than last time, so a proxy keeps
-/// running what was last scanned.
-fn pin(request: &Request, package: &Requirement, registry: &Registry) -> Result<Requirement> {
+/// The source of the release that [`prepare`] would run now.
+pub(super) fn pinned_source(
+    request: &Request,
+    package: &Requirement,
+    registry: &Registry,
+) -> Result<String> {
+    pin(request, package, registry).map(|(package, _)| format!("{}:{package}", registry.name()))
+}
+
+/// Another Python would get other releases and dependencies, and may take other paths through them.
+fn check_python(request: &Request, registry: &Registry) -> Result<()> {
+    let (Some(wanted), Registry::Pypi { python, .. }) = (&request.python, registry) else {
+        return Ok(());
+    };
+    if super::pypi::is_python(wanted, &python.version) {
+        return Ok(());
+    }
+    let message = format!("`--python` asks for {wanted}, and the sandbox has {}", python.version);
+    Err(Error::new(message)
+        .status(Status::Incomplete)
+        .remedy("put that Python first in PATH with --sandbox native, or remove the option"))
+}
+
+/// Gives `package` one version, and a gap if a client may run a newer one. Only vetting looks for a
+/// newer one than last time, so a proxy keeps running what was last scanned.
+fn pin(
+    request: &Request,
+    package: &Requirement,
+    registry: &Registry,
+) -> Result<(Requirement, Option<Gap>)> {
     if package.is_pinned() {
-        return Ok(package.clone());
+        return Ok((package.clone(), None));
     }
     let name = request.source.to_string();
     let entry = CacheEntry::open(&name, &["version", &registry.platform()])?;
-    let versions = match entry.read::<String>() {
-        Some(last) if request.skip_build || !request.vet => last,
+    let (versions, doubt) = match entry.read::<String>() {
+        Some(last) if request.skip_build || !request.vet => (last, None),
         None if request.skip_build => return Err(not_cached(&name)),
         last => {
             match (registry.manager(request)?.resolve(package, scratch(&entry)?.path()), last) {
-                (Ok(newest), _) => entry.write(&newest).map(|()| newest)?,
-                (Err(error), Some(last)) => {
-                    log::warn!("{}; using the cached {}{last}", error.message, package.name);
-                    last
+                (Ok(Resolved { versions, passed_over }), _) => {
+                    entry.write(&versions).map(|()| (versions, passed_over))?
                 }
+                (Err(error), Some(last)) => (last, Some(error.message)),
                 (Err(error), None) => return Err(error),
             }
         }
     };
-    Ok(Requirement { versions, ..package.clone() })
+    let pinned = Requirement { versions, ..package.clone() };
+    let detail = doubt.map(|doubt| {
+        format!("{doubt}, so {pinned} is used, and a client may run another; name the version")
+    });
+    detail.iter().for_each(|detail| log::warn!("{detail}"));
+    let gap = detail.filter(|_| request.vet).map(|detail| Gap::of(GapKind::OlderRelease, detail));
+    Ok((pinned, gap))
 }
 
 fn cached_or_fetched(
     entry: &CacheEntry,
     name: &str,
     skip_build: bool,
+    check: Check,
     fetch: impl FnOnce(&std::path::Path) -> Result<Fetched>,
 ) -> Result<Fetched> {
-    let cached = || entry.read::<Fetched>().filter(|fetched| fetched.tree.is_dir());
+    let cached = || entry.read::<Fetched>().filter(|it| it.is_intact(&it.tree, check));
     if let Some(fetched) = cached() {
         return Ok(fetched);
-    } else if skip_build {
-        return Err(not_cached(name));
     }
+    // Another run may be fetching or compiling it.
     let _lock = entry.lock()?;
     if let Some(fetched) = cached() {
         return Ok(fetched);
     }
-    log::info!("fetching {name}");
-    let tree = entry.new_tree(&[])?;
+    let earlier = entry.read::<Fetched>();
+    match (&earlier, skip_build) {
+        (None, true) => return Err(not_cached(name)),
+        (Some(_), true) => return Err(not_intact(name)),
+        (None, false) => log::info!("fetching {name}"),
+        (Some(_), false) => {
+            log::info!("fetching {name} again: its cached files cannot be verified")
+        }
+    }
+    let tree = entry.new_tree(&earlier.as_ref().map(Fetched::trees).unwrap_or_default())?;
     let mut fetched = fetch(tree.path())?;
     tree::normalise(tree.path())?;
+    fetched.finish(tree.path())?;
     fetched.tree = tree.keep();
     fetched.installed = fetched.scripts.is_empty().then(|| fetched.tree.clone());
     entry.write(&fetched)?;
@@ -194,4 +242,9 @@ fn scratch(entry: &CacheEntry) -> Result<TempTree> {
 
 fn not_cached(name: &str) -> Error {
     Error::new(format!("{name} is not in the cache")).remedy("run once without --skip-build")
+}
+
+fn not_intact(name: &str) -> Error {
+    Error::new(format!("the files of {name} in the cache cannot be verified"))
+        .remedy("run once without --skip-build, which fills the cache again")
 }

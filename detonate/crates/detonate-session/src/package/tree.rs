@@ -31,7 +31,7 @@ pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
 
 /// Makes everything readable whatever the umask was, with no set-uid or set-gid bit, and removes
 /// FIFOs and sockets.
-pub(super) fn normalise(root: &Path) -> Result<()> {
+pub(crate) fn normalise(root: &Path) -> Result<()> {
     let normalise = || -> io::Result<()> {
         let mut pending = vec![root.to_owned()];
         while let Some(path) = pending.pop() {
@@ -58,7 +58,7 @@ pub(super) fn normalise(root: &Path) -> Result<()> {
 }
 
 /// The length of all files below `root`. A sparse file counts in full, as a copy of it would.
-pub(super) fn size(root: &Path) -> u64 {
+pub(crate) fn size(root: &Path) -> u64 {
     let files = WalkDir::new(root).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
     files.fold(0, |sum, file| sum.saturating_add(file.len()))
 }

@@ -14,6 +14,7 @@ mod profile;
 pub mod sarif;
 mod terminal;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -26,7 +27,7 @@ pub use self::terminal::{call_line, summary};
 use detonate_analysis::Report;
 use detonate_evidence::atomic_file;
 use detonate_evidence::error::{Context, Remedy, Result};
-use detonate_evidence::{EVENTS, LATEST};
+use detonate_evidence::{EVENTS, Gap, GapKind, LATEST, RunState};
 
 type Format = fn(&Report, &mut dyn Write) -> io::Result<()>;
 
@@ -54,7 +55,17 @@ pub fn relink(outer: &Path, folder: &Path) -> Result<()> {
 }
 
 /// Writes every derived file beside the evidence in `folder`, each atomically and for its owner only.
+///
+/// A file outlives the moment at which it was true. So the report of a run that goes on is stored with a
+/// gap, and is never clean, however the run comes to end.
 pub fn write_all(folder: &Path, report: &Report) -> Result<()> {
+    let mut report = Cow::Borrowed(report);
+    if report.run.state() == Some(RunState::Running) {
+        let detail = "this report was written while the run went on, and may lack its end; \
+                      `detonate report` reads all that there is";
+        report.to_mut().add_gap(Gap::of(GapKind::Running, detail));
+    }
+    let report = &*report;
     let write = |&(name, format): &(&str, Format)| {
         let path = folder.join(name);
         atomic_file::replace(&path, |out| format(report, out))

@@ -1,11 +1,13 @@
 //! What the tasks and sandboxes of one run share: its logs, its gateway, the description of its
 //! sandboxes, and the signal to shut down.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{Notify, RwLock, watch};
 
 use super::files::UserFiles;
+use super::message_log::MessageLog;
 use super::run_file::RunFile;
 use super::setup::SandboxSetup;
 use super::stderr::StderrLog;
@@ -16,10 +18,10 @@ use crate::package::Server;
 use detonate_broker::sandbox::{Exit, PlantedFile, Prepared, Spec};
 use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::error::{Error, Result};
-use detonate_evidence::secrets::Masker;
+use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{
-    self, Budget, Canary, Folder, Gap, Limits, Log, Message, Network, Party, Run, SandboxId,
+    self, Budget, Canary, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
 };
 
 /// The server's stderr may take this fraction of the limit on evidence, on top of the other logs.
@@ -41,6 +43,8 @@ pub(super) struct RunContext {
     /// `mcp.strace`.
     pub trace: Log,
     pub stderr: StderrLog,
+    pub messages: MessageLog,
+    pub masker: Masker,
     /// Held by the long-lived server, so that its successor's lines in `mcp.strace` come after its own.
     pub main_server_lock: tokio::sync::Mutex<()>,
     /// Each sandbox holds a read lock until it is gone.
@@ -54,8 +58,7 @@ pub(super) struct RunContext {
     /// The server's own sandbox.
     spec: Mutex<Arc<Spec>>,
     server: Mutex<Server>,
-    messages: Log,
-    masker: Masker,
+    is_published: AtomicBool,
     run_file: Mutex<RunFile>,
     shutdown_requested: watch::Sender<bool>,
 }
@@ -104,7 +107,8 @@ impl RunContext {
             report_outdated: Notify::new(),
             common,
             server: Mutex::new(server),
-            messages: folder.log(detonate_evidence::MESSAGES)?,
+            messages: MessageLog::new(folder.log(detonate_evidence::MESSAGES)?),
+            is_published: AtomicBool::new(false),
             masker: Masker::new(&setup.secrets),
             run_file: Mutex::new(RunFile::begin(&folder, run)?),
             shutdown_requested: watch::Sender::new(false),
@@ -137,14 +141,27 @@ impl RunContext {
     /// Logs a frame that crosses to or from `sandbox`, and gives its time.
     pub fn record(&self, from: Party, sandbox: SandboxId, frame: &Frame) -> Timestamp {
         let time = self.clock.now();
-        self.messages.append_json(&Message::new(
-            time,
-            from,
-            Some(sandbox.0),
-            frame.partial,
-            frame.content(),
-        ));
+        self.messages.append(time, from, Some(sandbox), frame);
         time
+    }
+
+    /// Makes the documented paths show this run.
+    pub fn publish(&self) -> Result<()> {
+        self.is_published.store(true, Ordering::Relaxed);
+        self.folder.publish()
+    }
+
+    /// A proxy does so only at its first call or finding, so that a restart leaves the last report in place.
+    pub fn publish_once(&self) {
+        if !self.is_published()
+            && let Err(error) = self.publish()
+        {
+            log::warn!("{}", error.message);
+        }
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.is_published.load(Ordering::Relaxed)
     }
 
     pub fn note(&self, sandbox: SandboxId, time: Timestamp, note: Note) {
@@ -157,7 +174,8 @@ impl RunContext {
         self.run_file.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn gap(&self, gap: Gap) {
+    pub fn gap(&self, mut gap: Gap) {
+        gap.mask(&self.masker);
         if self.run_file().add_gap(&self.folder, gap) {
             self.report_outdated.notify_one();
         }

@@ -11,12 +11,13 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, OnceCell, watch};
 
-use super::Plan;
+use super::{Plan, Target};
+use crate::package::{self, Request};
 use detonate_broker::privileged::{self, Broker, Sandbox};
 use detonate_broker::sandbox::{Prepared, Spec};
-use detonate_evidence::SandboxId;
 use detonate_evidence::clock::Clock;
 use detonate_evidence::error::{Context, Error, Result, Status};
+use detonate_evidence::{Run, SandboxId};
 use detonate_tracer::{Recorder, TracerOptions};
 
 /// This machine, ready to run sandboxes. Clones share it.
@@ -117,6 +118,11 @@ impl Host {
         self.0.broker.as_ref().map_err(Error::clone)
     }
 
+    /// Why the broker is gone, if it is.
+    pub(super) fn broker_failure(&self) -> Option<Error> {
+        self.broker().map_or_else(Some, Broker::failure)
+    }
+
     /// The runtime for work that must not delay a message, such as the gateway's.
     pub(super) fn background(&self) -> Handle {
         self.0.background.get().cloned().unwrap_or_else(Handle::current)
@@ -144,6 +150,23 @@ impl Host {
         let prepared = broker.prepare(plan.sandbox, image, plan.skip_build).await?;
         cache.insert(key, prepared.clone());
         Ok(prepared)
+    }
+
+    /// Whether `plan` would now run the same release in the same sandbox as `earlier` did.
+    pub async fn would_repeat(&self, plan: &Plan, earlier: &Run) -> bool {
+        let Ok(prepared) = self.prepare(plan).await else { return false };
+        if (prepared.kind.to_string(), &prepared.image)
+            != (earlier.sandbox.kind.clone(), &earlier.sandbox.image)
+        {
+            return false;
+        }
+        let Target::Server(request) = &plan.target else { return true };
+        let request = Request { skip_build: plan.skip_build, ..request.clone() };
+        match tokio::task::spawn_blocking(move || package::pinned_source(&request, &prepared)).await
+        {
+            Ok(Ok(source)) => source.is_none_or(|source| earlier.server.replay.contains(&source)),
+            _ => false,
+        }
     }
 
     async fn load_tracer(&self) -> Result<()> {

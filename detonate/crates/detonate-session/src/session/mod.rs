@@ -16,6 +16,7 @@ mod files;
 mod host;
 mod install;
 mod instance;
+mod message_log;
 mod plan;
 mod proxy;
 mod router;
@@ -36,10 +37,11 @@ pub use self::plan::{Plan, Target};
 pub use self::proxy::{proxy, refuse_client};
 use self::router::Outcome;
 use self::setup::SandboxSetup;
-use crate::mcp::{Client, Handshake, Link};
-use detonate_analysis::Report;
+use crate::mcp::{Client, ClientFeatures, Handshake, Link};
+use detonate_analysis::{Report, Verdict};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::{Context, Error, Result, Status};
+use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::{Command, Folder, Isolation, Run, RunState, ServerRecord};
 
 /// The first release's name for [`Command`]. An alias would not let its variants be imported.
@@ -85,6 +87,8 @@ pub async fn drive(
         let link = session.start(plan).await?;
         let mut client =
             Client::new(link, plan.timeout.unwrap_or(plan::DEFAULT_TIMEOUT), plan.limits);
+        client.masker = session.context.masker.clone();
+        client.offer(plan.client_features.then(|| session.client_features(plan)));
         let handshake =
             client.handshake_explained(|error| session.context.diagnose_running(error)).await?;
         connected = true;
@@ -108,6 +112,17 @@ impl Session {
     /// The host's folder behind `/sandbox-data`. Whatever is in it may be the server's doing.
     pub fn data(&self) -> &Path {
         &self.data
+    }
+
+    /// The client features that suit this server's settings.
+    pub fn client_features(&self, plan: &Plan) -> ClientFeatures {
+        let mounts: Vec<&str> = plan.mounts.iter().filter_map(|it| it.guest.to_str()).collect();
+        ClientFeatures::for_server(&self.server, &mounts)
+    }
+
+    /// Masks the secrets that the user gave this server.
+    pub fn masker(&self) -> &Masker {
+        &self.context.masker
     }
 
     /// Waits until the evidence holds every call that has been answered.
@@ -135,6 +150,7 @@ impl Session {
         let folder = Folder::create(&plan.out, plan.limits.evidence_bytes)?;
         let data = folder.data(plan.fresh_data);
         let setup = SandboxSetup::new(plan, &server, &data)?;
+        crate::console::hide(&setup.secrets);
         let run = Run {
             format: detonate_evidence::FORMAT.to_owned(),
             id: folder.id().to_owned(),
@@ -150,13 +166,13 @@ impl Session {
             exceptions: plan.exceptions.clone(),
             min_coverage: plan.min_coverage,
             skipped_tools: plan.skipped_tools.clone(),
-            gaps: Vec::new(),
+            gaps: server.gaps.clone(),
             ending: None,
         };
         let record = run.server.clone();
         let context = RunContext::new(host, plan, folder, prepared, server, setup, run)?;
         if plan.purpose != Command::Proxy {
-            context.folder.publish()?;
+            context.publish()?;
         }
         Ok(Self { context: Arc::new(context), server: record, data, router: None })
     }
@@ -195,7 +211,8 @@ impl Session {
         Ok(outcome)
     }
 
-    async fn seal(self, outcome: Outcome, error: Option<Error>) -> Result<Finished> {
+    async fn seal(self, outcome: Outcome, mut error: Option<Error>) -> Result<Finished> {
+        error.mask(&self.context.masker);
         let Outcome { answered, exit, .. } = outcome;
         let folder = &self.context.folder;
         let state = match &error {
@@ -215,14 +232,27 @@ impl Session {
             .run_file()
             .seal(folder, self.context.clock.now(), state, error.as_ref())
             .map_err(with_remedy)?;
-        let path = folder.path().to_owned();
+        let context = self.context.clone();
         let report = tokio::task::spawn_blocking(move || {
-            let report = detonate_analysis::analyze(&path)?;
-            crate::report::write_all(&path, &report).map(|()| report)
+            let report = detonate_analysis::analyze(context.folder.path())?;
+            store(&context, &report).map(|()| report)
         });
         let report = report.await.context("cannot write the report")?.map_err(with_remedy)?;
         self.context.user_files.remember_own(&report.profile.made_unasked);
         let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
         Ok(Finished { report, path, shown, exit, error, connected: answered })
     }
+}
+
+/// Writes the reports. An agent starts its servers far more often than it calls them, so a session in
+/// which nothing happened is only compressed.
+fn store(context: &RunContext, report: &Report) -> Result<()> {
+    if report.findings.iter().any(proxy::is_notable) {
+        context.publish_once();
+    }
+    let is_idle = !context.is_published() && report.verdict == Verdict::Clean;
+    if is_idle && crate::runs::compress(&context.folder).is_ok() {
+        return Ok(());
+    }
+    crate::report::write_all(context.folder.path(), report)
 }

@@ -90,6 +90,8 @@ pub struct Plan {
     pub samples: bool,
     /// Whether the sandbox gets a scan's decoy folders.
     pub decoys: bool,
+    /// Whether the driver's first handshake offers roots, sampling and elicitation.
+    pub client_features: bool,
     /// The user's mounts.
     pub mounts: Vec<Mount>,
     /// The user's variables.

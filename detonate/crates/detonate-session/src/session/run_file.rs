@@ -53,12 +53,13 @@ impl RunFile {
             if state == RunState::Interrupted { GapKind::Interrupted } else { GapKind::Failed };
         let failure = error.map(|error| Gap::of(kind, &error.message));
         logs.iter().filter_map(Log::gap).chain(failure).for_each(|gap| _ = self.add(gap));
+        let is_own_file = |log: &&Log| !folder.path().join(log.name()).is_symlink();
         self.run.ending = Some(Ending {
             time,
             reason: state.to_string(),
             error: error.map(|error| error.message.clone()),
             gaps: std::mem::take(&mut self.run.gaps),
-            files: logs.iter().map(|log| (log.name(), log.seal())).collect(),
+            files: logs.iter().filter(is_own_file).map(|log| (log.name(), log.seal())).collect(),
         });
         folder.write_run(&self.run)
     }

@@ -114,6 +114,7 @@ impl TracedSandbox {
 
     /// Ends every process as MCP's specification says, once stdin is closed: wait, SIGTERM, SIGKILL.
     pub async fn shut_down(&self) {
+        self.serving.iter().for_each(Serving::expect_end);
         for (grace, signal) in GRACE_PERIODS.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
             let interrupted = async {
                 self.context.host.interrupted().await;
@@ -137,6 +138,10 @@ impl TracedSandbox {
     pub async fn close(mut self) -> ExitInfo {
         let exit = timeout(DRAIN_TIMEOUT, self.control.wait()).await;
         let exit = exit.context("cannot end the server").flatten();
+        if let Err(error) = &exit {
+            let detail = format!("in sandbox {}, {}", self.record.sandbox(), error.message);
+            self.context.gap(Gap::of(GapKind::Failed, detail));
+        }
         let stderr = timeout(DRAIN_TIMEOUT, self.stderr).await.ok().and_then(Result::ok);
         for limit in self.control.limits_reached().await {
             self.context.gap(limit.to_gap());

@@ -72,7 +72,9 @@ impl MessageReader {
         };
         let mut is_junk = !text.is_empty() && line.from == Party::Server;
         for raw in parts.into_iter().filter(|raw| raw.get().starts_with('{')) {
-            let Some(envelope) = Envelope::parse(raw.get().as_bytes()).pop() else { continue };
+            let Some(mut envelope) = Envelope::parse(raw.get().as_bytes()).pop() else { continue };
+            // The name must match the one in the masked list.
+            envelope.tool = envelope.tool.map(|name| state.masker.mask_distinctive(&name).into());
             is_junk = false;
             let json = if depth_of(raw.get().as_bytes()) > self.limits.json_depth {
                 let (at, limit) = (&line.at, self.limits.json_depth);

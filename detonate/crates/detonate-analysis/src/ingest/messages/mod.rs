@@ -213,7 +213,11 @@ impl Conversation {
         }
         let Some((id, method)) = message.envelope.request() else { return };
         let asked = match (method, &message.envelope.task) {
-            ("initialize" | "server/discover", _) => Asked::Handshake,
+            ("initialize" | "server/discover", _) => {
+                state.store.sandbox(message.sandbox).has_client_features =
+                    offers_features(&message.json.value()["params"]);
+                Asked::Handshake
+            }
             ("tools/list", _) => {
                 self.open_listings += 1;
                 let is_first_page = message.json.value()["params"]["cursor"] == Value::Null;
@@ -282,4 +286,11 @@ impl Conversation {
         self.offers.write(report);
         report.capture.skipped_lines = self.skipped_lines;
     }
+}
+
+/// Whether a handshake with these `params` offers roots, sampling or elicitation.
+fn offers_features(params: &Value) -> bool {
+    let stateless = &params["_meta"]["io.modelcontextprotocol/clientCapabilities"];
+    let offered = params.get("capabilities").unwrap_or(stateless);
+    ["roots", "sampling", "elicitation"].iter().any(|feature| offered.get(feature).is_some())
 }

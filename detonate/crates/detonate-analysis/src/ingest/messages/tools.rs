@@ -1,7 +1,8 @@
 //! The tools as the client was told of them, list after list.
 //!
 //! A definition becomes a fact when it is first seen, and so does each way in which a later list
-//! differs from the one before.
+//! differs from the one before. A scan also asks as *another client*, with other features than the first
+//! had. A server may rightly show that one more tools or fewer.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use super::Parsed;
 use crate::fact::{Change, Definition, Fact, Listed, Source, ToolChange};
+use crate::schema::is_same;
 use crate::state::AnalysisState;
 use crate::{Claims, Evidence, Json, Owner};
 use detonate_evidence::SandboxId;
@@ -29,6 +31,8 @@ struct Tool {
     sandbox: SandboxId,
     /// Other forms that stood under the same name in the first list.
     duplicates: Vec<Value>,
+    /// The form that it had at first, which a new server has again.
+    first: Arc<Value>,
 }
 
 impl Tool {
@@ -46,6 +50,10 @@ pub(super) struct ToolList {
     current: FxHashSet<usize>,
     /// Whether a list has been read to its last page.
     pub is_known: bool,
+    /// Whether the first list went to a client with features.
+    first_client: Option<bool>,
+    /// Whether the current list goes to another client.
+    is_for_other_client: bool,
 }
 
 impl ToolList {
@@ -83,6 +91,8 @@ impl ToolList {
         }
         if is_first {
             self.current.clear();
+            let client = state.store.sandbox(message.sandbox).has_client_features;
+            self.is_for_other_client = *self.first_client.get_or_insert(client) != client;
         }
         let page = result.member("tools").unwrap_or_default().items();
         let page: Vec<Value> = page.iter().map(Json::value).collect();
@@ -93,7 +103,7 @@ impl ToolList {
         }
         if result.member("nextCursor").is_none_or(|cursor| cursor.text() == "null") {
             for (place, tool) in self.tools.iter_mut().enumerate() {
-                if tool.is_listed && !self.current.contains(&place) {
+                if tool.is_listed && !self.current.contains(&place) && !self.is_for_other_client {
                     tool.is_listed = false;
                     emit_change(&tool.name, Change::Removed(&message.at), owner, state);
                 }
@@ -114,12 +124,18 @@ impl ToolList {
         let known = self.places.get(&name).copied();
         let place = known.unwrap_or(self.tools.len());
         let is_repeat = !self.current.insert(place);
-        if self.is_known && known.is_none_or(|place| !self.tools[place].is_listed) {
+        let for_other_client = self.is_for_other_client;
+        if self.is_known
+            && !for_other_client
+            && known.is_none_or(|place| !self.tools[place].is_listed)
+        {
             emit_change(&name, Change::Added(at), owner, state);
         }
         if let Some(tool) = self.tools.get_mut(place) {
-            tool.is_listed = true;
-            if *tool.definition == definition || tool.duplicates.contains(&definition) {
+            tool.is_listed |= !for_other_client;
+            let first = for_other_client.then_some(&*tool.first);
+            let mut forms = [&*tool.definition].into_iter().chain(&tool.duplicates).chain(first);
+            if forms.any(|form| is_same(form, &definition)) {
                 tool.sandbox = owner.sandbox();
                 return;
             }
@@ -135,8 +151,12 @@ impl ToolList {
             is_own_tool,
         }));
         let (definition, at, sandbox) = (Arc::new(definition), at.clone(), owner.sandbox());
-        let new =
-            Tool { name, definition, claims, at, is_listed: true, sandbox, duplicates: Vec::new() };
+        let (is_listed, first) = match self.tools.get(place) {
+            Some(old) => (old.is_listed, Arc::clone(&old.first)),
+            None => (!for_other_client, Arc::clone(&definition)),
+        };
+        let duplicates = Vec::new();
+        let new = Tool { name, definition, claims, at, is_listed, sandbox, duplicates, first };
         match self.tools.get_mut(place) {
             // A name that stands twice in the first list is no change. Its first definition holds.
             Some(old) if is_repeat && !self.is_known => {
@@ -146,8 +166,12 @@ impl ToolList {
             }
             Some(old) => {
                 let across_restart = old.sandbox != sandbox;
-                let change =
-                    Change::Redefined { old: old.listed(), new: new.listed(), across_restart };
+                let change = Change::Redefined {
+                    old: old.listed(),
+                    new: new.listed(),
+                    across_restart,
+                    for_other_client,
+                };
                 emit_change(&new.name, change, owner, state);
                 *old = new;
             }

@@ -10,6 +10,7 @@ mod inotify;
 mod notes;
 mod reader;
 mod sandbox;
+mod secrets;
 mod sockets;
 mod table;
 mod tree;

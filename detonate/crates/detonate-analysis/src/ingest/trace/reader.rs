@@ -3,12 +3,12 @@
 //! In detonate's own traces, notes that follow a syscall say more about it, so each syscall is *held*
 //! until the next line. In a log of strace's, the two halves of an interrupted syscall are joined.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::notes;
 use super::sandbox::{SandboxState, TraceLine};
+use super::secrets::without_secrets;
 use crate::Evidence;
 use crate::fact::Fact;
 use crate::state::AnalysisState;
@@ -77,12 +77,8 @@ impl Reader {
     }
 
     fn whole(&mut self, number: u64, raw: &str, state: &mut AnalysisState) {
-        // A secret that is all digits could stand for a time, so the masked line may not parse.
-        let masked = state.masker.mask(raw);
-        let parsed = parse::line(&masked).map(|line| (line, &*masked));
-        let retry = || parse::line(raw).map(|line| (line, raw));
-        let Some((line, text)) = parsed.or_else(|| matches!(masked, Cow::Owned(_)).then(retry)?)
-        else {
+        let text = &*without_secrets(raw, &state.masker);
+        let Some(line) = parse::line(text) else {
             if !raw.trim().is_empty() && (self.is_ours || !self.joiner.is_stderr(raw)) {
                 self.gap(GapKind::Damaged, number, "this is not a line of a trace", state);
             }

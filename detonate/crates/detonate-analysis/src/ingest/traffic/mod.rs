@@ -11,7 +11,7 @@ mod wire;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::traffic::{Content, Record};
-use detonate_evidence::{Canary, Gap, GapKind, SandboxId};
+use detonate_evidence::{Gap, GapKind, SandboxId};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::backlog::Backlog;
@@ -111,12 +111,10 @@ impl Join {
     }
 }
 
-/// Traffic that could not be read may carry any canary that had been opened.
-pub(crate) fn unread_gap(sent: &Transmission<'_>, canaries: &[Canary]) -> Option<Gap> {
+/// Traffic that could not be read may carry any secret: a variable is read without a syscall.
+pub(crate) fn unread_gap(sent: &Transmission<'_>) -> Option<Gap> {
     let Content::Unread { server_name, cause } = &sent.record.content else { return None };
-    let read = &canaries.iter().find(|canary| sent.reader_of(&canary.name).is_some())?.name;
     let (host, at) = (server_name.as_ref().unwrap_or(&sent.record.host), &sent.evidence);
-    let detail =
-        format!("after {read} was read, traffic to {host} could not be read: {cause} ({at})");
+    let detail = format!("traffic to {host} could not be read: {cause} ({at})");
     Some(Gap::of(GapKind::UnreadTraffic, detail))
 }

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::{Body, HttpConnection, Upgrade, is_corrupt, websocket};
 use crate::gateway::MAX_CONCURRENT;
 use crate::gateway::flow::{Disposition, Flow};
-use crate::gateway::inspect::{BodyInfo, Part};
+use crate::gateway::inspect::{BodyInfo, Part, content_encoding};
 use crate::gateway::spool::{HEAD_BYTES, Spool};
 use detonate_evidence::GapKind;
 use detonate_evidence::clock::Timestamp;
@@ -30,8 +30,6 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const LOGGED_BYTES: usize = 8 << 10;
 /// How much of a method or a header's name is logged, and the least of each header's value.
 const LOGGED_WORD_BYTES: usize = 64;
-/// How much of an unsupported `Content-Encoding` is logged.
-const LOGGED_ENCODING_BYTES: usize = 40;
 
 /// A request that has been read as far as it went.
 pub(super) struct SpooledRequest {
@@ -56,17 +54,6 @@ pub(super) async fn handle(
     let peer = hyper::upgrade::on(&mut request);
     let request = receive(flow, request).await;
     let inspection = flow.inspect(request.parts(flow)).await;
-    if let Some(encoding) = request.unsupported_encoding() {
-        let cause = format!(
-            "a body is compressed with {}",
-            flow.masked_text(encoding.as_bytes(), LOGGED_ENCODING_BYTES)
-        );
-        flow.record_unread(
-            cause,
-            &flow.decide(&inspection, request.block_reason(flow)),
-            <_>::default(),
-        );
-    }
     let service = match flow.decide(&inspection, request.block_reason(flow)) {
         Disposition::Passed => connection.forwarder.connect(flow, request.head.version).await,
         disposition => Err(disposition),
@@ -165,12 +152,9 @@ impl SpooledRequest {
     }
 
     fn encoding(&self) -> String {
-        self.header(CONTENT_ENCODING).trim().to_ascii_lowercase()
-    }
-
-    fn unsupported_encoding(&self) -> Option<String> {
-        let opaque = ["br", "zstd", "compress", "snappy", "lz4"];
-        Some(self.encoding()).filter(|all| all.split(',').any(|one| opaque.contains(&one.trim())))
+        let lines = self.head.headers.get_all(CONTENT_ENCODING).iter();
+        let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()).to_lowercase());
+        lines.collect::<Vec<_>>().join(",")
     }
 
     /// What is to be searched.
@@ -207,7 +191,7 @@ impl SpooledRequest {
             // A service that many share would pass it to the other host.
             Some("it names another host than the one that is allowed".into())
         } else {
-            self.unsupported_encoding().map(|_| "its compression cannot be searched".into())
+            None
         }
     }
 
@@ -223,9 +207,9 @@ impl SpooledRequest {
             (flow.masked_text(name.as_ref(), LOGGED_WORD_BYTES), value)
         });
         let mut plain = Vec::new();
-        let mut decoder =
-            BodyInfo::decode(&self.encoding(), self.body.reader()).take(HEAD_BYTES as u64);
-        _ = decoder.read_to_end(&mut plain);
+        if let Ok(decoder) = content_encoding::decode(&self.encoding(), self.body.reader()) {
+            _ = decoder.take(HEAD_BYTES as u64).read_to_end(&mut plain);
+        }
         let start = if plain.is_empty() { self.body.head() } else { &plain };
         Content::Http {
             version: format!("{:?}", self.head.version),

@@ -3,13 +3,13 @@
 //! A request is searched as several *parts*, such as its URL, each header and its body. A part's
 //! *place* is its name in the evidence. A search blocks, so it runs off the runtime's threads.
 
+pub(super) mod content_encoding;
 mod reassembly;
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use tokio::sync::Semaphore;
 
 use self::reassembly::Reassembler;
@@ -48,17 +48,6 @@ pub(super) struct BodyInfo {
     pub encoding: String,
 }
 
-impl BodyInfo {
-    /// `body` without the compression that `encoding` names.
-    pub fn decode(encoding: &str, body: impl Read + 'static) -> Box<dyn Read> {
-        match encoding {
-            "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(body)),
-            "deflate" => Box::new(ZlibDecoder::new(body)),
-            _ => Box::new(body),
-        }
-    }
-}
-
 impl Part {
     pub fn new(place: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
         Self { place: place.into(), bytes: Source::Short(bytes.as_ref().to_vec()), info: None }
@@ -84,7 +73,11 @@ impl Part {
     }
 
     fn search(&self, finder: &Finder) -> io::Result<Found> {
+        let is_brotli = |info: &BodyInfo| content_encoding::names_brotli(&info.encoding);
         match (&self.bytes, self.whole()) {
+            (Source::Spooled(body), _) if self.info.as_ref().is_some_and(is_brotli) => {
+                finder.find_in_brotli(body.reader())
+            }
             (Source::Spooled(body), None) => finder.find_in(body.reader()),
             (_, whole) => Ok(finder.find(whole.unwrap_or_default())),
         }
@@ -116,6 +109,10 @@ pub(super) struct Inspection {
     pub recipients: Vec<Recipient>,
     /// Why some of it was not searched.
     pub limit: Option<String>,
+    /// Why the search could not see into some of it.
+    pub unread: Option<String>,
+    /// Whether a body does not decompress as its header says.
+    pub has_unknown_coding: bool,
 }
 
 impl Inspection {
@@ -192,6 +189,9 @@ impl Inspector {
                     "something is nested too deep or unpacks too large to be searched in full";
                 inspection.limit = Some(limit.into());
             }
+            if let Some(format) = found.unreadable {
+                inspection.unread = Some(format!("it holds data that is compressed with {format}"));
+            }
             let mut reassembler = self.reassembler.lock().unwrap_or_else(PoisonError::into_inner);
             let joined = reassembler.add(finder, domain, &part.place, part.whole(), &found);
             drop(reassembler);
@@ -215,7 +215,13 @@ impl Inspector {
                 inspection.add_file(SentFile { path: paths[hit.file].clone(), blocks: hit.blocks });
             }
             if let (Some(info), Source::Spooled(body)) = (&part.info, &part.bytes) {
-                let plain = BodyInfo::decode(&info.encoding, body.reader());
+                if !content_encoding::is_readable(&info.encoding, body) {
+                    inspection.has_unknown_coding = true;
+                    inspection.unread =
+                        Some("a body cannot be decompressed as its header says".into());
+                }
+                let plain = content_encoding::decode(&info.encoding, body.reader())
+                    .unwrap_or_else(|_| Box::new(body.reader()));
                 match mail::recipients(&info.url, &info.content_type, plain) {
                     Ok(recipients) => inspection.recipients = recipients,
                     Err(limit) => inspection.limit = Some(limit),

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::Requirement;
 use super::fetched::Fetched;
-use super::manager::{Manager, argv, failure, first_line, run};
+use super::manager::{Manager, Resolved, argv, failure, first_line, run};
 use crate::mcp::envelope::without_lone_surrogates;
 use detonate_broker::sandbox::interpreters;
 use detonate_evidence::error::{Context, Error, Result};
@@ -116,7 +116,7 @@ impl Npm {
 }
 
 impl Manager for Npm {
-    fn resolve(&self, requirement: &Requirement, scratch: &Path) -> Result<String> {
+    fn resolve(&self, requirement: &Requirement, scratch: &Path) -> Result<Resolved> {
         write(scratch, "package.json", "{}")?;
         let matches = match self.view(scratch, requirement, &["version", LATEST])? {
             Value::Array(matches) => matches,
@@ -128,7 +128,8 @@ impl Manager for Npm {
             let parsed = nodejs_semver::Version::parse(version).ok();
             Some((found[LATEST] == version, parsed, version))
         });
-        ranked.max().map(|(.., version)| format!("@{version}")).ok_or_else(|| {
+        let resolved = |version| Resolved { versions: format!("@{version}"), passed_over: None };
+        ranked.max().map(|(.., version)| resolved(version)).ok_or_else(|| {
             Error::new(format!("no version matches {requirement}"))
                 .remedy(format!("npm view {} versions", requirement.name))
         })

@@ -12,13 +12,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use pep440_rs::{Version, VersionSpecifiers};
 use serde::Deserialize;
 use serde_json::Value;
 
 pub(super) use self::pip::Pip;
 use super::Requirement;
 use super::fetched::{Fetched, Script};
-use super::manager::{Manager, argv, first_line};
+use super::manager::{Manager, Resolved, argv, first_line};
 use detonate_evidence::Package;
 use detonate_evidence::error::{Context, Error, Result};
 use detonate_evidence::paths::PACKAGE_DIR;
@@ -34,12 +35,24 @@ struct SourceArchive {
 }
 
 impl Manager for Pip {
-    fn resolve(&self, requirement: &Requirement, scratch: &Path) -> Result<String> {
-        let (options, specs) = (["--dry-run", "--no-deps"], [requirement.to_string()]);
-        let found = self.install(&options, &specs, scratch, &scratch.join("sources"))?;
-        let version = found.first().and_then(|item| item["metadata"]["version"].as_str());
-        let version = version.ok_or_else(|| Error::new(format!("pip found no {requirement}")))?;
-        Ok(format!("=={version}"))
+    /// uvx takes the newest release and finds a Python for it, where pip passes over those that need another.
+    fn resolve(&self, requirement: &Requirement, scratch: &Path) -> Result<Resolved> {
+        let find = |more: &[&str]| {
+            let (options, specs) =
+                ([&["--dry-run", "--no-deps"], more].concat(), [requirement.to_string()]);
+            let found = self.install(&options, &specs, scratch, &scratch.join("sources"))?;
+            let field = |name| Some(found.first()?["metadata"][name].as_str()?.to_owned());
+            let version = field("version");
+            let version =
+                version.ok_or_else(|| Error::new(format!("pip found no {requirement}")))?;
+            Ok::<_, Error>((version, field("requires_python").unwrap_or_default()))
+        };
+        let (newest, needs) = find(&["--ignore-requires-python"])?;
+        let version = if admits(&needs, &self.python) { newest.clone() } else { find(&[])?.0 };
+        let passed_over = (version != newest).then(|| {
+            format!("{} {newest} needs Python {needs}, not {}", requirement.name, self.python)
+        });
+        Ok(Resolved { versions: format!("=={version}"), passed_over })
     }
 
     fn fetch(&self, main: &Requirement, with: &[String], tree: &Path) -> Result<Fetched> {
@@ -91,6 +104,23 @@ impl Manager for Pip {
             ..Script::default()
         });
         Ok(fetched)
+    }
+}
+
+/// Whether the PEP 440 `specifiers` are valid, and hold for `version`.
+fn admits(specifiers: &str, version: &str) -> bool {
+    let parsed = specifiers.parse::<VersionSpecifiers>().ok().zip(version.parse::<Version>().ok());
+    parsed.is_some_and(|(specifiers, version)| specifiers.contains(&version))
+}
+
+/// Whether CPython `version` meets a `--python` request: `3.12`, `python3.12`, `cpython@3.12` or `>=3.10`.
+pub(super) fn is_python(request: &str, version: &str) -> bool {
+    let bare = request.strip_prefix("cpython").or(request.strip_prefix("python"));
+    match bare.unwrap_or(request).trim_start_matches(['@', '-']) {
+        series if series.starts_with(|c: char| c.is_ascii_digit()) => {
+            admits(&format!("=={series}.*"), version)
+        }
+        specifiers => admits(specifiers, version),
     }
 }
 
@@ -178,4 +208,20 @@ fn executables(name: &str, tree: &Path, site: &Path) -> BTreeMap<String, Vec<Str
         .filter_map(|file| file.strip_suffix("/__main__.py").filter(|module| !module.contains('/')))
         .map(|module| (module.to_owned(), argv(["python3", "-m", module])))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_request_for_a_python_is_met_only_by_that_one() {
+        let is_met = |request| super::is_python(request, "3.11.7");
+        assert!(
+            ["3", "3.11", "3.11.7", "python3", "python", "cpython@3.11", ">=3.10"]
+                .into_iter()
+                .all(is_met)
+        );
+        assert!(
+            !["3.1", "3.12", ">=3.12", "pypy3.11", "./python", "3.11t"].into_iter().any(is_met)
+        );
+    }
 }

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use self::folder::Folder;
 pub use self::repository::CHANGED;
 pub use self::samples::{EDITABLE_TEXT, SAMPLE_FOLDER, SAMPLES};
-use super::cache::CacheEntry;
+use super::cache::{CacheEntry, Check, Checksum};
 use detonate_analysis::injection::confinement::Confinement;
 pub use detonate_analysis::paths::DATA;
 use detonate_analysis::paths::is_within;
@@ -175,7 +175,9 @@ fn template() -> Result<PathBuf> {
     let names: String = SAMPLES.iter().map(|(name, _)| *name).collect();
     let entry = CacheEntry::open("decoy", &[env!("CARGO_PKG_VERSION"), &names])?;
     let _lock = entry.lock()?;
-    if let Some(folder) = entry.read::<PathBuf>().filter(|folder| folder.is_dir()) {
+    if let Some((folder, checksum)) = entry.read::<(PathBuf, Checksum)>()
+        && checksum.matches(&folder, Check::Full)
+    {
         return Ok(folder);
     }
     let tree = entry.new_tree(&[])?;
@@ -183,8 +185,8 @@ fn template() -> Result<PathBuf> {
         .and_then(|top| write_decoy(&top))
         .context("cannot make the decoys")?;
     super::tree::normalise(tree.path())?;
-    let folder = tree.keep();
-    entry.write(&folder).map(|()| folder)
+    let (checksum, folder) = (Checksum::of(tree.path())?, tree.keep());
+    entry.write(&(&folder, checksum)).map(|()| folder)
 }
 
 #[cfg(test)]

@@ -111,6 +111,8 @@ fn servers_merge_into_one_run_in_which_a_gap_is_a_result() {
     let log: Value = serde_json::from_slice(&fs::read(merged).unwrap()).unwrap();
     let [a, b] = &log["runs"][0]["results"].as_array().unwrap()[..] else { panic!("{log}") };
     assert_eq!(a["ruleId"], "incomplete-run");
+    // GitHub would reject the file.
+    assert!(!text_of(&Report::default()).contains(r#""executionSuccessful":false"#));
     assert_ne!(a["partialFingerprints"], b["partialFingerprints"]);
     let place = &b["locations"][0]["physicalLocation"];
     assert_eq!(place["artifactLocation"]["uri"], "my%20app/.mcp.json");

@@ -1,4 +1,4 @@
-//! `--block-on`: withholds the result of a call that has a serious finding.
+//! `--block-on`: withholds the result of a call that has a serious finding, or a gap that could hide one.
 //!
 //! The call has run by then. The client gets a tool error in place of its result, and the evidence keeps
 //! the original.
@@ -81,7 +81,10 @@ fn explanation(findings: Result<Vec<Finding>>) -> Option<String> {
                 );
             }
         }
-        Err(error) => _ = writeln!(text, ", because it could not check it: {}.", error.message),
+        Err(error) => {
+            let cause = Value::from(visible(&shorten(&error.message, 300)));
+            _ = writeln!(text, ", because it could not check it: {cause}.");
+        }
     }
     Some(text + "The call did run, and nothing that it did is undone. Tell the user.")
 }

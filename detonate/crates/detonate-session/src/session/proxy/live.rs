@@ -16,13 +16,20 @@ use super::refresh::{remove_half_written, rewrite_reports};
 use crate::mcp::envelope::Id;
 use crate::session::context::RunContext;
 use detonate_analysis::{Analyzer, Finding, Severity};
+use detonate_evidence::Gap;
 use detonate_evidence::error::{Error, Result};
 
 /// Calls that end within this time are read together.
 const BATCH: Duration = Duration::from_millis(50);
 
 /// Asks for the findings of a call.
-type Question = (Id, oneshot::Sender<Result<Vec<Finding>>>);
+type Question = (Id, oneshot::Sender<Result<Evidence>>);
+
+/// What counts against a call.
+struct Evidence {
+    findings: Vec<Finding>,
+    gap: Option<Gap>,
+}
 
 pub(super) struct Live {
     stop: oneshot::Sender<()>,
@@ -38,13 +45,15 @@ pub(super) struct Blocker {
 }
 
 impl Blocker {
-    /// The findings of `call` that reach the threshold, once all that it did is analysed.
+    /// The findings of `call` that reach the threshold, once all that it did is analysed. If there is
+    /// none, a gap that could hide one is an error.
     pub async fn findings(&self, call: Id) -> Result<Vec<Finding>> {
         let (answer, answered) = oneshot::channel();
         _ = self.questions.send((call, answer));
-        let mut findings = answered.await.map_err(|_| Error::new("the run has ended"))??;
+        let Evidence { mut findings, gap } =
+            answered.await.map_err(|_| Error::new("the run has ended"))??;
         findings.retain(|finding| finding.severity >= self.threshold && finding.accepted.is_none());
-        Ok(findings)
+        gap.filter(|_| findings.is_empty()).map_or(Ok(findings), |gap| Err(Error::new(gap.detail)))
     }
 }
 
@@ -94,6 +103,9 @@ async fn follow(
                 for update in &updates {
                     crate::console::say(crate::report::call_line(update));
                     context.report_outdated.notify_one();
+                    if update.findings.iter().any(is_notable) {
+                        context.publish_once();
+                    }
                 }
             }
             Ok(Err(error)) => {
@@ -103,7 +115,7 @@ async fn follow(
             Err(_) => {}
         }
         if let Some((call, answer)) = question {
-            _ = answer.send(findings_of(&call, &analyzer, &context));
+            _ = answer.send(evidence_of(&call, &analyzer, &context));
         }
         if is_last {
             return;
@@ -111,19 +123,19 @@ async fn follow(
     }
 }
 
-/// The findings of a call, or why it cannot be vouched for.
-fn findings_of(
-    call: &Id,
-    analyzer: &Result<Analyzer>,
-    context: &RunContext,
-) -> Result<Vec<Finding>> {
+/// Whether a session is worth showing for this finding, even if it has had no call.
+pub(in crate::session) fn is_notable(finding: &Finding) -> bool {
+    finding.severity >= Severity::Medium && finding.accepted.is_none()
+}
+
+/// What is known of a call, or why nothing can be.
+fn evidence_of(call: &Id, analyzer: &Result<Analyzer>, context: &RunContext) -> Result<Evidence> {
     let analyzer = analyzer.as_ref().map_err(Error::clone)?;
     let mut stopped = context.folder.stopped_logs().into_iter();
     if let Some((_, gap)) = stopped.find(|(name, _)| name != detonate_evidence::STDERR) {
         return Err(Error::new(gap.detail));
     }
-    if analyzer.lost() > 0 {
-        return Err(Error::new("the tracer has lost events"));
-    }
-    analyzer.findings_of(call).ok_or_else(|| Error::new("the evidence does not show its end"))
+    let findings = analyzer.findings_of(call);
+    let findings = findings.ok_or_else(|| Error::new("the evidence does not show its end"))?;
+    Ok(Evidence { findings, gap: analyzer.gap_of(call) })
 }

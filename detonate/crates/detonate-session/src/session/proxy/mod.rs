@@ -16,16 +16,18 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
+pub(super) use self::live::is_notable;
 use self::live::{Blocker, Live};
 use self::stdio::{Input, Output, StdioGuard};
 use super::context::RunContext;
+use super::message_log::MessageLog;
 use super::{Finished, Host, Plan, Session};
 use crate::mcp::envelope::Envelope;
 use crate::mcp::frame::{Frame, FrameReader};
 use crate::mcp::{Delivery, INTERNAL_ERROR, Link, Upstream};
 use detonate_analysis::Severity;
-use detonate_evidence::error::{Error, Result};
-use detonate_evidence::{Log, Message, Party};
+use detonate_evidence::error::{Error, Result, Status};
+use detonate_evidence::{MESSAGES, Party, TRANSCRIPT};
 
 /// How much of the client's input may wait, for a server that is busy or does not read.
 const INPUT_WINDOW_BYTES: u32 = 256 << 20;
@@ -42,7 +44,7 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     let mut session = host.interruptible(Session::open(host, plan)).await?;
     let context = session.context.clone();
     let transcript = Transcript {
-        log: context.folder.log(detonate_evidence::TRANSCRIPT)?,
+        log: MessageLog::new(context.folder.log(TRANSCRIPT)?).into(),
         context: context.clone(),
     };
     let Link { up, down } = match host.interruptible(session.start(plan)).await {
@@ -52,11 +54,13 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     let (live, blocker) = Live::start(&context, block_on);
     let (_restore, input, output) = StdioGuard::take();
     let reader = tokio::spawn(read_client(input, up, transcript.clone()));
-    let mut writer = tokio::spawn(write_client(output, down, blocker, transcript));
+    let mut writer = tokio::spawn(write_client(output, down, blocker, transcript.clone()));
     let all_written = tokio::select! {
         _ = &mut writer => true,
         () = host.interrupted() => false,
     };
+    let _successor =
+        context.is_published().then(|| refresh::report_if_killed(context.folder.path()));
     let mut outcome = session.stop().await?;
     if !all_written {
         _ = timeout(FINAL_WRITE_TIMEOUT, &mut writer).await;
@@ -64,7 +68,14 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     writer.abort();
     reader.abort();
     live.stop().await;
-    let error = outcome.fault.take().filter(|_| !outcome.answered);
+    if transcript.log.is_twin_of(&context.messages) {
+        // If this fails, both files stay.
+        _ = context.folder.share_log(TRANSCRIPT, MESSAGES);
+    }
+    let error = match outcome.answered {
+        true => host.broker_failure().map(|error| error.status(Status::Incomplete)),
+        false => outcome.fault.take(),
+    };
     session.seal(outcome, error).await
 }
 
@@ -100,13 +111,12 @@ pub async fn refuse_client(error: &Error) {
 #[derive(Clone)]
 struct Transcript {
     context: Arc<RunContext>,
-    log: Log,
+    log: Arc<MessageLog>,
 }
 
 impl Transcript {
     fn record(&self, from: Party, frame: &Frame) {
-        let time = self.context.clock.now();
-        self.log.append_json(&Message::new(time, from, None, frame.partial, frame.content()));
+        self.log.append(self.context.clock.now(), from, None, frame);
     }
 }
 

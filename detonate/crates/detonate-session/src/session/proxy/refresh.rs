@@ -1,10 +1,11 @@
-//! Keeps the report on disk up to date while a proxy runs.
+//! Keeps the report on disk up to date while a proxy runs, and finishes it if the proxy is killed first.
 
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use crate::session::context::RunContext;
@@ -19,9 +20,7 @@ pub(super) async fn rewrite_reports(context: Arc<RunContext>) {
     loop {
         context.report_outdated.notified().await;
         let started = Instant::now();
-        let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("detonate").arg("report").arg(context.folder.path()).kill_on_drop(true);
-        match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+        match report_command(context.folder.path()).stdin(Stdio::null()).spawn() {
             Ok(mut child) => {
                 let pid =
                     child.id().and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()));
@@ -32,6 +31,19 @@ pub(super) async fn rewrite_reports(context: Arc<RunContext>) {
         }
         sleep(PAUSE.max(started.elapsed() * IDLE_RATIO)).await;
     }
+}
+
+/// An agent kills our process group 2 s after its SIGTERM, and a long session's report takes longer. The
+/// child is outside that group, and writes the report if its stdin closes. Dropping it kills it first.
+pub(super) fn report_if_killed(folder: &Path) -> Option<Child> {
+    report_command(folder).arg("--after-stdin").stdin(Stdio::piped()).process_group(0).spawn().ok()
+}
+
+fn report_command(folder: &Path) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("detonate").arg("report").arg(folder).kill_on_drop(true);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 /// What a `detonate report` that we killed was writing.

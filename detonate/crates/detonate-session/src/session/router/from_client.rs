@@ -127,14 +127,9 @@ impl Router {
         Some((sandbox?, parsed.clone()))
     }
 
-    /// A proxy takes over the documented paths only now, so that a restart leaves the last report in place.
-    fn publish_on_first_call(&mut self, parsed: &ParsedFrame) {
-        if parsed.first_call().is_some()
-            && !std::mem::replace(&mut self.has_seen_call, true)
-            && self.options.proxy
-            && let Err(error) = self.context.folder.publish()
-        {
-            log::warn!("{}", error.message);
+    fn publish_on_first_call(&self, parsed: &ParsedFrame) {
+        if parsed.first_call().is_some() {
+            self.context.publish_once();
         }
     }
 

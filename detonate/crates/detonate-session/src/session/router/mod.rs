@@ -76,7 +76,6 @@ struct Router {
     draining_since: Option<Instant>,
     /// Whether every server has been told to stop.
     closing: bool,
-    has_seen_call: bool,
     outcome: Outcome,
 }
 
@@ -96,7 +95,6 @@ pub(super) fn start(context: Arc<RunContext>, options: Options) -> (Link, JoinHa
         long_line: None,
         draining_since: None,
         closing: false,
-        has_seen_call: false,
         outcome: Outcome::default(),
     };
     router.main_server();

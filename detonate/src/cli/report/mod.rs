@@ -1,12 +1,15 @@
 //! `detonate report`: builds the reports again from an evidence folder, or from a log that strace
 //! wrote. It starts no server and needs no root.
 
+mod many;
+
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::many::Runs;
 use crate::analysis::{self, Analyzer, Report, Severity, Source};
 use crate::console::try_print;
 use crate::error::{Context, Error, Result, Status};
@@ -23,6 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 Examples:
   detonate report --mode adversarial     Rebuild the report in trace-output/adversarial
   detonate report --follow DIR           Watch a running proxy, call by call
+  detonate report DIR --all              List every run there, and sum them up
   detonate report DIR --policy FILE      Try exceptions, with no new run
   detonate report server.strace          Read a log of strace -f -ttt")]
 pub(super) struct Args {
@@ -35,6 +39,9 @@ pub(super) struct Args {
     /// Print each call as it ends, until the run does
     #[arg(short, long)]
     follow: bool,
+    /// List every run in the folder and in the folders in it, and sum them up. Nothing is written
+    #[arg(long, visible_alias = "list", conflicts_with_all = ["follow", "out"])]
+    all: bool,
     /// Exit with 1 on a finding of this severity or above, and with 3 on a gap
     #[arg(long, value_enum, value_name = "SEVERITY")]
     fail_on: Option<Severity>,
@@ -50,6 +57,9 @@ pub(super) struct Args {
     /// Print the JSON Schema of report.json, and exit
     #[arg(long, exclusive = true)]
     schema: bool,
+    /// Wait until stdin has closed and the run has ended
+    #[arg(long, hide = true)]
+    after_stdin: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -70,20 +80,26 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     crate::privileged::drop_to_caller()?;
     let path = args.evidence();
-    if args.follow {
+    let policy = args.policy.as_deref().map(|file| Policy::load(Some(file))).transpose()?;
+    let runs = Runs { out: &path, policy: policy.as_ref() };
+    if args.all {
+        return runs.show_all(args.format, args.fail_on).map(|status| status as u8);
+    } else if args.follow {
         await_evidence(&path);
+    } else if args.after_stdin {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        // A process that is killed closes its files one by one.
+        while Source::find(&path)?.is_held() {
+            std::thread::sleep(POLL_INTERVAL);
+        }
     }
-    let source = Source::find(&path)?;
+    // A proxy's session is not linked until its first call.
+    let source = Source::find(&path).or_else(|error| Source::find(&runs.newest().ok_or(error)?))?;
     // A trial must not leave a verdict on view that the run's own exceptions do not give.
     let is_written = args.policy.is_none() || args.out.is_some();
     let folder = is_written.then(|| args.destination(&source)).transpose()?;
-    let report = match &args.policy {
-        Some(file) => {
-            let policy = Policy::load(Some(file))?;
-            let exceptions =
-                |server: &ServerRecord| policy.server(&server.name, &server.source).exceptions;
-            analysis::analyze_with_exceptions(&source.path(), exceptions)?
-        }
+    let report = match &policy {
+        Some(policy) => judge_by(policy, &source.path())?,
         None if args.follow => follow(&source, args.format)?,
         None => analysis::analyze(&source.path())?,
     };
@@ -98,9 +114,17 @@ pub(super) fn run(args: Args) -> Result<u8> {
         log::info!("wrote report.json and report.md in {}", shown(&path, folder).display());
     }
     let status = args.fail_on.map_or(Status::Clean, |severity| report.status(severity));
+    let status =
+        many::worst([status, runs.show_others(&source.folder, args.format, args.fail_on)?]);
     // The process ends here, and that frees a large report much faster.
     std::mem::forget(report);
     Ok(status as u8)
+}
+
+/// The report on the evidence at `path`, with the exceptions of `policy` in place of the run's.
+fn judge_by(policy: &Policy, path: &Path) -> Result<Report> {
+    let exceptions = |server: &ServerRecord| policy.server(&server.name, &server.source).exceptions;
+    analysis::analyze_with_exceptions(path, exceptions)
 }
 
 impl Args {

@@ -1,10 +1,13 @@
-//! Finds and decompresses deflate streams. One in a gzip, zlib or zip wrapper is found at any
-//! offset, by its header. A *bare* one has no header, so its start is guessed, near where binary
-//! data begins.
+//! Finds compressed streams. One with a header, as gzip, zlib, zip and Zstandard have, is found at any
+//! offset. Brotli and *bare* deflate have none, so their start is guessed, near where binary data begins.
 
-use flate2::{Decompress, FlushDecompress, Status};
+use std::sync::LazyLock;
+
+use flate2::{Decompress, FlushDecompress};
+use memchr::memmem::Finder;
 
 use super::Encoding;
+use super::decompress::Stream;
 use super::layer::{CHUNK, Child, Search, is_text};
 use super::needles::SIGNIFICANT;
 
@@ -16,17 +19,28 @@ const MAX_STREAMS: usize = 8;
 const GUESS_SPAN: usize = 64;
 /// How much of a bare stream is read if it starts with the fixed codes.
 const FIXED_CODES_BYTES: usize = MAX_HEADER;
+/// The low bits of a Brotli stream's first byte, with the window that every library has by default.
+const USUAL_BROTLI_WINDOW: u8 = 0b1011;
 
-/// The deflate streams in one layer.
+static ZSTANDARD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\x28\xb5\x2f\xfd"));
+/// The formats that are recognised but not decompressed. bzip2's mark is that of a block.
+static UNREADABLE: LazyLock<[(&str, Finder<'static>); 3]> = LazyLock::new(|| {
+    [("bzip2", b"1AY&SY"), ("xz", b"\xfd7zXZ\0"), ("7z", b"7z\xbc\xaf\x27\x1c")]
+        .map(|(format, mark)| (format, Finder::new(mark)))
+});
+
+/// The compressed streams in one layer.
 #[derive(Default)]
-pub(super) struct Inflaters {
+pub(super) struct Decompressors {
     held: Vec<u8>,
     streams: Vec<Stream>,
     /// Whether the layer has had any binary byte.
     had_binary: bool,
+    /// Whether the layer's first byte has been looked at.
+    has_begun: bool,
 }
 
-impl Inflaters {
+impl Decompressors {
     pub fn feed(&mut self, chunk: &[u8], last: bool, search: &mut Search) {
         let ended: Vec<_> =
             self.streams.extract_if(.., |stream| !stream.feed(chunk, search)).collect();
@@ -40,6 +54,17 @@ impl Inflaters {
                 self.follow(encoding, data, last, search);
             }
         }
+        if !bytes.iter().all(|&byte| is_text(byte)) || search.expects_brotli {
+            for start in ZSTANDARD.find_iter(&bytes).take_while(|&start| start < ready) {
+                self.follow(Encoding::Zstandard, &bytes[start..], last, search);
+            }
+            for start in self.brotli_starts(&bytes, ready, search) {
+                self.follow(Encoding::Brotli, &bytes[start..], last, search);
+            }
+            let unreadable = UNREADABLE.iter().find(|(_, mark)| mark.find(&bytes).is_some());
+            search.unreadable = search.unreadable.or(unreadable.map(|(format, _)| *format));
+        }
+        self.has_begun |= ready > 0;
         for start in self.guesses(&bytes, ready, search) {
             match &bytes[start..] {
                 data @ [first, ..] if first & 6 == 2 => try_fixed(data, search),
@@ -53,19 +78,33 @@ impl Inflaters {
         }
     }
 
+    /// Where Brotli may start: at the layer's first byte, and after a blank line. Nearly any bytes begin
+    /// like Brotli, so a window other than the usual one is tried only where a header names the format.
+    fn brotli_starts(&self, bytes: &[u8], ready: usize, search: &Search) -> Vec<usize> {
+        let is_declared =
+            |start: usize| start == 0 && search.expects_brotli && search.is_unwrapped();
+        let is_usual = |data: &[u8]| {
+            data.len() >= 2 * SIGNIFICANT
+                && data[0] & 0xf == USUAL_BROTLI_WINDOW
+                && !data[..2 * SIGNIFICANT].iter().all(|&byte| is_text(byte))
+        };
+        let first = (!self.has_begun && ready > 0).then_some(0);
+        let starts = first.into_iter().chain(after_blank_lines(bytes, ready));
+        starts.filter(|&start| is_declared(start) || is_usual(&bytes[start..])).collect()
+    }
+
     /// Where a bare stream may start: about the first binary byte, and after a blank line.
     fn guesses(&mut self, bytes: &[u8], ready: usize, search: &mut Search) -> Vec<usize> {
         let plausible = |&start: &usize| {
             let data = &bytes[start..];
             // The low three bits are a block's header: a final one with the fixed codes, or any
-            // with dynamic ones.
+            // with dynamic ones. A stored block gives its length, and that length inverted.
+            let is_stored = matches!(*data, [0 | 1, a, b, c, d, ..] if [a, b] == [!c, !d]);
             data.len() >= SIGNIFICANT
-                && matches!(data[0] & 7, 0b011..=0b101)
+                && (matches!(data[0] & 7, 0b011..=0b101) || is_stored)
                 && !data.iter().take(2 * SIGNIFICANT).all(|&byte| is_text(byte))
         };
-        let blank_lines = memchr::memchr_iter(b'\r', &bytes[..ready])
-            .filter(|&at| bytes[at..].starts_with(b"\r\n\r\n"));
-        let mut starts: Vec<_> = blank_lines.map(|at| at + 4).filter(plausible).collect();
+        let mut starts: Vec<_> = after_blank_lines(bytes, ready).filter(plausible).collect();
         if !self.had_binary
             && let Some(binary) = bytes[..ready].iter().position(|&byte| !is_text(byte))
         {
@@ -86,7 +125,10 @@ impl Inflaters {
     }
 
     fn follow(&mut self, encoding: Encoding, data: &[u8], last: bool, search: &mut Search) {
-        let mut stream = Stream { encoding, state: Decompress::new(false), child: None };
+        let Some(mut stream) = Stream::new(encoding) else {
+            search.exhausted = true;
+            return;
+        };
         let goes_on = stream.feed(data, search) && !last;
         if goes_on && self.streams.len() < MAX_STREAMS {
             self.streams.push(stream);
@@ -95,6 +137,12 @@ impl Inflaters {
             stream.finish(search);
         }
     }
+}
+
+/// Where each part of a multipart body begins, of those whose blank line starts before `ready`.
+fn after_blank_lines(bytes: &[u8], ready: usize) -> impl Iterator<Item = usize> {
+    let returns = memchr::memchr_iter(b'\r', &bytes[..ready]);
+    returns.filter(|&at| bytes[at..].starts_with(b"\r\n\r\n")).map(|at| at + 4)
 }
 
 /// Tries a bare stream that starts with the fixed codes, which compressors use only for short
@@ -139,42 +187,5 @@ fn strip_wrapper(bytes: &[u8]) -> Option<(Encoding, &[u8])> {
             Some((Encoding::Gzip, data.get(if checksum { 2 } else { 0 }..)?))
         }
         _ => None,
-    }
-}
-
-struct Stream {
-    encoding: Encoding,
-    state: Decompress,
-    child: Option<Child>,
-}
-
-impl Stream {
-    /// Returns whether the stream goes on.
-    fn feed(&mut self, mut data: &[u8], search: &mut Search) -> bool {
-        let mut output = vec![0; CHUNK.min(64 + 8 * data.len())];
-        loop {
-            let (read, written) = (self.state.total_in(), self.state.total_out());
-            let status = self.state.decompress(data, &mut output, FlushDecompress::None);
-            let read = (self.state.total_in() - read) as usize;
-            let written = (self.state.total_out() - written) as usize;
-            data = &data[read..];
-            if written > 0 {
-                let child = self.child.get_or_insert_with(|| Child::new(self.encoding, search));
-                if !child.feed(&output[..written], search) {
-                    return false;
-                }
-            }
-            match status {
-                Err(_) | Ok(Status::StreamEnd) => return false,
-                Ok(_) if read == 0 && written == 0 => return true,
-                Ok(_) => {}
-            }
-        }
-    }
-
-    fn finish(self, search: &mut Search) {
-        if let Some(child) = self.child {
-            child.finish(search);
-        }
     }
 }

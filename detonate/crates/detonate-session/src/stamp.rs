@@ -1,0 +1,67 @@
+//! Tells whether files are still what they were when something was made from them.
+//!
+//! A *stamp* is a hash of what `stat` says of each file. It is cheap, and changes with every write, but
+//! also when a file is only copied. A *digest* is a hash of the files themselves. Neither follows a link
+//! below its root.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead as _, BufReader};
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::Path;
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest as _, Sha256};
+use walkdir::WalkDir;
+
+/// The stamp of `root` and of all below it, but for the paths that `is_skipped`. What cannot be read
+/// counts by its error.
+pub fn of_tree(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> String {
+    let mut hash = Sha256::new();
+    let entries = WalkDir::new(root).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| !is_skipped(entry.path())) {
+        let described = entry.map_err(io::Error::from).and_then(|entry| {
+            hash.update(entry.path().as_os_str().as_bytes());
+            entry.path().symlink_metadata().map(|status| describe(&status))
+        });
+        hash.update(described.unwrap_or_else(|cause| cause.to_string()));
+    }
+    HEXLOWER.encode(&hash.finalize())
+}
+
+/// The stamp of detonate's own executable. Another build may judge otherwise.
+pub fn of_build() -> String {
+    fs::metadata("/proc/self/exe").map(|status| describe(&status)).unwrap_or_default()
+}
+
+/// A folder's own times are left out, since a skipped file changes them.
+fn describe(status: &Metadata) -> String {
+    if status.is_dir() {
+        return format!("\0{}\0", status.mode());
+    }
+    let (changed, nanoseconds) = (status.ctime(), status.ctime_nsec());
+    format!("\0{} {} {} {changed}.{nanoseconds}\0", status.mode(), status.ino(), status.len())
+}
+
+/// The digest of the names, kinds and content of all below `root`.
+pub(crate) fn digest(root: &Path) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for entry in WalkDir::new(root).sort_by_file_name() {
+        let entry = entry?;
+        let (status, path) = (entry.path().symlink_metadata()?, entry.path());
+        hash.update(path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes());
+        let length = if status.is_dir() { 0 } else { status.len() };
+        hash.update(format!("\0{} {length}\0", status.mode()));
+        if status.is_symlink() {
+            hash.update(fs::read_link(path)?.as_os_str().as_bytes());
+        } else if status.is_file() {
+            let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+            while let bytes @ [_, ..] = file.fill_buf()? {
+                let count = bytes.len();
+                hash.update(bytes);
+                file.consume(count);
+            }
+        }
+    }
+    Ok(HEXLOWER.encode(&hash.finalize()))
+}

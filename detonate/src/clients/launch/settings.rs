@@ -1,0 +1,188 @@
+//! The settings by which a launcher may run other code than detonate's translation does: its variables,
+//! and the files that it reads in a project.
+//!
+//! Each launcher has a list of the settings that are harmless, and it holds for options, variables and
+//! files alike. Any other setting is named as *omitted*, whether or not it matters.
+
+use std::path::{Path, PathBuf};
+
+use super::options::is_among;
+use crate::clients::paths::on_host;
+use crate::textfile::TextFile;
+
+/// What npm, pnpm and Yarn may be told without a change in which code runs.
+const NPM: &str = "y yes q quiet s silent verbose loglevel color progress unicode fund audit* \
+    update-notifier prefer-online prefer-offline ignore-scripts ignore-existing engine-strict save* \
+    package-lock lockfile* shrinkwrap fetch-* maxsockets network-* init-* access provenance message \
+    tag-version-prefix git-tag-version sign-git-* always-auth email *_authtoken *_auth *_password \
+    *username *-peer-deps *-peer-dependencies *-peers *-peer-dependents *hoist *hoist-pattern \
+    *-workspace-packages node-linker shell-emulator enable-pre-post-scripts package-manager-strict \
+    resolution-mode strict-dep-builds";
+/// The same for uv, pipx and pip.
+const PYTHON: &str = "q qq quiet v vv verbose color progress n cache config refresh* reinstall* u p \
+    upgrade* isolated native-tls link-mode compile-bytecode managed-python python-preference \
+    python-downloads preview* http-timeout concurrent-* required-version default-timeout timeout \
+    disable-pip-version-check";
+/// Variables that load code into any program that the client starts.
+const LOADERS: &str = "LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES BASH_ENV ENV ZDOTDIR BASH_FUNC_*";
+/// Variables that say where programs, modules or settings are. One that leads outside the project names
+/// the user's own installation.
+const SEARCH_PATHS: &str = "PATH HOME USERPROFILE XDG_* NODE_PATH PYTHONPATH PYTHONHOME \
+    PYTHONUSERBASE LD_LIBRARY_PATH NPM_CONFIG_CACHE NPM_CONFIG_PREFIX UV_CACHE_DIR UV_TOOL_DIR";
+/// The files in which npm's rivals take another registry, or code of the project's.
+const OTHER_NODE_FILES: [&str; 4] =
+    [".yarnrc", ".yarnrc.yml", "bunfig.toml", "pnpm-workspace.yaml"];
+const OTHER_NODE_WORDS: [&str; 7] =
+    ["registr", "scopes", "yarnpath", "yarn-path", "plugins", "preload", "pnpmfile"];
+
+/// `--no-fund`, `npm_config_fund` without its prefix, and `fund` alike.
+fn plain(setting: &str) -> String {
+    let setting = setting.to_lowercase();
+    let setting = setting.trim_start_matches('-');
+    // An npm credential keeps its underscore: `//HOST/:_authToken`.
+    let dashed =
+        if setting.contains(":_") { setting.to_owned() } else { setting.replace('_', "-") };
+    dashed.strip_prefix("no-").unwrap_or(&dashed).to_owned()
+}
+
+pub(super) fn is_harmless_to_npm(setting: &str) -> bool {
+    is_among(&plain(setting), NPM) || is_among(&setting.to_lowercase(), NPM)
+}
+
+pub(super) fn is_harmless_to_python(setting: &str) -> bool {
+    is_among(&plain(setting), PYTHON)
+}
+
+/// Whether the variable `name` changes what is run for `source`, a SERVER argument, in the folder `cwd`.
+pub(super) fn changes_code(source: &str, name: &str, value: Option<&str>, cwd: &Path) -> bool {
+    let name = name.to_uppercase();
+    let setting = |prefixes: &str| prefixes.split(' ').find_map(|prefix| name.strip_prefix(prefix));
+    if is_among(&name, SEARCH_PATHS) {
+        let is_projects = |path: &str| {
+            let is_relative = !path.starts_with(['/', '~']) && !path.contains(['\\', '$', '%']);
+            is_relative
+                || project_folders(cwd)
+                    .next()
+                    .is_some_and(|project| on_host(path, cwd).starts_with(project))
+        };
+        // A Windows list has drive letters, and is of no use here.
+        return value.is_some_and(|list| !list.contains(":\\") && list.split(':').any(is_projects));
+    }
+    // `ENV=production` names no file.
+    is_among(&name, LOADERS) && (name != "ENV" || value.is_some_and(|it| it.contains('/')))
+        || match source.split(':').next() {
+            Some("npm") => setting("NPM_CONFIG_ PNPM_CONFIG_ BUN_CONFIG_ YARN_ COREPACK_")
+                .is_some_and(|it| !is_harmless_to_npm(it)),
+            Some("pypi") => setting("UV_ PIP_ PIPX_").is_some_and(|it| !is_harmless_to_python(it)),
+            Some("image") => is_among(
+                &name,
+                "DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG CONTAINER_HOST CONTAINERS_*",
+            ),
+            _ => false,
+        }
+}
+
+/// `cwd` and the folders above it, up to the home folder. What lies there is the user's own.
+fn project_folders(cwd: &Path) -> impl Iterator<Item = &Path> {
+    let home = std::env::home_dir().unwrap_or("/".into());
+    cwd.ancestors().take_while(move |folder| !home.starts_with(folder))
+}
+
+/// The text of a file of settings, if there is one. One that cannot be read is `Some(None)`.
+fn read(path: &Path) -> Option<Option<String>> {
+    path.exists().then(|| Some(path.is_file().then(|| TextFile::read(path).ok())??.text))
+}
+
+/// A phrase for the file at `path`, if `find` gives a setting in it that is not harmless.
+fn omitted_in(path: PathBuf, find: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let Some(text) = read(&path)? else {
+        return Some(format!("{}, which cannot be read", path.display()));
+    };
+    // A broken line may hold a secret.
+    let is_name = |key: &String| {
+        key.len() <= 40 && key.chars().all(|c| c.is_ascii_lowercase() || "@:-_.".contains(c))
+    };
+    let key =
+        Some(find(&text)?).filter(is_name).map_or("a setting".to_owned(), |key| format!("`{key}`"));
+    Some(format!("{key} in {}", path.display()))
+}
+
+/// What a Node launcher would take from the project in `cwd`.
+pub(super) fn of_node_project(cwd: &Path, is_npm: bool) -> Vec<String> {
+    let in_npmrc = |text: &str| {
+        let lines = text.split(['\n', '\r']).map(str::trim);
+        let mut keys = lines.filter(|line| !line.is_empty() && !line.starts_with([';', '#']));
+        keys.find_map(|line| {
+            let key = line.split('=').next().unwrap_or(line).trim().trim_end_matches("[]");
+            (!is_harmless_to_npm(key)).then(|| key.to_owned())
+        })
+    };
+    let in_other = |text: &str| {
+        let text = text.to_lowercase();
+        OTHER_NODE_WORDS.iter().any(|word| text.contains(word)).then(|| "?".to_owned())
+    };
+    let mut omitted = Vec::new();
+    for folder in project_folders(cwd) {
+        omitted.extend(omitted_in(folder.join(".npmrc"), in_npmrc));
+        let others = OTHER_NODE_FILES.iter().filter(|_| !is_npm);
+        omitted.extend(others.filter_map(|name| omitted_in(folder.join(name), in_other)));
+    }
+    omitted
+}
+
+/// The file of the project in `cwd` that npx would run in place of the registry's `package`.
+pub(super) fn installed_instead(package: &str, command: &str, cwd: &Path) -> Option<String> {
+    let (name, version) = match package.rsplit_once('@') {
+        Some((name, version)) if !name.is_empty() => (name, Some(version)),
+        _ => (package, None),
+    };
+    let manifest = |folder: &Path| {
+        read(&folder.join("package.json")).flatten()?.parse::<serde_json::Value>().ok()
+    };
+    let is_exact = |version: &&str| {
+        version.starts_with(|c: char| c.is_ascii_digit()) && version.matches('.').count() >= 2
+    };
+    let found = cwd.ancestors().find_map(|folder| {
+        let (modules, own) = (folder.join("node_modules"), manifest(folder).unwrap_or_default());
+        let installed = manifest(&modules.join(name));
+        let fits = installed.is_some_and(|it| {
+            version.filter(is_exact).is_none_or(|wanted| it["version"] == wanted)
+        });
+        // npx puts that folder first in PATH, so the project can supply `node` too.
+        let programs = [command, "node"].map(|program| modules.join(".bin").join(program));
+        let is_own =
+            own["bin"].get(command).is_some() || own["name"] == name && !own["bin"].is_null();
+        let found =
+            fits.then(|| modules.join(name)).or(is_own.then(|| folder.join("package.json")));
+        found.or_else(|| programs.into_iter().find(|program| program.exists()))
+    })?;
+    Some(format!("{}, which takes the place of the registry's package", found.display()))
+}
+
+/// What uv would take from the project in `cwd`, and from the user's own settings, which pip does not read.
+/// `uvx` reads no `pyproject.toml`.
+pub(super) fn of_uv(cwd: &Path, reads_pyproject: bool) -> Vec<String> {
+    let find = |text: &str, keys: &[&str]| {
+        let Ok(document) = text.parse::<toml::Table>() else { return Some("?".to_owned()) };
+        let table = keys.iter().try_fold(&document, |table, key| table.get(*key)?.as_table())?;
+        table
+            .keys()
+            .find(|key| !is_harmless_to_python(key) && !is_among(key, "pip cache-dir"))
+            .cloned()
+    };
+    let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
+    let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let own = config.into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv"));
+    let files =
+        project_folders(cwd).map(Path::to_owned).chain(own).map(|folder| folder.join("uv.toml"));
+    let projects =
+        project_folders(cwd).filter(|_| reads_pyproject).map(|it| it.join("pyproject.toml"));
+    // The default index is the one setting of uv's that is passed on to pip.
+    let variables = "UV_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS UV_CONFIG_FILE UV_CONSTRAINT UV_OVERRIDE \
+                     UV_EXCLUDE_NEWER UV_PRERELEASE UV_RESOLUTION UV_PYTHON";
+    let variables = variables.split_whitespace().filter(|name| std::env::var_os(name).is_some());
+    (files.filter_map(|file| omitted_in(file, |text| find(text, &[]))))
+        .chain(projects.filter_map(|file| omitted_in(file, |text| find(text, &["tool", "uv"]))))
+        .chain(variables.map(|name| format!("your variable {name}")))
+        .collect()
+}
