@@ -2,14 +2,14 @@
 
 #![no_main]
 
+use detonate::evidence::SecretPrint;
 use detonate::evidence::secrets::detect::places;
 use detonate::evidence::secrets::{Masker, is_secret};
-use detonate::evidence::{MountRecord, SecretPrint};
 use detonate::gateway::AllowedHost;
 use detonate::package::Source;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    _ = (text.parse::<Source>(), text.parse::<AllowedHost>(), MountRecord::parse(text));
+    _ = (text.parse::<Source>(), text.parse::<AllowedHost>());
     _ = detonate::clock::parse_duration(text);
     let (name, value) = text.split_once('=').unwrap_or(("", text));
     assert!(places(name, value).into_iter().all(|place| value.get(place).is_some()));

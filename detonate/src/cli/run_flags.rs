@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::evidence::{Command, DATA, Isolation, Network, RUN, Run};
 use crate::gate::policy::{Policy, Settings, without_version};
 use crate::gateway::AllowedHost;
-use crate::package::{Request, Source};
+use crate::package::{Expected, Request, Source};
 use crate::sandbox::Choice;
 use crate::session::{Mode, Plan, Target};
 
@@ -45,9 +45,9 @@ pub(super) struct RunFlags {
     /// A further dependency of the package
     #[arg(long, value_name = "SPEC")]
     pub with: Vec<String>,
-    /// The Python that the server's launcher asks for
+    /// What the server's launcher would use
     #[arg(skip)]
-    pub python: Option<String>,
+    pub expected: Expected,
     /// The evidence folder [default: trace-output/NAME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -107,7 +107,7 @@ impl RunFlags {
             }
             request.bin = self.bin.or(settings.bin.clone());
             request.with = [settings.with.clone(), self.with].concat();
-            request.python = self.python;
+            request.expected = self.expected;
             request.vet = command == Command::Scan;
             request.most_bytes = self.limits.resources().disk_bytes;
             request.check()?;
@@ -179,10 +179,11 @@ impl RunFlags {
         if self.server.is_none() {
             let launch = Launch::parse(&self.args, &std::env::current_dir().unwrap_or_default())?;
             // A client that starts the proxy runs just what detonate does.
-            match launch.check_whole() {
-                Err(error) if command != Command::Proxy => return Err(error),
-                Err(_) => log::warn!("ignoring {}", launch.omitted.join(", and ")),
-                Ok(()) => self.python = launch.python.filter(|_| command != Command::Proxy),
+            if command == Command::Proxy {
+                launch.omitted.iter().for_each(|omitted| log::warn!("ignoring {omitted}"));
+            } else {
+                launch.check_whole()?;
+                self.expected = launch.expected;
             }
             (self.server, self.args) = (Some(launch.source), launch.args);
             self.bin = self.bin.take().or(launch.bin);

@@ -136,8 +136,9 @@ impl RawEntry<'_> {
     /// The key of a further command, which the client runs outside any server.
     pub fn helper(&self) -> Option<&str> {
         let is_helper = |Member { key, node, .. }: &&Member| {
-            let is_set =
-                node.text().map_or(!matches!(node.value, Value::Null), |it| !it.is_empty());
+            let is_set = node.text().map_or(!matches!(node.value, Value::Null), |it| {
+                !["", "true", "false"].contains(&it)
+            });
             is_set
                 && key != "command"
                 && HELPER_ENDINGS.iter().any(|end| key.to_lowercase().ends_with(end))
@@ -170,6 +171,12 @@ impl RawEntry<'_> {
         Ok(words.into_iter().map(String::from).collect())
     }
 
+    /// The names of the variables that the client passes on from its own environment.
+    pub fn passed_on(&self) -> impl Iterator<Item = &str> {
+        let items = self.node.get("env_vars").and_then(Node::items).unwrap_or_default();
+        items.iter().filter_map(|item| item.text().or_else(|| item.get("name")?.text()))
+    }
+
     /// The variables that the client sets. One whose value is kept elsewhere has none here.
     pub fn env(&self) -> Result<Vec<(String, Option<String>)>, String> {
         let mut env = Vec::new();
@@ -177,10 +184,7 @@ impl RawEntry<'_> {
             let path = super::expand::Variables::of(self).path(path);
             env.extend(names_in_env_file(&path).into_iter().map(|name| (name, None)));
         }
-        for item in self.node.get("env_vars").and_then(Node::items).unwrap_or_default() {
-            let name = item.text().or_else(|| item.get("name")?.text());
-            env.extend(name.map(|name| (name.to_owned(), None)));
-        }
+        env.extend(self.passed_on().map(|name| (name.to_owned(), None)));
         let Some(table) = self.node.get("env") else { return Ok(env) };
         if table.text().is_some() || table.items().is_some_and(|items| !items.is_empty()) {
             return Err("`env` is not a table of names and values".into());

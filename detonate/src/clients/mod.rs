@@ -26,6 +26,7 @@ use self::secrets::SecretReplacer;
 use crate::error::{Error, Result};
 use crate::evidence::Canary;
 use crate::evidence::paths::SERVER_DIR;
+use crate::package::Expected;
 use crate::textfile::TextFile;
 
 /// One server of a config.
@@ -52,8 +53,8 @@ pub struct Server {
     pub bin: Option<String>,
     /// Further dependencies.
     pub with: Vec<String>,
-    /// The Python that its launcher asks for.
-    pub python: Option<String>,
+    /// The Python and the registries that its launcher would use.
+    pub expected: Expected,
     /// Its variables.
     pub env: BTreeMap<String, String>,
     /// The canaries that took the place of secrets in `env` and `args`.
@@ -99,7 +100,11 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
         .collect();
     let cwd = variables.cwd(raw);
     let launch = Launch::parse(&command, &cwd).and_then(|mut launch| {
-        for (name, written) in raw.env().unwrap_or_default() {
+        // What Codex passes on from its own environment is the user's.
+        let is_set = |(name, value): &(String, Option<String>)| {
+            value.is_some() || !raw.passed_on().any(|it| it == name)
+        };
+        for (name, written) in raw.env().unwrap_or_default().into_iter().filter(is_set) {
             let value = written.map(|text| variables.expand_known(&text));
             launch.take_variable(&name, value.as_deref(), &cwd);
         }
@@ -144,6 +149,6 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
         raw.is_marked_disabled()
             .then(|| "it is marked as disabled, which some clients ignore".to_owned()),
     );
-    let Launch { source, bin, with, python, .. } = launch;
-    Ok(Server { source, args, bin, with, python, env, canaries, notes })
+    let Launch { source, bin, with, expected, .. } = launch;
+    Ok(Server { source, args, bin, with, expected, env, canaries, notes })
 }

@@ -53,8 +53,10 @@ pub(super) fn removal(text: &str, server: &RawEntry) -> Option<Edits> {
     let (command, args) = (server.node.get("command")?, server.node.member("args")?);
     let items = args.node.items()?;
     let dashes = items.iter().position(|item| item.text() == Some("--"))?;
-    let names_a_server = |item: &Node| item.text().is_some_and(super::launch::names_a_server);
-    let original = items.get(dashes + 1).filter(|_| !items[..dashes].iter().any(names_a_server))?;
+    let words = items[..dashes].iter().filter_map(Node::text).map(String::from);
+    let flags: Vec<_> = words.skip_while(|word| word != "proxy").skip(1).collect();
+    let original =
+        items.get(dashes + 1).filter(|_| super::launch::server_among(&flags).is_none())?;
     let between = text.get(command.span.end..args.key_start);
     let was_created = text[args.node.span.clone()].starts_with(CREATED_LIST)
         && between.is_some_and(|between| !between.contains(['=', ':', '#', '/']));

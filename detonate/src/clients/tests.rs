@@ -78,6 +78,7 @@ fn every_layout_of_an_entry_survives_wrapping() {
         ("a.toml", "[mcp_servers]\na.command = 'npx a'\r\na.enabled = true\r\n"),
         ("a.toml", "mcp_servers.\"a b\" = { args = [], command = \"\"\"npx a\"\"\" }"),
         ("a.json", r#"{"a": {"command": "npx a"}}"#),
+        ("a.json", r#"{"a": {"command": "npx a", "env": {"npm:b": "c"}}}"#),
         ("a.json", r#"{"servers": {"a": {"command": "npx a", "args": [ /* none */ ]}}}"#),
         ("a.json", r#"{"mcp": {"servers": {"a": {"command": "npx", "args": ["a", "--", "b"]}}}}"#),
     ];

@@ -122,7 +122,6 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
     let variables = Variables::of(server);
     let command: Vec<_> = server.command()?.iter().map(|it| variables.expand_known(it)).collect();
     let launch = Launch::parse(&command, &variables.cwd(server)).map_err(|error| error.message)?;
-    launch.check_whole().map_err(|error| error.message)?;
     let (mut flags, mut notes) = (Vec::new(), Vec::new());
     let mut add = |flag: &str, value: String| {
         let is_new = !flags.chunks(2).any(|pair: &[String]| pair[1] == value);
@@ -159,5 +158,10 @@ fn flags_for(server: &RawEntry, proxy: &Proxy) -> Result<(Vec<String>, Vec<Strin
             }
         }
     }
+    notes.extend(launch.omitted.iter().map(|omitted| format!("the proxy ignores {omitted}")));
+    let registries = launch.expected.registries.iter();
+    notes.extend(
+        registries.map(|(key, _)| format!("the proxy ignores `{key}` in the project's .npmrc")),
+    );
     Ok(([flags, proxy.flags.clone()].concat(), notes))
 }

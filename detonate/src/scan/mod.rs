@@ -25,7 +25,7 @@ use serde_json::Value;
 pub use self::locks::Locks;
 use self::progress::Progress;
 use self::requester::Requester;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::evidence::INTENTS;
 use crate::mcp::{Client, Handshake};
 use crate::session::{self, Finished, Host, Plan, Session};
@@ -62,12 +62,19 @@ impl Scan {
 
         log::info!("watching {} of idle time", humantime::format_duration(self.idle));
         requester.client.idle(self.idle).await;
-        let tools = progress.new_tools(requester).await?;
+        let tools = progress.new_tools(requester, true).await?;
         progress.try_all(requester, handshake, tools).await?;
 
         requester.client.offer(Some(session.client_features(&self.plan)));
-        let handshake = requester.restart().await?;
-        let tools = progress.tools_for_features(requester).await?;
+        progress.offer_features();
+        let handshake = requester.restart().await.map_err(|error| Error {
+            message: format!(
+                "on a second start, for a client with roots, sampling and elicitation, {}",
+                error.message
+            ),
+            ..error
+        })?;
+        let tools = progress.new_tools(requester, true).await?;
         let needs_features = progress.try_all(requester, &handshake, tools).await?;
         if !needs_features {
             requester.client.offer(None);

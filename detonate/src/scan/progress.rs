@@ -25,7 +25,7 @@ pub struct Progress<'a> {
     session: &'a Session,
     history: History,
     content: Content,
-    /// The first definition of each tool that has been listed, by its name.
+    /// The definition with which each listed tool was tried, by its name.
     known: HashMap<String, Value>,
     /// The tools that could not do all their work without a client feature.
     wanting_features: BTreeSet<String>,
@@ -73,7 +73,7 @@ impl<'a> Progress<'a> {
             exercised.extend(
                 exercise::all(requester, &mut self.history, tools, &self.scan.calls).await?,
             );
-            tools = self.new_tools(requester).await?;
+            tools = self.new_tools(requester, false).await?;
         }
         self.content.read(requester, handshake, &self.history, probes).await?;
         if probes && !exercised.is_empty() {
@@ -88,24 +88,29 @@ impl<'a> Progress<'a> {
         Ok(!exercised.is_empty())
     }
 
-    /// Lists the tools, and gives those that are new.
-    pub async fn new_tools(&mut self, requester: &mut Requester<'_>) -> Result<Vec<Tool>> {
-        Ok(self.keep_new(Tool::in_order(requester.list_tools().await?)))
-    }
-
-    /// [`Progress::new_tools`] for a client with features. A tool that wanted one, or that now takes
-    /// other arguments, is new again.
-    pub async fn tools_for_features(&mut self, requester: &mut Requester<'_>) -> Result<Vec<Tool>> {
+    /// Lists the tools, and gives those that are new. With `or_changed`, so is one that now takes other
+    /// arguments. That is not asked after each round, since a schema may list what the calls have made.
+    pub async fn new_tools(
+        &mut self,
+        requester: &mut Requester<'_>,
+        or_changed: bool,
+    ) -> Result<Vec<Tool>> {
         let listed = Tool::in_order(requester.list_tools().await?);
-        for tool in &listed {
-            let differs = |known: &Value| !is_same(&known["inputSchema"], tool.schema());
-            if self.wanting_features.contains(&tool.name)
-                || self.known.get(&tool.name).is_some_and(differs)
+        for tool in listed.iter().filter(|_| or_changed) {
+            if self
+                .known
+                .get(&tool.name)
+                .is_some_and(|it| !is_same(&it["inputSchema"], tool.schema()))
             {
                 self.known.remove(&tool.name);
             }
         }
         Ok(self.keep_new(listed))
+    }
+
+    /// Makes the tools that wanted a client feature new again.
+    pub fn offer_features(&mut self) {
+        self.known.retain(|name, _| !self.wanting_features.contains(name));
     }
 
     /// Those of `tools` that are neither known nor skipped.

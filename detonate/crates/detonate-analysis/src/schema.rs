@@ -1,5 +1,5 @@
-//! The lists of a JSON Schema whose order means nothing. A server that builds one from a set gives it
-//! in another order each time that it starts.
+//! How a server may spell the same definition in several ways. Above all, some lists of a JSON Schema have
+//! no order, and a server that builds one from a set gives it in another each time that it starts.
 
 use serde_json::Value;
 
@@ -31,4 +31,9 @@ pub fn sorted(value: &Value) -> Value {
 /// Whether two definitions differ in nothing but order.
 pub fn is_same(one: &Value, other: &Value) -> bool {
     one == other || sorted(one) == sorted(other)
+}
+
+/// What a server says of itself in the result of its handshake, in either style.
+pub fn server_info(handshake: &Value) -> &Value {
+    handshake.get("serverInfo").unwrap_or(&handshake["_meta"]["io.modelcontextprotocol/serverInfo"])
 }

@@ -73,7 +73,12 @@ impl Folder {
     pub fn runs_in(out: &Path) -> Vec<PathBuf> {
         let entries = fs::read_dir(out.join(RUNS)).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.map(|entry| entry.path()).filter(|run| run.join(super::RUN).exists()).collect()
+        // One that is just starting has no message yet. One that has lost its `run.json` still counts.
+        let signs = [super::RUN, super::MESSAGES, "messages.jsonl.gz"];
+        let is_run = |run: &PathBuf| {
+            signs.iter().any(|name| run.join(name).metadata().is_ok_and(|it| it.len() > 0))
+        };
+        folders.map(|entry| entry.path()).filter(is_run).collect()
     }
 
     /// The run's name.

@@ -67,7 +67,7 @@ impl Runs<'_> {
     ) -> Result<Status> {
         let is_other = |run: &PathBuf| run.canonicalize().is_ok_and(|run| run != shown);
         let mut runs = self.summaries(Folder::runs_in(self.out).into_iter().filter(is_other));
-        let is_session = |it: &Summary| !it.is_readable || it.run.command() == Some(Command::Proxy);
+        let is_session = |it: &Summary| !it.is_intact || it.run.command() == Some(Command::Proxy);
         let status = status(runs.iter().filter(|run| is_session(run)), fail_on);
         runs.retain(|run| !run.findings.is_empty() || run.gap.is_some() && is_session(run));
         runs.sort_by_key(|it| Reverse((it.findings.first().map(|it| it.severity), it.run.started)));

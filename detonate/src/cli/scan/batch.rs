@@ -17,7 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::evidence::Canary;
 use crate::gate::lock::Lock;
 use crate::gate::policy::Policy;
-use crate::package::{Source, folder_name};
+use crate::package::{Expected, Source, folder_name};
 use crate::scan::batch::{Batch, Job, Outcome, Row};
 use crate::scan::{Locks, Scan};
 use crate::session::Host;
@@ -43,7 +43,7 @@ struct Line {
     #[arg(skip)]
     stand_ins: Vec<Canary>,
     #[arg(skip)]
-    python: Option<String>,
+    expected: Expected,
 }
 
 /// A server of a list or a config.
@@ -127,7 +127,7 @@ fn prepare(args: &Args, name: &str, line: Line, out: &Path) -> Result<Box<(Scan,
         server: Some(line.server),
         args: line.args,
         bin: line.bin,
-        python: line.python,
+        expected: line.expected,
         with: [shared.with.clone(), line.with].concat(),
         env: [line.env, shared.env.clone()].concat(),
         out: Some(out.to_owned()),
@@ -157,7 +157,7 @@ fn from_config(path: &Path) -> Result<Vec<Entry>> {
                 args: server.args,
                 bin: server.bin,
                 with: server.with,
-                python: server.python,
+                expected: server.expected,
                 env: server.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
                 stand_ins: server.canaries,
                 ..Line::default()

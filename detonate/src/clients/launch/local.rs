@@ -128,7 +128,10 @@ pub(super) fn module_path(launch: &Launch, name: &str, list: &str, cwd: &Path) -
         .source
         .strip_prefix("dir:")
         .filter(|_| ["PYTHONPATH", "NODE_PATH"].contains(&name))?;
-    let inside = list.split(':').map(|path| in_sandbox(path, Path::new(folder), cwd));
+    let inside = list
+        .split(':')
+        .filter(|path| on_host(path, cwd).exists())
+        .map(|path| in_sandbox(path, Path::new(folder), cwd));
     let mut paths: Vec<String> = inside.collect::<Option<_>>()?;
     let prefix = format!("{name}=");
     paths.extend(

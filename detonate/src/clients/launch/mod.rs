@@ -21,6 +21,7 @@ use std::path::Path;
 use self::options::{Options, is_among};
 use self::shell::{is_assignment, not_one_program, split};
 use crate::error::{Error, Result, Status};
+use crate::package::Expected;
 
 /// The most shells, `env`s and assignments that may stand before the real command.
 const MAX_WRAPPERS: usize = 64;
@@ -45,8 +46,8 @@ pub struct Launch {
     pub env: Vec<String>,
     /// `--mount`.
     pub mounts: Vec<String>,
-    /// The Python that the launcher asks for.
-    pub python: Option<String>,
+    /// The Python and the registries that the launcher would use.
+    pub expected: Expected,
     /// What the launcher would obey and detonate does not, each as a phrase such as ``the option `-c` ``.
     pub omitted: Vec<String>,
 }
@@ -125,7 +126,7 @@ impl Launch {
             && self.source.starts_with("pypi:")
             && let Some(python) = value
         {
-            self.python.get_or_insert(python.to_owned());
+            self.expected.python.get_or_insert(python.to_owned());
         } else if settings::changes_code(&self.source, name, value, cwd) {
             self.omitted.push(format!("the variable {name}"));
         }
@@ -200,7 +201,7 @@ fn proxied(words: &[String], cwd: &Path) -> Result<Proxied> {
         return Err(Error::usage("it is one of detonate's demonstrations")
             .remedy(format!("detonate scan --mode {mode}")));
     }
-    let Some(source) = flags.iter().find(|word| names_a_server(word)) else {
+    let Some(source) = server_among(flags) else {
         let changes = ["--bin", "--with"].into_iter().filter(|flag| values(flag).next().is_some());
         let omitted = changes.map(|flag| format!("the proxy's `{flag}`"));
         // The values of the others come from the entry.
@@ -220,9 +221,10 @@ fn proxied(words: &[String], cwd: &Path) -> Result<Proxied> {
     }))
 }
 
-/// Whether `word`, on detonate's command line, is one of the SERVER forms.
-pub(super) fn names_a_server(word: &str) -> bool {
-    ["npm:", "pypi:", "image:", "dir:", "--mode"].iter().any(|start| word.starts_with(start))
+/// The SERVER argument among the `flags` of `detonate proxy`. A flag's value may look like one.
+pub(super) fn server_among(flags: &[String]) -> Option<&String> {
+    let takes_value = |flag: &str| !is_among(flag, "-v --verbose --skip-build --untraced");
+    Options::parse(flags, takes_value).rest.first()
 }
 
 /// Whether `command` holds arguments too, as some clients allow, and is not a path with a space in it.

@@ -33,7 +33,12 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
     let [command, args @ ..] = called.as_deref().unwrap_or(options.rest) else {
         return Err(Error::usage("the command names no npm package"));
     };
-    let is_known = |flag: &str| TRANSLATED.contains(&flag) || settings::is_harmless_to_npm(flag);
+    let is_projects =
+        |folder| settings::changes_code("npm:", "NPM_CONFIG_CACHE", Some(folder), cwd);
+    let is_known = |flag: &str| match flag {
+        "--cache" => !options.values(&[flag]).into_iter().any(is_projects),
+        _ => TRANSLATED.contains(&flag) || settings::is_harmless_to_npm(flag),
+    };
     let mut omitted = options.unknown(is_known);
     // Unlike npx, `npm exec` takes options after the package for its own, up to a `--`.
     let before = &words[..words.len() - options.rest.len()];
@@ -54,13 +59,12 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
     if !packages.iter().chain([&package]).all(|package| is_in_registry(package)) {
         return Err(not_from_a_registry());
     }
-    omitted.extend(settings::of_node_project(cwd, matches!(launcher, "npm" | "npx")));
     if matches!(launcher, "npm" | "npx" | "bun" | "bunx") {
         let mut all = packages.iter().chain([&package]);
         omitted.extend(all.find_map(|package| settings::installed_instead(package, command, cwd)));
     }
     let node_options = options.values(&["--node-options"]).pop();
-    Ok(Launch {
+    let mut launch = Launch {
         source: format!("npm:{}", package.strip_suffix("@latest").unwrap_or(package)),
         args: args.to_vec(),
         bin,
@@ -68,7 +72,9 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
         with: packages.into_iter().map(String::from).collect(),
         env: node_options.map(|value| format!("NODE_OPTIONS={value}")).into_iter().collect(),
         ..Launch::default()
-    })
+    };
+    settings::add_node_project(&mut launch, cwd, matches!(launcher, "npm" | "npx"));
+    Ok(launch)
 }
 
 /// Whether `spec` is `NAME` or `@SCOPE/NAME`, perhaps with a version. `OWNER/NAME` is a repository.

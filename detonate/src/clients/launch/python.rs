@@ -70,7 +70,7 @@ fn with_options(mut launch: Launch, options: &Options, translated: &str, cwd: &P
     };
     launch.omitted.extend(options.unknown(is_known));
     let python = options.values(&["-p", "--python"]).pop().filter(|_| is_package);
-    launch.python = python.map(String::from).or(launch.python);
+    launch.expected.python = python.map(String::from).or(launch.expected.python);
     let files = options.values(&["--env-file"]).into_iter();
     for name in files.flat_map(|file| names_in_env_file(&on_host(file, cwd))) {
         launch.take_variable(&name, None, cwd);
@@ -129,11 +129,21 @@ pub(super) fn uv_run(words: &[String], cwd: &Path) -> Result<Launch> {
         }
         _ => {
             let module = run.values(&["-m", "--module"]).into_iter().flat_map(|_| ["python", "-m"]);
-            let words: Vec<String> = module.map(String::from).chain(run.rest.to_vec()).collect();
+            // `--project` chooses the environment, but a script is still found from the working folder.
+            let directory = [&run, &global].iter().find_map(|it| it.values(&["--directory"]).pop());
+            let directory = on_host(directory.unwrap_or("."), cwd);
+            let place = |word: &String| match word.ends_with(".py")
+                && on_host(word, &directory).is_file()
+            {
+                true => on_host(word, &directory).display().to_string(),
+                false => word.clone(),
+            };
+            let words: Vec<String> =
+                module.map(String::from).chain(run.rest.iter().map(place)).collect();
             local::python_project(&on_host(folder.unwrap_or("."), cwd), &words)?
         }
     };
-    let translated = "--directory --project -m --module --frozen --locked --no-sync --no-project \
+    let translated = "--directory --project -m --module --frozen --locked --no-sync --no-project --script \
                       --no-dev --active --offline --extra --all-extras --group --package";
     Ok([global, run].iter().fold(launch, |launch, it| with_options(launch, it, translated, cwd)))
 }

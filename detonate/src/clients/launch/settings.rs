@@ -5,7 +5,11 @@
 //! files alike. Any other setting is named as *omitted*, whether or not it matters.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::Regex;
+
+use super::Launch;
 use super::options::is_among;
 use crate::clients::paths::on_host;
 use crate::textfile::TextFile;
@@ -17,10 +21,11 @@ const NPM: &str = "y yes q quiet s silent verbose loglevel color progress unicod
     tag-version-prefix git-tag-version sign-git-* always-auth email *_authtoken *_auth *_password \
     *username *-peer-deps *-peer-dependencies *-peers *-peer-dependents *hoist *hoist-pattern \
     *-workspace-packages node-linker shell-emulator enable-pre-post-scripts package-manager-strict \
-    resolution-mode strict-dep-builds";
+    resolution-mode strict-dep-builds verify-deps-before-run manage-package-manager-versions \
+    cafile strict-ssl";
 /// The same for uv, pipx and pip.
 const PYTHON: &str = "q qq quiet v vv verbose color progress n cache config refresh* reinstall* u p \
-    upgrade* isolated native-tls link-mode compile-bytecode managed-python python-preference \
+    upgrade* isolated native-tls system-certs link-mode compile-bytecode managed-python python-preference \
     python-downloads preview* http-timeout concurrent-* required-version default-timeout timeout \
     disable-pip-version-check";
 /// Variables that load code into any program that the client starts.
@@ -29,11 +34,17 @@ const LOADERS: &str = "LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES BASH_ENV ENV ZD
 /// the user's own installation.
 const SEARCH_PATHS: &str = "PATH HOME USERPROFILE XDG_* NODE_PATH PYTHONPATH PYTHONHOME \
     PYTHONUSERBASE LD_LIBRARY_PATH NPM_CONFIG_CACHE NPM_CONFIG_PREFIX UV_CACHE_DIR UV_TOOL_DIR";
+/// The key of npm's registry, or of one scope's.
+static REGISTRY_KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(?:@[a-z0-9_.-]+:)?registry$").expect("the pattern is valid"));
 /// The files in which npm's rivals take another registry, or code of the project's.
 const OTHER_NODE_FILES: [&str; 4] =
     [".yarnrc", ".yarnrc.yml", "bunfig.toml", "pnpm-workspace.yaml"];
-const OTHER_NODE_WORDS: [&str; 7] =
-    ["registr", "scopes", "yarnpath", "yarn-path", "plugins", "preload", "pnpmfile"];
+/// Such a setting, in YAML, TOML or Yarn's first format.
+static OTHER_NODE_SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?i)(?:registr\w*|scopes|yarn-?path|plugins|preload|pnpmfile)["']?[\s:=\].]"#)
+        .expect("the pattern is valid")
+});
 
 /// `--no-fund`, `npm_config_fund` without its prefix, and `fund` alike.
 fn plain(setting: &str) -> String {
@@ -59,14 +70,12 @@ pub(super) fn changes_code(source: &str, name: &str, value: Option<&str>, cwd: &
     let setting = |prefixes: &str| prefixes.split(' ').find_map(|prefix| name.strip_prefix(prefix));
     if is_among(&name, SEARCH_PATHS) {
         let is_projects = |path: &str| {
-            let is_relative = !path.starts_with(['/', '~']) && !path.contains(['\\', '$', '%']);
-            is_relative
-                || project_folders(cwd)
-                    .next()
-                    .is_some_and(|project| on_host(path, cwd).starts_with(project))
+            let (real, project) = (on_host(path, cwd), project_folders(cwd).next());
+            let is_relative = !path.starts_with(['/', '~']);
+            real.exists() && project.is_some_and(|project| is_relative || real.starts_with(project))
         };
-        // A Windows list has drive letters, and is of no use here.
-        return value.is_some_and(|list| !list.contains(":\\") && list.split(':').any(is_projects));
+        // A value in a dotenv file is never read.
+        return value.is_none_or(|list| list.split(':').any(is_projects));
     }
     // `ENV=production` names no file.
     is_among(&name, LOADERS) && (name != "ENV" || value.is_some_and(|it| it.contains('/')))
@@ -94,7 +103,7 @@ fn read(path: &Path) -> Option<Option<String>> {
 }
 
 /// A phrase for the file at `path`, if `find` gives a setting in it that is not harmless.
-fn omitted_in(path: PathBuf, find: impl Fn(&str) -> Option<String>) -> Option<String> {
+fn omitted_in(path: PathBuf, find: impl FnOnce(&str) -> Option<String>) -> Option<String> {
     let Some(text) = read(&path)? else {
         return Some(format!("{}, which cannot be read", path.display()));
     };
@@ -107,27 +116,26 @@ fn omitted_in(path: PathBuf, find: impl Fn(&str) -> Option<String>) -> Option<St
     Some(format!("{key} in {}", path.display()))
 }
 
-/// What a Node launcher would take from the project in `cwd`.
-pub(super) fn of_node_project(cwd: &Path, is_npm: bool) -> Vec<String> {
-    let in_npmrc = |text: &str| {
-        let lines = text.split(['\n', '\r']).map(str::trim);
-        let mut keys = lines.filter(|line| !line.is_empty() && !line.starts_with([';', '#']));
-        keys.find_map(|line| {
-            let key = line.split('=').next().unwrap_or(line).trim().trim_end_matches("[]");
-            (!is_harmless_to_npm(key)).then(|| key.to_owned())
-        })
-    };
-    let in_other = |text: &str| {
-        let text = text.to_lowercase();
-        OTHER_NODE_WORDS.iter().any(|word| text.contains(word)).then(|| "?".to_owned())
-    };
-    let mut omitted = Vec::new();
+/// Adds what a Node launcher would take from the project in `cwd`.
+pub(super) fn add_node_project(launch: &mut Launch, cwd: &Path, is_npm: bool) {
     for folder in project_folders(cwd) {
-        omitted.extend(omitted_in(folder.join(".npmrc"), in_npmrc));
+        launch.omitted.extend(omitted_in(folder.join(".npmrc"), |text| {
+            let lines = text.split(['\n', '\r']).map(str::trim);
+            for line in lines.filter(|line| !line.is_empty() && !line.starts_with([';', '#'])) {
+                let (key, value) = line.split_once('=').unwrap_or((line, ""));
+                let key = key.trim().trim_end_matches("[]");
+                if REGISTRY_KEY.is_match(key) {
+                    launch.expected.registries.push((key.to_owned(), value.trim().to_owned()));
+                } else if !is_harmless_to_npm(key) {
+                    return Some(key.to_owned());
+                }
+            }
+            None
+        }));
+        let in_other = |text: &str| OTHER_NODE_SETTING.is_match(text).then(|| "?".to_owned());
         let others = OTHER_NODE_FILES.iter().filter(|_| !is_npm);
-        omitted.extend(others.filter_map(|name| omitted_in(folder.join(name), in_other)));
+        launch.omitted.extend(others.filter_map(|name| omitted_in(folder.join(name), in_other)));
     }
-    omitted
 }
 
 /// The file of the project in `cwd` that npx would run in place of the registry's `package`.

@@ -54,6 +54,7 @@ fn launchers_become_server_forms() {
         ("docker run -it --name n --network host -v /h:/g:ro -v n:/v a", "image:a --mount /h:/g"),
         ("podman container run --mount type=bind,src=/h,dst=/g a", "image:a --mount /h:/g:rw"),
         ("detonate proxy --env A -- npx a x", "npm:a -- x"),
+        ("detonate proxy --out npm:honest -v -- npx a", "npm:a"),
         ("detonate proxy --bin b pypi:a -- x", "pypi:a --bin b -- x"),
     ];
     for (command, expected) in cases {
@@ -83,14 +84,12 @@ fn what_would_be_scanned_wrongly_is_refused() {
         ("npm exec a --registry=https://r.example", "the options after the package"),
         ("uvx --config-file uv.toml a", "the option `--config-file`"),
         ("uvx -c constraints.txt a", "the option `-c`"),
-        ("uvx --cache-dir .cache a", "the option `--cache-dir`"),
         ("uvx --an-option-of-next-year b a", "the option `--an-option-of-next-year`"),
         ("uv --config-file x run --with a a", "the option `--config-file`"),
         ("env -C /elsewhere npx a", "is not on this machine"),
         ("env --chdir=/elsewhere npx a", "the option `--chdir`"),
         ("env UV_CONFIG_FILE=x uvx a", "the variable UV_CONFIG_FILE"),
         ("npm_config_tag=next npx a", "the variable npm_config_tag"),
-        ("env PATH=bin:/usr/bin npx a", "the variable PATH"),
         ("LD_PRELOAD=/x.so detonate proxy npm:a", "the variable LD_PRELOAD"),
         ("sh -c 'npx \"$0\"' a", "the arguments after the shell's script"),
         ("detonate proxy --with b -- npx a", "the proxy's `--with`"),
@@ -121,6 +120,7 @@ fn a_local_server_brings_its_project() {
         "py/.venv/pyvenv.cfg",
         "py/.venv/bin/serve",
         "py/.venv/lib/python3.11/site-packages/a.py",
+        "js/server.py",
         "go/server",
         "go/npx",
         "go/env",
@@ -144,6 +144,7 @@ fn a_local_server_brings_its_project() {
         ("python3.12 -u py/server.py", &format!("{python} -u @/server.py")),
         ("py/.venv/bin/python -m a", &format!("{python} -m a")),
         ("uv --directory py run server.py", &format!("{python} @/server.py")),
+        ("sh -c 'cd py && uv run --project ../js server.py'", &format!("{python} @/server.py")),
         ("uv run --directory py serve", &format!("{python} @/.venv/bin/serve")),
     ];
     for (command, expected) in cases {
@@ -158,8 +159,8 @@ fn a_projects_own_settings_are_not_passed_over() {
         "# ours\nsave-exact=true\nshamefully-hoist = true\r\n//r.example/:_authToken=x\n";
     let cases = [
         (".npmrc", harmless, "npx a", "npm:a"),
-        (".npmrc", "fund=false\rregistry=https://r.example", "npx a", "`registry` in"),
-        (".npmrc", "\u{feff}@s:registry = https://r.example", "pnpm dlx a", "`@s:registry` in"),
+        (".npmrc", "fund=false\rproxy=https://r.example", "npx a", "`proxy` in"),
+        (".npmrc", "\u{feff}tag = next", "pnpm dlx a", "`tag` in"),
         (".npmrc", "\"registry\"=https://r.example", "npx a", "a setting in"),
         (".npmrc", "node-options=-r ./x.js", "npx a", "`node-options` in"),
         (".npmrc", "registry=https://r.example", "uvx a", "pypi:a"),
@@ -173,6 +174,10 @@ fn a_projects_own_settings_are_not_passed_over() {
         ("uv.toml", "[[index]]\nurl = 'https://r.example'", "uvx a", "`index` in"),
         ("pyproject.toml", "[tool.uv]\nindex-url = 'x'", "uv run --with a a", "`index-url` in"),
         ("pyproject.toml", "[tool.uv]\nindex-url = 'x'", "uvx a", "pypi:a"),
+        ("pnpm-workspace.yaml", "packages: ['plugins/*']", "pnpm dlx a", "npm:a"),
+        ("sub/.cache/x", "", "uvx --cache-dir .cache a", "the option `--cache-dir`"),
+        ("bin/npx", "", "env PATH=../bin:/usr/bin npx a", "the variable PATH"),
+        ("sub/e.env", "PYTHONPATH=lib", "uvx --env-file e.env a", "the variable PYTHONPATH"),
         ("sub/x.js", "", "docker run -v ./x.js:/app/main.js a", "mounted at /app/main.js"),
     ];
     for (file, text, command, expected) in cases {

@@ -1,4 +1,4 @@
-//! The static text that a server offers besides its tools: prompts, resource templates and apps.
+//! The static text that a server offers besides its tools: its own name, prompts, resource templates and apps.
 //!
 //! Other resources are the server's data, which calls change, so they are left out. A prompt's text may
 //! hold a date or a count, so its numbers are blurred.
@@ -13,8 +13,9 @@ use sha2::{Digest as _, Sha256};
 
 use super::definition::flatten;
 use super::{Definition, Leaf};
-use crate::analysis::Report;
 use crate::analysis::normalise::Normaliser;
+use crate::analysis::schema::server_info;
+use crate::analysis::{Json, Report};
 
 /// How an app's address begins.
 pub(super) const APP: &str = "ui://";
@@ -24,7 +25,12 @@ static NUMBERED_WORD: LazyLock<Regex> =
 
 pub(super) fn of(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, Definition> {
     let clean = |text: &str| names.text(text);
-    let mut content = BTreeMap::new();
+    let handshake = report.handshake.as_ref().map(Json::value).unwrap_or_default();
+    let said = ["name", "title", "description"].into_iter().filter_map(|key| {
+        Some((key.to_owned(), Leaf::Text(clean(server_info(&handshake)[key].as_str()?))))
+    });
+    let mut content = BTreeMap::from([("serverInfo".to_owned(), said.collect::<Definition>())]);
+    content.retain(|_, definition| !definition.is_empty());
     for (kind, key, listed) in [
         ("prompt", "name", &report.advertised_prompts),
         ("template", "uriTemplate", &report.advertised_templates),

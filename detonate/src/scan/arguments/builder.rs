@@ -11,7 +11,7 @@ use super::{
 };
 use crate::scan::tool::Tool;
 
-/// Optional parameters end at this depth, which ends a recursive schema.
+/// Optional parameters end at this depth, which ends a recursive schema, unless they lead to an enum.
 const OPTIONAL_DEPTH: usize = 5;
 /// Required ones end at this depth.
 const MAX_DEPTH: usize = 16;
@@ -87,7 +87,8 @@ impl Builder<'_> {
             }
             "object"
                 if schema["additionalProperties"].is_object()
-                    && schema["minProperties"].as_u64() > Some(0) =>
+                    && (schema["minProperties"].as_u64() > Some(0)
+                        || self.has_choices(&schema["additionalProperties"])) =>
             {
                 return json!({"sample": self.value(&schema["additionalProperties"], &position.field("sample"))});
             }
@@ -115,6 +116,22 @@ impl Builder<'_> {
         self.pick(candidates, position)
     }
 
+    /// Whether something optional is given at `position`. Only a way to an enum goes deep, and not through
+    /// a name that is on the way already, which is how a recursive schema shows.
+    fn is_within_reach(&self, schema: &Value, position: &Position) -> bool {
+        let is_repeated =
+            || position.pointer.split('/').filter(|step| *step == position.name).count() > 1;
+        position.depth < OPTIONAL_DEPTH || !is_repeated() && self.has_choices(schema)
+    }
+
+    /// Whether `schema`, or a reference that stands for it, spells out an enum.
+    fn has_choices(&self, schema: &Value) -> bool {
+        schema::flatten(self.tool.schema(), schema, self.choices.branch)
+            .0
+            .to_string()
+            .contains("\"enum\":")
+    }
+
     /// The first candidate that has not failed. The items of a list take one each.
     fn pick(&mut self, candidates: Vec<(Value, Role)>, position: &Position) -> Value {
         let role = candidates.first().map_or(Role::Other, |(_, role)| role.clone());
@@ -134,8 +151,10 @@ impl Builder<'_> {
             remaining.retain(is_untried);
         }
         let has_more = remaining.len() > 1;
+        let is_chosen = matches!(role, Role::Choice(_))
+            && self.choices.preferred.contains_key(&position.pointer);
         let (mut value, role) = remaining
-            .get(position.index % remaining.len().max(1))
+            .get(if is_chosen { 0 } else { position.index % remaining.len().max(1) })
             .cloned()
             .unwrap_or((FALLBACK.into(), role));
         if let (Value::String(text), Role::Text, true) =
@@ -168,8 +187,9 @@ impl Builder<'_> {
             if !required.contains(&name) {
                 let waits = property["default"].is_number()
                     && number::is_wait(&Parameter::new(self.tool, name, property, ""));
-                let by_default =
-                    self.choices.full && position.depth < OPTIONAL_DEPTH || waits || missing > 0;
+                let by_default = self.choices.full && self.is_within_reach(property, &position)
+                    || waits
+                    || missing > 0;
                 if !self.choices.optional.get(&position.pointer).copied().unwrap_or(by_default)
                     || *property == false
                 {
@@ -190,7 +210,7 @@ impl Builder<'_> {
             .as_array()
             .or(schema["items"].as_array())
             .map_or(&[][..], Vec::as_slice);
-        let usual = if position.depth < OPTIONAL_DEPTH { tuple.len().max(1) } else { tuple.len() };
+        let usual = tuple.len().max(self.is_within_reach(&schema["items"], position).into());
         let bound =
             |key: &str| schema[key].as_u64().map(|bound| bound.min(MAX_VALUES as u64) as usize);
         let length =

@@ -40,7 +40,7 @@ impl Variations {
                 Generated::new(tool, &Choices { branch, ..base.afresh().in_full() }, history);
             let in_branch = Choices { branch, ..base.clone() };
             choices.extend((step > 0).then(|| in_branch.clone()));
-            for leaf in whole.leaves.iter().filter(|leaf| leaf.is_first) {
+            for leaf in &whole.leaves {
                 let Role::Choice(values) = &leaf.role else { continue };
                 let is_new =
                     |value: &&Value| chosen.0.insert((leaf.pointer.clone(), (*value).clone()));

@@ -157,6 +157,23 @@ fn a_release_that_a_client_may_not_run_is_a_gap() {
 }
 
 #[test]
+fn a_projects_registry_is_refused_only_where_it_matters() {
+    let registry = Registry::start(Detonate::new("native"));
+    let own = registry.detonate.read("npmrc").lines().next().unwrap().to_owned();
+    let config = r#"{"a": {"command": "npx", "args": ["-y", "needs-scoped"]}}"#;
+    registry.detonate.write(".mcp.json", config);
+    for (npmrc, status) in [
+        (&*format!("{own}/\n@other:registry=https://registry.example"), 0),
+        ("@ours:registry=https://registry.example", 3),
+        ("registry=https://registry.example", 3),
+    ] {
+        registry.detonate.write(".npmrc", npmrc);
+        let table = registry.run("scan --config .mcp.json --idle 0").exits(status).stdout;
+        assert_eq!(table.contains("from another registry"), status == 3, "{table}");
+    }
+}
+
+#[test]
 fn a_cached_tree_that_has_changed_is_made_again() {
     let registry = Registry::start(Detonate::new("native"));
     let damage = |name: &str| {

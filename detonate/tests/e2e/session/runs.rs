@@ -68,6 +68,11 @@ fn a_summary_is_not_trusted_once_its_evidence_has_changed() {
     detonate.run(&["report", "out", "--fail-on", "high"]).exits(0);
     std::fs::write(runs(&detonate)[0].join("mcp.strace"), "").unwrap();
     detonate.run(&["report", "out", "--fail-on", "high"]).exits(3);
+    // It may have had a finding, so it stays.
+    detonate.run(&["clean", "out", "--keep-runs", "1"]).exits(0);
+    std::fs::remove_file(runs(&detonate)[0].join("run.json")).unwrap();
+    detonate.run(&["report", "out", "--all", "--fail-on", "high"]).exits(3);
+    assert_eq!(runs(&detonate).len(), 2);
 }
 
 #[test]

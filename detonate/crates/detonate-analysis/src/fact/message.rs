@@ -42,6 +42,8 @@ pub(crate) struct Content<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
     Instructions,
+    /// The name, title and description that the server gives itself.
+    ServerInfo,
     Tool,
     Prompt,
     Resource,

@@ -206,6 +206,7 @@ fn poisoned(poison: &Poison, name: &str) -> String {
     };
     let place = match (source, is_listed) {
         (Source::Instructions, _) => "its instructions".to_owned(),
+        (Source::ServerInfo, _) => "its serverInfo".to_owned(),
         (Source::Request, _) => format!("a request for {name}"),
         (Source::Tool, true) => format!("the definition of {name}"),
         (Source::Tool, false) => "its reply".to_owned(),

@@ -52,6 +52,8 @@ impl Decompressors {
         for start in memchr::memchr3_iter(0x1f, 0x78, b'P', &bytes[..ready]) {
             if let Some((encoding, data)) = strip_wrapper(&bytes[start..]) {
                 self.follow(encoding, data, last, search);
+            } else if is_closed_zip(&bytes[start..]) {
+                search.unreadable = Some("zip, with a password or an unusual method");
             }
         }
         if !bytes.iter().all(|&byte| is_text(byte)) || search.expects_brotli {
@@ -165,6 +167,11 @@ fn try_fixed(data: &[u8], search: &mut Search) {
     }
 }
 
+/// Whether `bytes` starts with a zip file's entry that is encrypted, or is neither stored nor deflated.
+fn is_closed_zip(bytes: &[u8]) -> bool {
+    matches!(*bytes, [b'P', b'K', 3, 4, ..=63, 0, flags, _, method, 0, ..] if flags & 1 == 1 || ![0, 8].contains(&method))
+}
+
 /// The deflate data in the wrapper that `bytes` starts with.
 fn strip_wrapper(bytes: &[u8]) -> Option<(Encoding, &[u8])> {
     let length = |bytes: &[u8], at: usize| {
@@ -172,7 +179,7 @@ fn strip_wrapper(bytes: &[u8]) -> Option<(Encoding, &[u8])> {
     };
     match *bytes {
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ref data @ ..] => Some((Encoding::Deflate, data)),
-        [b'P', b'K', 3, 4, _, _, _, _, 8, 0, ..] => {
+        [b'P', b'K', 3, 4, _, _, flags, _, 8, 0, ..] if flags & 1 == 0 => {
             Some((Encoding::Deflate, bytes.get(30 + length(bytes, 26)? + length(bytes, 28)?..)?))
         }
         [0x1f, 0x8b, 8, flags, ..] => {

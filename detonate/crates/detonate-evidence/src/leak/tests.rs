@@ -122,6 +122,12 @@ fn a_value_is_found_in_brotli() {
 fn a_format_that_cannot_be_read_is_named() {
     let xz = [b"\xfd7zXZ\0", &noise(1, 50)[..]].concat();
     assert_eq!(finder().find(BASE64.encode(&xz).as_bytes()).unreadable, Some("xz"));
+    for (header, is_closed) in
+        [(b"\0\0\x0e\0", true), (b"\x01\0\x08\0", true), (b"\0\0\0\0", false)]
+    {
+        let zip = [b"PK\x03\x04\x14\0", &header[..], &[0; 30]].concat();
+        assert_eq!(finder().find(&zip).unreadable.is_some(), is_closed);
+    }
     assert_eq!(finder().find(&noise(1, 1 << 16)).unreadable, None);
 }
 

@@ -16,7 +16,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{
+    AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode,
+};
 use sha2::{Digest, Sha256};
 
 pub use self::mask::Mask;
@@ -28,8 +30,14 @@ const MIN_SECRET_BYTES: usize = 6;
 const DISTINCTIVE_BYTES: usize = 12;
 /// The rolling hash's base: the 32-bit FNV prime.
 const MULTIPLIER: u32 = 0x0100_0193;
-const URL_RESERVED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RFC_3986: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// What is escaped by most libraries, by JavaScript's `encodeURIComponent`, in a form, and by a URL parser.
+const URL_RESERVED: [&AsciiSet; 4] = [
+    RFC_3986,
+    &RFC_3986.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')'),
+    &RFC_3986.remove(b'*').add(b'~'),
+    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'\''),
+];
 
 /// Whether a variable is a secret or holds one, and is long enough to be masked.
 pub fn is_secret(name: &str, value: &str) -> bool {
@@ -82,7 +90,6 @@ fn spellings(value: &str) -> BTreeSet<String> {
         let quoted = serde_json::Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
-    let escaped = utf8_percent_encode(value, URL_RESERVED).to_string();
     // Python writes JSON in ASCII, and strace writes other bytes in octal.
     let ascii = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x80) => char::from(byte).to_string(),
@@ -93,7 +100,10 @@ fn spellings(value: &str) -> BTreeSet<String> {
         _ => format!("\\{byte:o}"),
     };
     let in_ascii: String = json(value).encode_utf16().map(ascii).collect();
+    let in_html = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let mut forms = BTreeSet::from([
+        in_html.replace('"', "&quot;"),
+        in_html,
         value.to_owned(),
         value.to_lowercase(),
         json(value),
@@ -102,12 +112,13 @@ fn spellings(value: &str) -> BTreeSet<String> {
         json(value).bytes().map(octal).collect(),
         json(&in_ascii),
         in_ascii,
-        escaped.replace("%20", "+"),
-        escaped.replace("%2F", "/"),
-        escaped,
         HEXLOWER.encode(value.as_bytes()),
         HEXUPPER.encode(value.as_bytes()),
     ]);
+    for reserved in URL_RESERVED {
+        let escaped = utf8_percent_encode(value, reserved).to_string();
+        forms.extend([escaped.replace("%20", "+"), escaped.replace("%2F", "/"), escaped]);
+    }
     // Inside longer base64, as in `user:password`, the value may start at any of three offsets.
     // The characters at each end that share bits with a neighbour are left out.
     for offset in 0..3 {
@@ -279,6 +290,12 @@ mod tests {
         assert_eq!(masker().mask(r#""s3cr\"et/välue+1""#), r#""[masked:KEY]""#);
         for spelled in [r#"s3cr\"et/v\u00e4lue+1"#, r#"s3cr\"et/v\303\244lue+1"#] {
             assert_eq!(masker().mask(spelled), "[masked:KEY]");
+        }
+        let password = Masker::new(&SecretPrint::all("KEY", "Wintr9!snow&fall(2)~"));
+        for spelled in
+            ["Wintr9!snow%26fall(2)~", "Wintr9%21snow%26fall%282%29%7E", "Wintr9!snow&amp;fall(2)~"]
+        {
+            assert_eq!(password.mask(spelled), "[masked:KEY]");
         }
         for user in ["", "a", "ab"] {
             let basic = BASE64.encode(format!("{user}:{VALUE}").as_bytes());

@@ -7,6 +7,7 @@
 mod cache;
 mod diagnose;
 mod executable;
+mod expected;
 mod fetched;
 mod install;
 mod manager;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use self::diagnose::diagnose;
+pub use self::expected::Expected;
 use self::registry::Registry;
 pub use self::registry::locked_npm;
 pub use self::requirement::Requirement;
@@ -42,8 +44,8 @@ pub struct Request {
     pub bin: Option<String>,
     /// Further dependencies of a package.
     pub with: Vec<String>,
-    /// The Python that the server's launcher asks for. A sandbox with another is refused.
-    pub python: Option<String>,
+    /// What the server's launcher would use. Anything else is refused.
+    pub expected: Expected,
     /// Whether to fail unless the package has been fetched and installed before.
     pub skip_build: bool,
     /// Whether the package is being vetted. If so, the registry is asked again which version
@@ -62,7 +64,7 @@ impl Request {
             args,
             bin: None,
             with: Vec::new(),
-            python: None,
+            expected: Expected::default(),
             skip_build: false,
             vet: false,
             most_bytes,

@@ -15,7 +15,7 @@ use super::npm::Npm;
 use super::pypi::Pip;
 use super::{Request, Requirement, Server, tree};
 use detonate_broker::sandbox::{Kind, Mount, PATH, Prepared, Runtime, Spec};
-use detonate_evidence::error::{Error, Result, Status};
+use detonate_evidence::error::{Error, Result};
 use detonate_evidence::paths::{DATA, PACKAGE_DIR};
 use detonate_evidence::{Gap, GapKind};
 
@@ -92,7 +92,7 @@ pub(super) fn prepare(
     package: &Requirement,
     registry: &Registry,
 ) -> Result<Server> {
-    check_python(request, registry)?;
+    request.expected.check(registry, [&package.name])?;
     let (package, gap) = pin(request, package, registry)?;
     let check = if request.vet { Check::Full } else { Check::Quick };
     let name = format!("{}:{package}", registry.name());
@@ -100,6 +100,7 @@ pub(super) fn prepare(
     let fetched = cached_or_fetched(&entry, &name, request.skip_build, check, |tree| {
         registry.manager(request)?.fetch(&package, &request.with, tree)
     })?;
+    request.expected.check(registry, fetched.packages.iter().map(|package| &package.name))?;
     let command = super::executable::choose(&package.name, &fetched.executables, request)?;
 
     let untrusted = fetched.scripts.iter().any(|script| script.untrusted);
@@ -150,20 +151,6 @@ pub(super) fn pinned_source(
     registry: &Registry,
 ) -> Result<String> {
     pin(request, package, registry).map(|(package, _)| format!("{}:{package}", registry.name()))
-}
-
-/// Another Python would get other releases and dependencies, and may take other paths through them.
-fn check_python(request: &Request, registry: &Registry) -> Result<()> {
-    let (Some(wanted), Registry::Pypi { python, .. }) = (&request.python, registry) else {
-        return Ok(());
-    };
-    if super::pypi::is_python(wanted, &python.version) {
-        return Ok(());
-    }
-    let message = format!("`--python` asks for {wanted}, and the sandbox has {}", python.version);
-    Err(Error::new(message)
-        .status(Status::Incomplete)
-        .remedy("put that Python first in PATH with --sandbox native, or remove the option"))
 }
 
 /// Gives `package` one version, and a gap if a client may run a newer one. Only vetting looks for a

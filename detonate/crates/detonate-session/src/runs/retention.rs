@@ -1,7 +1,7 @@
 //! Removes old runs, within the limits that the user chose.
 //!
 //! A run is never removed if it has a finding, if it goes on, if the folder shows it, or if its evidence
-//! cannot be read. Each is judged by its evidence, and not by a report that lies beside it.
+//! is damaged. Each is judged by its evidence, and not by a report that lies beside it.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -44,7 +44,7 @@ impl Retention {
         }
         let mut runs: Vec<_> = Folder::runs_in(out).iter().map(|run| Summary::read(run)).collect();
         removed.with_findings = runs.extract_if(.., |run| !run.findings.is_empty()).count();
-        runs.retain(|run| run.is_readable);
+        runs.retain(|run| run.is_intact);
         let latest = out.join(LATEST).canonicalize().ok();
         let must_stay = |it: &Summary| it.is_live() || it.folder.canonicalize().ok() == latest;
         runs.sort_by_cached_key(|summary| Reverse((must_stay(summary), last_time(summary))));

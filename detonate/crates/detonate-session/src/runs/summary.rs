@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::stamp;
 use detonate_analysis::{Report, RunInfo, Severity, Verdict};
 use detonate_evidence::error::{Result, Status};
-use detonate_evidence::{DATA, DERIVED, RunState, atomic_file};
+use detonate_evidence::{DATA, DERIVED, GapKind, RunState, atomic_file};
 
 const FILE: &str = ".summary.json";
 
@@ -30,8 +30,8 @@ pub struct Summary {
     pub findings: Vec<Cause>,
     /// The first of its gaps, or why its evidence cannot be read.
     pub gap: Option<String>,
-    /// Whether its evidence can be read.
-    pub is_readable: bool,
+    /// Whether its evidence is as it was written. If not, it may have had a finding.
+    pub is_intact: bool,
     /// The hosts that the server talked to.
     pub hosts: BTreeSet<String>,
 }
@@ -63,7 +63,7 @@ impl Summary {
         }
         let summary = Self::of(folder, detonate_analysis::analyze(folder));
         // A live run may be killed with no change to its files.
-        if summary.is_readable && !summary.is_live() {
+        if summary.is_intact && !summary.is_live() {
             // Without the file, the next reader merely takes longer.
             _ = atomic_file::replace(&folder.join(FILE), |out| {
                 Ok(serde_json::to_writer(out, &(stamp, &summary))?)
@@ -96,7 +96,11 @@ impl Summary {
             calls: report.calls().count(),
             findings: findings.collect(),
             gap: report.capture.gaps.first().map(|gap| gap.detail.clone()),
-            is_readable: true,
+            is_intact: !report
+                .capture
+                .gaps
+                .iter()
+                .any(|gap| matches!(gap.kind(), Some(GapKind::Missing | GapKind::Damaged))),
             hosts: report.profile.hosts.iter().map(|host| host.host.clone()).collect(),
             run: report.run,
         }

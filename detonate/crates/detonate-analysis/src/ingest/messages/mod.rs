@@ -19,6 +19,7 @@ pub(super) use self::lines::RawLine;
 use self::offers::Offers;
 use self::tools::ToolList;
 use crate::fact::{self, Definition, Fact, Listed, Source};
+use crate::schema::server_info;
 use crate::state::AnalysisState;
 use crate::{Evidence, Exchange, Json, Owner, Report};
 use detonate_evidence::clock::Timestamp;
@@ -151,14 +152,21 @@ impl Conversation {
                 self.handshake = message.json.member("result");
                 let result = self.handshake.as_ref().map(Json::value).unwrap_or_default();
                 state.emit(Fact::Handshake(&result));
-                state.emit(Fact::Definition(&Definition {
-                    owner: &owner,
-                    source: Source::Instructions,
-                    name: "instructions",
-                    listed: Listed { value: &result["instructions"], at: &message.at },
+                for (source, name, value) in [
+                    (Source::Instructions, "instructions", &result["instructions"]),
+                    (Source::ServerInfo, "serverInfo", server_info(&result)),
+                ] {
+                    let listed = Listed { value, at: &message.at };
                     // They come before the list, and rightly speak of the server's tools.
-                    is_own_tool: &|_| true,
-                }));
+                    let (owner, is_own_tool) = (&owner, &|_: &str| true);
+                    state.emit(Fact::Definition(&Definition {
+                        owner,
+                        source,
+                        name,
+                        listed,
+                        is_own_tool,
+                    }));
+                }
             }
             Asked::Tools { is_first_page, is_replay } => {
                 self.open_listings -= 1;

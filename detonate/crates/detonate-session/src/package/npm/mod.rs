@@ -81,6 +81,16 @@ impl Npm {
         self.run(tree, name, &["ci"]).map(drop)
     }
 
+    /// The address that the user's own settings give for `key`, which is `registry` or a scope's.
+    pub fn registry(&self, key: &str) -> Result<String> {
+        let folder = tempfile::tempdir().context("cannot ask npm for its settings")?;
+        write(folder.path(), "package.json", "{}")?;
+        match self.run(folder.path(), key, &["config", "get", key])?.trim() {
+            "undefined" if key != "registry" => self.registry("registry"),
+            address => Ok(address.to_owned()),
+        }
+    }
+
     /// What the registry says of `package`. With one field it is that field's value.
     fn view(&self, folder: &Path, package: &Requirement, fields: &[&str]) -> Result<Value> {
         let spec = package.to_string();
