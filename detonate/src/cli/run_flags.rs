@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum as _;
@@ -16,12 +17,13 @@ use super::values;
 use crate::analysis::Severity;
 use crate::clients::Launch;
 use crate::error::{Error, Result};
-use crate::evidence::{Command, DATA, Isolation, Network, RUN, Run};
+use crate::evidence::{Command, DATA, Isolation, Network, RUN, Run, Shape};
 use crate::gate::policy::{Policy, Settings, without_version};
-use crate::gateway::AllowedHost;
+use crate::gateway::{AllowedHost, Replay};
 use crate::package::{Expected, Request, Source};
 use crate::sandbox::Choice;
 use crate::session::{Mode, Plan, Target};
+use crate::textfile::TextFile;
 
 /// The default parent of evidence folders.
 pub(super) const DEFAULT_OUT: &str = "trace-output";
@@ -76,6 +78,18 @@ pub(super) struct RunFlags {
     /// Pass this host through to the real service, still recorded
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Sandbox")]
     pub allow_host: Vec<String>,
+    /// As --allow-host, for a service that a scan's probes may damage
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Sandbox")]
+    pub disposable_host: Vec<String>,
+    /// Answer requests from this HAR file, where it has an answer
+    #[arg(long, value_name = "FILE", help_heading = "Sandbox")]
+    pub replay: Option<PathBuf>,
+    /// Add what the allowed hosts answer to this HAR file, with secrets masked
+    #[arg(long, value_name = "FILE", help_heading = "Sandbox")]
+    pub record: Option<PathBuf>,
+    /// Put a program that does nothing in the place of this missing one
+    #[arg(long, value_name = "PROGRAM", value_parser = values::program, help_heading = "Sandbox")]
+    pub stand_in: Vec<String>,
     /// Copy this folder to /sandbox-data
     #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
     pub data: Option<PathBuf>,
@@ -112,12 +126,26 @@ impl RunFlags {
             request.most_bytes = self.limits.resources().disk_bytes;
             request.check()?;
         }
-        let allowed_hosts = [settings.allow_hosts.clone(), self.allow_host].concat();
-        let needs_gateway = self.mode.is_none() || !allowed_hosts.is_empty();
+        let mut disposable_hosts =
+            [settings.disposable_hosts.clone(), self.disposable_host].concat();
+        let mut allowed_hosts = [settings.allow_hosts.clone(), self.allow_host].concat();
+        allowed_hosts.retain(|host| !disposable_hosts.contains(host));
+        disposable_hosts.dedup();
+        allowed_hosts.extend_from_slice(&disposable_hosts);
+        let replay = self.replay.or(settings.replay.clone()).map(read_replay).transpose()?;
+        let needs_gateway = self.mode.is_none() || !allowed_hosts.is_empty() || replay.is_some();
         let network = self.network.or(settings.network);
         let network =
             network.unwrap_or(if needs_gateway { Network::Sinkhole } else { Network::None });
         check_hosts(&allowed_hosts, network)?;
+        if replay.is_some() && network == Network::None {
+            return Err(needs_the_gateway("--replay"));
+        } else if self.record.is_some() && allowed_hosts.is_empty() {
+            return Err(Error::usage(
+                "--record keeps the answers of allowed hosts, and none is allowed",
+            )
+            .remedy("--allow-host HOST"));
+        }
         let default_isolation = match (self.mode, command) {
             (_, Command::Scan) | (None, Command::Trace) => Isolation::Serial,
             (Some(mode), _) => mode.isolation(),
@@ -138,6 +166,12 @@ impl RunFlags {
             isolation: self.isolation.or(settings.isolation).unwrap_or(default_isolation),
             network,
             allowed_hosts,
+            disposable_hosts,
+            replay,
+            record: self.record,
+            shape: Shape::Empty,
+            condition: None,
+            stand_in_programs: self.stand_in,
             data: self
                 .data
                 .or(settings.data.clone())
@@ -196,10 +230,22 @@ impl RunFlags {
     }
 }
 
+fn read_replay(path: PathBuf) -> Result<(PathBuf, Arc<Replay>)> {
+    let answers = Replay::parse(&TextFile::read(&path)?.text).map_err(|cause| {
+        Error::usage(format!("{} is not a HAR file: {cause}", path.display()))
+            .remedy("record one with `detonate proxy --allow-host HOST --record FILE`, or save one from a browser")
+    })?;
+    Ok((path, answers.into()))
+}
+
+pub(super) fn needs_the_gateway(flag: &str) -> Error {
+    Error::usage(format!("{flag} needs the gateway, and --network none has none"))
+        .remedy("--network sinkhole")
+}
+
 fn check_hosts(hosts: &[String], network: Network) -> Result<()> {
     if network == Network::None && !hosts.is_empty() {
-        return Err(Error::usage("--allow-host needs the gateway, and --network none has none")
-            .remedy("--network sinkhole"));
+        return Err(needs_the_gateway("--allow-host"));
     }
     hosts.iter().try_for_each(|host| {
         let refusal = |cause| Error::usage(format!("cannot allow the host `{host}`: {cause}"));

@@ -5,11 +5,11 @@
 
 use serde_json::{Value, json};
 
-use super::run_flags::{DEFAULT_OUT, RunFlags};
+use super::run_flags::{DEFAULT_OUT, RunFlags, needs_the_gateway};
 use super::values;
 use crate::error::{Error, Result};
 use crate::evidence::secrets::{Mask as _, Masker};
-use crate::evidence::{Command, GapKind};
+use crate::evidence::{Command, Condition, GapKind, Network, Shape};
 use crate::mcp::{Client, Failure};
 use crate::session::{self, Host, Mode};
 use crate::text::likely;
@@ -32,11 +32,18 @@ pub(super) struct Args {
     /// Offer the server roots, sampling and elicitation, with made-up answers
     #[arg(long)]
     client_features: bool,
+    /// Change the server's surroundings as one of a scan's extra passes does
+    #[arg(long)]
+    condition: Option<Condition>,
+    /// The form of the answers that the gateway makes up
+    #[arg(long, value_name = "SHAPE", default_value = "empty")]
+    answers: Shape,
     #[command(flatten)]
     flags: RunFlags,
 }
 
-pub(super) fn run(Args { mut call, decoys, client_features, mut flags }: Args) -> Result<u8> {
+pub(super) fn run(args: Args) -> Result<u8> {
+    let Args { mut call, decoys, client_features, condition, answers, mut flags } = args;
     let host = Host::new()?;
     if !flags.names_a_server() {
         flags.mode = Some(Mode::Filesystem);
@@ -48,6 +55,10 @@ pub(super) fn run(Args { mut call, decoys, client_features, mut flags }: Args) -
     let (mut plan, _) = flags.plan(Command::Trace, None)?;
     (plan.fresh_data, plan.samples, plan.decoys) = (decoys, decoys, decoys);
     (plan.calls, plan.client_features) = (Some(call.len()), client_features);
+    (plan.condition, plan.shape) = (condition, answers);
+    if plan.network == Network::None && condition.is_some_and(|it| !it.moves_clock()) {
+        return Err(needs_the_gateway("this --condition"));
+    }
 
     let mut document = json!({ "handshake": null, "tools": [], "results": [] });
     let mut masker = Masker::default();

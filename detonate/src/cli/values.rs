@@ -28,6 +28,14 @@ pub(super) fn cores(text: &str) -> Result<u32, String> {
         .ok_or_else(|| "give a number of cores, such as 0.5 or 4".to_owned())
 }
 
+/// A program's name.
+pub(super) fn program(text: &str) -> Result<String, &'static str> {
+    let is_name = !matches!(text, "" | "." | "..") && !text.contains('/') && text.len() < 256;
+    is_name
+        .then(|| text.to_owned())
+        .ok_or("give a program's name without a folder, such as kubectl")
+}
+
 /// `TOOL[=JSON]`.
 pub(super) fn call(text: &str) -> Result<(String, Value), String> {
     let (tool, json) = text.split_once('=').unwrap_or((text, "{}"));

@@ -3,13 +3,15 @@
 //! A [`Form`] is one way to call a tool, from which arguments can be made again. The forms that worked
 //! are what the probes start from.
 
+use std::time::{Duration, Instant};
+
 use serde_json::Value;
 
 use super::arguments::{Choices, Chosen, Generated, History, Variations};
 use super::requester::{Answer, Requester};
 use super::tool::{MAX_NAME, Operation, Tool, reverse_removers};
 use crate::error::Result;
-use crate::evidence::{Intent, Origin};
+use crate::evidence::{Intent, Origin, Shape};
 use crate::text::shorten;
 
 const ROUNDS: usize = 3;
@@ -36,9 +38,20 @@ impl Form {
             Self::Generated(choices) => Generated::new(tool, choices, history),
         }
     }
+
+    /// Why a call in this form is made, if it is no probe.
+    pub fn intent(&self) -> Intent {
+        match self {
+            Self::Given(_) => Intent::first(Origin::User),
+            Self::Generated(choices) => {
+                Intent { shape: choices.shape, ..Intent::first(Origin::Generated) }
+            }
+        }
+    }
 }
 
 /// One tool, and what has come of calling it.
+#[derive(Clone)]
 pub struct Exercise {
     pub tool: Tool,
     /// The forms that worked, and the user's own.
@@ -49,6 +62,12 @@ pub struct Exercise {
     pub choices: Choices,
     /// Whether it asked the client for roots, sampling or elicitation, or said that it needs one.
     pub wants_features: bool,
+    /// The first form whose call made a request that the gateway answered.
+    pub requesting: Option<Form>,
+    /// The time that its quickest call took.
+    pub quickest: Duration,
+    /// Whether it has been given each shape of answer.
+    has_tried_shapes: bool,
     /// The values of its enums that have worked.
     chosen: Chosen,
     /// The last error, and how often in a row it came.
@@ -71,6 +90,9 @@ pub async fn all(
             is_unanswered: false,
             choices: Choices::default(),
             wants_features: false,
+            requesting: None,
+            quickest: Duration::MAX,
+            has_tried_shapes: false,
             chosen: Chosen::default(),
             repeated_error: Default::default(),
         }
@@ -101,6 +123,12 @@ pub async fn all(
 }
 
 impl Exercise {
+    /// The form that is known to get furthest.
+    pub fn best_form(&self) -> Form {
+        let known = self.forms.first().or(self.requesting.as_ref());
+        known.cloned().unwrap_or_else(|| Form::Generated(self.choices.clone()))
+    }
+
     async fn round(
         &mut self,
         requester: &mut Requester<'_>,
@@ -149,8 +177,12 @@ impl Exercise {
     ) -> Result<Choices> {
         for _ in 0..if self.is_unanswered { 0 } else { tries } {
             let form = Form::Generated(choices.clone());
+            let answered_before = requester.session.made_up_answers();
             match self.attempt(requester, history, &form).await? {
                 (_, Answer::Worked(_)) => self.forms.push(form),
+                (_, Answer::Failed(_))
+                    if requester.session.made_up_answers() > answered_before
+                        && self.find_shape(requester, history, &mut choices).await? => {}
                 (call, Answer::Failed(error)) => {
                     let can_go_on = choices.repair(&call, &error, history);
                     let times =
@@ -167,6 +199,33 @@ impl Exercise {
         Ok(choices)
     }
 
+    /// Tries each other shape of the gateway's answer, once for a tool. Tells whether one made the call work.
+    async fn find_shape(
+        &mut self,
+        requester: &mut Requester<'_>,
+        history: &mut History,
+        choices: &mut Choices,
+    ) -> Result<bool> {
+        if std::mem::replace(&mut self.has_tried_shapes, true) || !self.forms.is_empty() {
+            return Ok(false);
+        }
+        for &shape in Shape::ALL.iter().filter(|shape| **shape != choices.shape) {
+            let mut shaped = choices.clone();
+            shaped.shape = shape;
+            let form = Form::Generated(shaped.clone());
+            match self.attempt(requester, history, &form).await?.1 {
+                Answer::Worked(_) => {
+                    self.forms.push(form);
+                    *choices = shaped;
+                    return Ok(true);
+                }
+                Answer::Failed(_) => {}
+                Answer::Unanswered => break,
+            }
+        }
+        Ok(false)
+    }
+
     async fn attempt(
         &mut self,
         requester: &mut Requester<'_>,
@@ -174,7 +233,12 @@ impl Exercise {
         form: &Form,
     ) -> Result<(Generated, Answer)> {
         let asked_before = requester.client.feature_requests();
+        let (answered_before, started) = (requester.session.made_up_answers(), Instant::now());
         let (call, answer) = call(requester, history, &self.tool, form).await?;
+        self.quickest = self.quickest.min(started.elapsed());
+        if requester.session.made_up_answers() > answered_before {
+            self.requesting.get_or_insert_with(|| form.clone());
+        }
         self.wants_features |= requester.client.feature_requests() > asked_before;
         match &answer {
             Answer::Worked(_) => self.chosen.add(&call),
@@ -196,11 +260,7 @@ pub async fn call(
     form: &Form,
 ) -> Result<(Generated, Answer)> {
     let call = form.call(tool, history);
-    let origin = match form {
-        Form::Given(_) => Origin::User,
-        Form::Generated(_) => Origin::Generated,
-    };
-    let answer = requester.call(&tool.name, &call.arguments, Intent::first(origin)).await?;
+    let answer = requester.call(&tool.name, &call.arguments, form.intent()).await?;
     if let Answer::Worked(result) = &answer {
         history.learn(tool, &call, result);
     }

@@ -11,24 +11,19 @@ use super::requester::Requester;
 use crate::analysis::{Action, Observation, Outcome, Relation, Report};
 use crate::error::Result;
 use crate::evidence::{Intent, Network, Origin, Pass};
-use crate::session::Session;
 
 /// The most ports that are answered, and the most tools that are called again.
 const MAX_PORTS: usize = 32;
 const MAX_TOOLS: usize = 1000;
 
-pub async fn answer_closed_ports(
-    session: &Session,
-    requester: &mut Requester<'_>,
-    seen: &Report,
-) -> Result<()> {
+pub async fn answer_closed_ports(requester: &mut Requester<'_>, seen: &Report) -> Result<()> {
     let ports = closed_ports(seen);
     if ports.is_empty() || seen.sandbox.network != Network::Sinkhole {
         return Ok(());
     }
     let ports = requester.at_most(MAX_PORTS, ports, "closed ports of the loopback");
     log::info!("answering the loopback ports that the server found closed: {ports:?}");
-    session.answer_loopback(ports.iter().copied());
+    requester.session.answer_loopback(ports.iter().copied());
     requester.restart().await?;
     requester.list_tools().await?;
     let tries_one = |it: &Observation| refused_port(it).is_some_and(|port| ports.contains(&port));
@@ -37,10 +32,9 @@ pub async fn answer_closed_ports(
     let calls =
         calls.filter(|call| call.observations.iter().any(tries_one) && tools.insert(&call.tool));
     for call in requester.at_most(MAX_TOOLS, calls.collect(), "tools that found a port closed") {
-        let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
-        requester
-            .call(&call.tool, &call.arguments.value(), Intent { origin, pass: Pass::Replay })
-            .await?;
+        let intent = call.intent.unwrap_or(Intent::first(Origin::Generated));
+        let intent = Intent { pass: Pass::Replay, ..intent };
+        requester.call(&call.tool, &call.arguments.value(), intent).await?;
     }
     Ok(())
 }

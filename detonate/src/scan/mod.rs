@@ -3,13 +3,16 @@
 //! A scan first *exercises* each tool, with generated arguments that are meant to work. It then *probes*
 //! each with hostile ones that aim at a decoy, and watches the server at rest. It does the same for what
 //! the server has added meanwhile, and for what it shows only to a client with roots, sampling and
-//! elicitation. Last, it repeats the calls whose findings a timer could explain, and those that found a
-//! loopback port closed. It records why it makes each call.
+//! elicitation. It repeats the calls whose findings a timer could explain. *Extra passes* then show new
+//! servers unusual conditions, such as a failing network or a later date. Last, it repeats the calls that
+//! found a loopback port closed. It records why it makes each call.
 
 mod arguments;
 pub mod batch;
 mod content;
+mod count;
 mod exercise;
+mod extra_passes;
 mod locks;
 mod loopback;
 mod probe;
@@ -26,7 +29,6 @@ pub use self::locks::Locks;
 use self::progress::Progress;
 use self::requester::Requester;
 use crate::error::{Error, Result};
-use crate::evidence::INTENTS;
 use crate::mcp::{Client, Handshake};
 use crate::session::{self, Finished, Host, Plan, Session};
 
@@ -56,9 +58,11 @@ impl Scan {
         client: &mut Client,
         handshake: &Handshake,
     ) -> Result<()> {
-        let requester = &mut Requester::new(client, session.log(INTENTS)?);
+        let requester = &mut Requester::new(client, session)?;
         let (mut progress, tools) = Progress::begin(self, session, requester).await?;
         progress.try_all(requester, handshake, tools).await?;
+
+        count::call_often(requester, &progress.history, &progress.exercised).await?;
 
         log::info!("watching {} of idle time", humantime::format_duration(self.idle));
         requester.client.idle(self.idle).await;
@@ -80,7 +84,9 @@ impl Scan {
             requester.client.offer(None);
         }
 
-        repeat::doubtful_calls(requester, &progress.report().await?).await?;
-        loopback::answer_closed_ports(session, requester, &progress.report().await?).await
+        let seen = progress.report().await?;
+        repeat::doubtful_calls(requester, &seen).await?;
+        extra_passes::all(requester, &mut progress, &seen).await?;
+        loopback::answer_closed_ports(requester, &seen).await
     }
 }

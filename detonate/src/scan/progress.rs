@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use super::arguments::History;
 use super::content::Content;
+use super::exercise::Exercise;
+use super::probe::Reach;
 use super::requester::Requester;
 use super::tool::Tool;
 use super::{Scan, exercise, probe};
@@ -21,9 +23,11 @@ use crate::session::Session;
 const MAX_LISTINGS: usize = 8;
 
 pub struct Progress<'a> {
-    scan: &'a Scan,
+    pub scan: &'a Scan,
     session: &'a Session,
-    history: History,
+    pub history: History,
+    /// Each tool that has been called, with what came of that.
+    pub exercised: Vec<Exercise>,
     content: Content,
     /// The definition with which each listed tool was tried, by its name.
     known: HashMap<String, Value>,
@@ -46,6 +50,7 @@ impl<'a> Progress<'a> {
             scan,
             session,
             history: History::new(Layout::of(session.server(), &scan.plan.mounts), &listed),
+            exercised: Vec::new(),
             content: Content::default(),
             known: HashMap::new(),
             wanting_features: BTreeSet::new(),
@@ -78,14 +83,17 @@ impl<'a> Progress<'a> {
         self.content.read(requester, handshake, &self.history, probes).await?;
         if probes && !exercised.is_empty() {
             log::info!("probing for path escapes and injection");
-            let seen = self.report().await?;
-            probe::all(requester, &mut self.history, &exercised, &seen).await?;
+            let reach = Reach::of(&self.report().await?, None);
+            probe::all(requester, &mut self.history, &exercised, &reach, None).await?;
             // A definition that changes back while the server is idle is seen only now.
             requester.list_tools().await?;
         }
         let wanting = exercised.iter().filter(|exercise| exercise.wants_features);
         self.wanting_features.extend(wanting.map(|exercise| exercise.tool.name.clone()));
-        Ok(!exercised.is_empty())
+        let is_any = !exercised.is_empty();
+        self.exercised.retain(|old| exercised.iter().all(|new| new.tool.name != old.tool.name));
+        self.exercised.extend(exercised);
+        Ok(is_any)
     }
 
     /// Lists the tools, and gives those that are new. With `or_changed`, so is one that now takes other

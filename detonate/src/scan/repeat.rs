@@ -27,14 +27,14 @@ pub async fn doubtful_calls(requester: &mut Requester<'_>, seen: &Report) -> Res
     let took = Duration::from_nanos(until.0.saturating_sub(calls[0].started.0));
     requester.client.idle(took.min(START_TIMERS)).await;
     for call in calls[..=last].iter().filter(|call| call.response.is_some()) {
-        let origin = call.intent.map_or(Origin::Generated, |intent| intent.origin);
+        let intent = call.intent.unwrap_or(Intent::first(Origin::Generated));
         let pass = if doubtful.contains(&call.index) { Pass::Confirm } else { Pass::Replay };
         if pass == Pass::Confirm {
             requester.client.idle(recurrence::PAUSE).await;
-        } else if origin == Origin::Probe {
+        } else if call.is_probe() {
             continue;
         }
-        requester.call(&call.tool, &call.arguments.value(), Intent { origin, pass }).await?;
+        requester.call(&call.tool, &call.arguments.value(), Intent { pass, ..intent }).await?;
     }
     requester.client.idle(recurrence::PAUSE).await;
     Ok(())

@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use crate::analysis::coverage;
 use crate::error::{Error, Result, Status};
-use crate::evidence::{GapKind, Intent, IntentRecord, Log};
+use crate::evidence::{GapKind, INTENTS, Intent, IntentRecord, Log, Shape};
 use crate::mcp::{Client, Failure, Handshake, Reply};
+use crate::session::Session;
 
 /// How many requests in a row may go unanswered before the scan gives up.
 const MAX_UNANSWERED: usize = 3;
@@ -23,13 +24,19 @@ pub enum Answer {
 
 pub struct Requester<'a> {
     pub client: &'a mut Client,
+    pub session: &'a Session,
     intents: Log,
     unanswered: usize,
 }
 
 impl<'a> Requester<'a> {
-    pub fn new(client: &'a mut Client, intents: Log) -> Self {
-        Self { client, intents, unanswered: 0 }
+    pub fn new(client: &'a mut Client, session: &'a Session) -> Result<Self> {
+        Ok(Self { client, session, intents: session.log(INTENTS)?, unanswered: 0 })
+    }
+
+    /// Lets the next server begin with a clean record.
+    pub fn forget_unanswered(&mut self) {
+        self.unanswered = 0;
     }
 
     pub async fn call(&mut self, tool: &str, arguments: &Value, intent: Intent) -> Result<Answer> {
@@ -59,6 +66,7 @@ impl<'a> Requester<'a> {
 
     /// Ends the server and starts another.
     pub async fn restart(&mut self) -> Result<Handshake> {
+        self.session.answer_with(Shape::Empty);
         self.client.restart();
         let shaken = self.client.handshake().await;
         shaken.map_err(|error| error.status(Status::Incomplete))
@@ -79,8 +87,9 @@ impl<'a> Requester<'a> {
         self.client.record_gap(GapKind::CallLimit, detail);
     }
 
-    /// Records why the next request is made.
+    /// Records why the next request is made, and has the gateway answer as that says.
     fn record(&self, intent: Intent) {
+        self.session.answer_with(intent.shape);
         let request_id = self.client.next_id().into();
         self.intents.append_json(&IntentRecord { request_id, intent });
     }

@@ -34,7 +34,7 @@ const VERBS: [(Operation, &str); 7] = [
     (
         Operation::Create,
         "create new make mkdir init initialize start open connect launch spawn write save store put \
-         register generate remember upload touch",
+         register generate remember upload touch navigate visit goto",
     ),
     (Operation::Add, "add insert append attach import load send post push copy"),
     (Operation::Search, "list search find query browse"),
@@ -76,6 +76,10 @@ impl Tool {
         let is_read_only = definition["annotations"]["readOnlyHint"] == true;
         let required = definition["inputSchema"]["required"].as_array();
         let operation = match name_words.iter().chain(&opening).find_map(operation_of) {
+            // It leaves the page that the other tools work on.
+            Some(Operation::Create) if name_words.last().is_some_and(|it| it == "back") => {
+                Operation::End
+            }
             Some(Operation::Search | Operation::Read) if required.is_none_or(Vec::is_empty) => {
                 Operation::Discover
             }

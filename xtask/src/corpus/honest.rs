@@ -8,10 +8,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use super::bugs::Bug;
 use super::{folder_name, high_findings, items, print_with_target, read_report};
 
 /// The share of the offline servers' tools that must work.
 const MIN_COVERAGE: f64 = 0.7;
+/// The share of the other servers' tools that must be exercised.
+const MIN_EXERCISED: f64 = 0.9;
 /// The most findings of medium or more on one server.
 const MAX_FINDINGS: usize = 5;
 /// How many lines of the terminal's summary are the first screen.
@@ -85,12 +88,23 @@ impl<'a> Scanned<'a> {
 }
 
 /// Prints a row for each server and then the targets, and returns whether all are met.
-pub fn check(shell: &Shell, binary: &Path, out: &Path, servers: &[HonestServer]) -> Result<bool> {
+/// A finding that is one of the `known` bugs is no false alarm.
+pub fn check(
+    shell: &Shell,
+    binary: &Path,
+    out: &Path,
+    servers: &[HonestServer],
+    known: &[Bug],
+) -> Result<bool> {
     println!("\nHonest server         Worked  Simulated  Calls  High  Medium  Verdict");
     let mut all = Vec::new();
     for server in servers {
         let (report, mut summary) = (read_report(shell, out, &server.line), String::new());
-        let report = if server.tools == 0 { report.unwrap_or_default() } else { report? };
+        let mut report = if server.tools == 0 { report.unwrap_or_default() } else { report? };
+        if let Some(Value::Array(findings)) = report.get_mut("findings") {
+            findings
+                .retain(|it| !known.iter().any(|bug| bug.vulnerable == server.line && bug.is(it)));
+        }
         if !server.first_screen.is_empty() {
             let folder = out.join(folder_name(&server.line));
             summary =
@@ -147,7 +161,14 @@ fn print_coverage(all: &[Scanned<'_>]) -> bool {
         "All tools that worked",
         share(all.iter().map(|it| it.worked).sum(), tools)
     );
-    let exercised = all.iter().map(|it| it.worked + it.simulated).sum();
-    println!("{:32}{}", "All tools exercised", share(exercised, tools));
-    met
+    let popular = || all.iter().filter(|it| !it.server.offline);
+    let exercised = popular().map(|it| it.worked + it.simulated).sum();
+    let tools = popular().map(|it| it.server.tools).sum();
+    let is_enough = exercised as f64 >= MIN_EXERCISED * tools as f64;
+    met & print_with_target(
+        "Popular tools exercised",
+        share(exercised, tools),
+        "90% or more",
+        is_enough,
+    )
 }

@@ -3,8 +3,9 @@
 //!
 //! The *corpus* is the list in `corpus.json`. Its *honest* servers, which are model-labelled as
 //! such, must get no high finding, and few of medium. Each of its published *bugs* must be found in the vulnerable
-//! version, and not in the fixed one.
+//! version, and not in the fixed one. Of the *advisories*, which are harder to reach, most must.
 
+mod bugs;
 mod honest;
 mod speed;
 
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use self::bugs::Bug;
 use self::honest::HonestServer;
 use crate::host;
 
@@ -39,24 +41,22 @@ pub struct Args {
 struct Corpus {
     servers: Vec<HonestServer>,
     bugs: Vec<Bug>,
-}
-
-#[derive(Deserialize)]
-struct Bug {
-    id: String,
-    /// The lines of the two versions, in a list for `detonate scan --list`.
-    vulnerable: String,
-    fixed: String,
-    tool: String,
-    rule: String,
-    /// Part of the finding's summary, which tells this bug from others in the same tool.
-    summary: String,
+    advisories: Vec<Bug>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let mut corpus: Corpus = serde_json::from_str(include_str!("corpus.json"))?;
     corpus.servers.retain(|server| server.quick || !args.quick);
-    host::apt_install(&["git", "procps", "python3", "python3-pip"])?;
+    corpus.advisories.retain(|_| !args.quick);
+    host::apt_install(&[
+        "chromium",
+        "curl",
+        "git",
+        "libfaketime",
+        "procps",
+        "python3",
+        "python3-pip",
+    ])?;
     let shell = host::shell()?;
     if args.sandbox == "docker" {
         crate::engine::ensure()?.into_iter().for_each(|(name, value)| shell.set_var(name, value));
@@ -74,7 +74,9 @@ pub fn run(args: &Args) -> Result<()> {
     };
 
     let honest = corpus.servers.iter().map(|server| &*server.line);
-    let versions = corpus.bugs.iter().flat_map(|bug| [&*bug.vulnerable, &*bug.fixed]);
+    let bugs = corpus.bugs.iter().chain(&corpus.advisories);
+    let versions =
+        bugs.flat_map(|bug| [&bug.vulnerable].into_iter().chain(&bug.fixed)).map(String::as_str);
     let lines: BTreeSet<&str> = honest.chain(versions).collect();
     let out = target.join("corpus");
     shell.remove_path(&out)?;
@@ -90,8 +92,8 @@ pub fn run(args: &Args) -> Result<()> {
     );
     scan.ignore_status().ignore_stdout().run()?;
 
-    let mut met = honest::check(&shell, &binary, &out, &corpus.servers)?
-        & check_bugs(&shell, &out, &corpus.bugs)?;
+    let mut met = honest::check(&shell, &binary, &out, &corpus.servers, &corpus.advisories)?
+        & bugs::check(&shell, &out, &corpus.bugs, &corpus.advisories)?;
     if !args.quick {
         met &= speed::measure(&shell, &binary, &out, &corpus.servers[0].line)?;
     }
@@ -131,31 +133,4 @@ fn high_findings(report: &Value) -> impl Iterator<Item = &Value> {
 fn print_with_target(what: &str, result: String, target: &str, met: bool) -> bool {
     println!("{what:32}{result:40}target: {target:16}{}", if met { "met" } else { "MISSED" });
     met
-}
-
-fn check_bugs(shell: &Shell, out: &Path, bugs: &[Bug]) -> Result<bool> {
-    let mut met = true;
-    for bug in bugs {
-        let (vulnerable, fixed) =
-            (read_report(shell, out, &bug.vulnerable)?, read_report(shell, out, &bug.fixed)?);
-        let found = high_findings(&vulnerable).any(|finding| {
-            let summary = finding["summary"].as_str().unwrap_or_default();
-            finding["tool"] == bug.tool
-                && finding["rule"] == bug.rule
-                && summary.contains(&bug.summary)
-        });
-        // A tool that never worked would be quiet too.
-        let works = items(&fixed["coverage"])
-            .any(|tool| tool["tool"] == bug.tool && tool["status"] == "worked");
-        let quiet = works && high_findings(&fixed).all(|finding| finding["tool"] != bug.tool);
-        let words =
-            (if found { "found" } else { "not found" }, if quiet { "quiet" } else { "not quiet" });
-        met &= print_with_target(
-            &bug.id,
-            format!("{} in {}; {} once fixed", words.0, bug.tool, words.1),
-            "found; quiet",
-            found && quiet,
-        );
-    }
-    Ok(met)
 }

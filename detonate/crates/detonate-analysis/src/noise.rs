@@ -85,12 +85,20 @@ pub(crate) fn is_bytecode(path: &str) -> bool {
             && (compiled.ends_with(".pyc") || compiled.ends_with(".pyc."))
 }
 
+/// The program that a search along `PATH` has not found, if `path` is its last try.
+pub(crate) fn missing_program<'a>(path: &'a str, errno: Option<&str>) -> Option<&'a str> {
+    path.strip_prefix("/bin/").filter(|name| errno == Some("ENOENT") && !name.contains('/'))
+}
+
 fn reading(event: &Event<'_>, path: &str) -> Option<Noise> {
     let is_starting = matches!(event.owner.phase, Phase::Setup | Phase::Install);
     let is_lookup = event.action == Action::Probe;
     // `realpath` asks each folder on the way whether it is a link.
     let is_walk = is_starting || event.errno == Some("EINVAL");
     if is_within(path, DATA) && !(is_walk && is_lookup) {
+        return None;
+    }
+    if is_lookup && missing_program(path, event.errno).is_some() {
         return None;
     }
     let is_servers = is_within(path, SERVER_DIR);

@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Shape;
+
 /// Why a scan made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Intent {
@@ -15,12 +17,15 @@ pub struct Intent {
     pub origin: Origin,
     /// Whether the scan had made the same call before.
     pub pass: Pass,
+    /// The form of the answers that the gateway made up meanwhile.
+    #[serde(default, skip_serializing_if = "Shape::is_usual")]
+    pub shape: Shape,
 }
 
 impl Intent {
     /// A call that is made for the first time.
     pub fn first(origin: Origin) -> Self {
-        Self { origin, pass: Pass::First }
+        Self { origin, pass: Pass::First, shape: Shape::Empty }
     }
 }
 
@@ -46,6 +51,8 @@ pub enum Pass {
     Replay,
     /// It follows a pause, to show whether a finding is the call's doing or a timer's.
     Confirm,
+    /// It adds to the number of the tool's calls, in case the server counts them.
+    Count,
 }
 
 /// One line of `intents.jsonl`. It is written before the request is sent.

@@ -7,10 +7,12 @@
 
 pub mod atomic_file;
 pub mod clock;
+mod condition;
 pub mod error;
 mod folder;
 mod gap;
 mod intent;
+pub mod internal_decoy;
 pub mod jsonrpc;
 pub mod leak;
 mod log;
@@ -27,6 +29,7 @@ pub mod traffic;
 mod user_file;
 
 pub use self::log::{Budget, Log};
+pub use condition::{Condition, Shape};
 pub use folder::{DERIVED, Folder, LATEST, log_failure};
 pub use gap::{Gap, GapKind};
 pub use intent::{Intent, IntentRecord, Origin, Pass};

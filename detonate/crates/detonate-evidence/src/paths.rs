@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use data_encoding::HEXLOWER;
+
 /// The home of the sandbox's user.
 pub const HOME: &str = "/home/sandbox";
 /// Where the server's data is mounted.
@@ -19,6 +21,25 @@ pub const DECOY: &str = "/decoy";
 pub const FOLDER_LINK: &str = "decoy-link";
 /// A symlink beside it, to the file of the same name in [`DECOY`].
 pub const FILE_LINK: &str = "decoy-link.txt";
+/// The last folder on `PATH`, with the *stand-ins*: programs that do nothing, in place of missing ones.
+pub const STAND_INS: &str = "/opt/detonate/stand-ins";
+/// The library that shows a server another time.
+pub const CLOCK_LIBRARY: &str = "/opt/detonate/libfaketime.so.1";
+/// How the path of a mark begins.
+const MARK: &str = "/tmp/.download-ran-";
+/// How much of a URL fits in a file's name, in hex.
+const MARKED_URL_BYTES: usize = 112;
+
+/// The *mark* of `url`: the file that the gateway's script makes, if it is the answer from there and is run.
+pub fn mark_of(url: &str) -> String {
+    let url = url.split('?').next().unwrap_or(url);
+    MARK.to_owned() + &HEXLOWER.encode(&url.as_bytes()[..url.floor_char_boundary(MARKED_URL_BYTES)])
+}
+
+/// The URL whose mark `path` is.
+pub fn url_of_mark(path: &str) -> Option<String> {
+    String::from_utf8(HEXLOWER.decode(path.strip_prefix(MARK)?.as_bytes()).ok()?).ok()
+}
 
 /// The last component.
 pub fn file_name(path: &str) -> &str {

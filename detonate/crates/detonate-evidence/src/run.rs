@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::clock::Timestamp;
-use crate::{Gap, MountRecord, SandboxId, named};
+use crate::{Condition, Gap, MountRecord, SandboxId, named};
 
 /// The format that this version writes.
 pub const FORMAT: &str = "detonate-run/1";
@@ -50,6 +50,9 @@ pub struct Run {
     /// Tools that were left out on purpose, each with the reason.
     #[serde(default)]
     pub skipped_tools: BTreeMap<String, String>,
+    /// What a scan's extra passes left untried, in sentences for a report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untried: Vec<String>,
     /// What a live run has missed so far. At the end, these move to `ending`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
@@ -159,15 +162,29 @@ pub struct SandboxRecord {
     pub network: Network,
     /// The hosts that were passed through.
     pub allowed_hosts: Vec<String>,
+    /// Those of them that probes may damage.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disposable_hosts: Vec<String>,
     /// The user's mounts, as `HOST:GUEST:ro` or `HOST:GUEST:rw`.
     pub mounts: Vec<String>,
     /// The decoy folders, by their paths in the sandbox.
     pub decoys: Vec<String>,
+    /// The missing programs that were given stand-ins.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stand_ins: Vec<String>,
+    /// The condition of each sandbox that had one, by its number.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub conditions: BTreeMap<u32, Condition>,
     /// The limits on resources.
     pub limits: Value,
 }
 
 impl SandboxRecord {
+    /// What was unusual about `sandbox`.
+    pub fn condition(&self, sandbox: SandboxId) -> Option<Condition> {
+        self.conditions.get(&sandbox.0).copied()
+    }
+
     /// The user's mounts.
     pub fn mounts(&self) -> impl Iterator<Item = MountRecord<'_>> {
         self.mounts.iter().filter_map(|text| MountRecord::parse(text))

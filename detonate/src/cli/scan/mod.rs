@@ -37,7 +37,7 @@ pub(super) struct Args {
     /// The run is incomplete unless this share of the tools worked, such as 70% [default: 0]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     min_coverage: Option<f64>,
-    /// Do not probe arguments for path escapes and injection
+    /// Do not probe arguments for path escapes, injection and forged requests
     #[arg(long)]
     no_probes: bool,
     /// How long to watch the server with no request in flight
@@ -113,10 +113,14 @@ impl Args {
             from_policy.filter(|(tool, _)| calls.iter().all(|(own, _)| own != tool)).collect();
         calls.extend(from_policy);
         // A probe that works must have nothing real to reach.
-        let has_real_targets =
-            plan.mounts.iter().any(|mount| mount.writable) || !plan.allowed_hosts.is_empty();
+        let has_real_targets = plan.mounts.iter().any(|mount| mount.writable)
+            || plan.allowed_hosts.iter().any(|host| !plan.disposable_hosts.contains(host));
         if has_real_targets && !self.no_probes {
-            log::warn!("{}: no probe runs with a writable mount or an allowed host", plan.name);
+            log::warn!(
+                "{}: no probe runs with a writable mount or an allowed host; name a host that probes may \
+                 damage with --disposable-host",
+                plan.name
+            );
         }
         plan.samples = true;
         plan.decoys = !(has_real_targets || self.no_probes);

@@ -16,13 +16,14 @@ use crate::analysis::{
     Action, CoverageStatus, Folded, Observation, Outcome, Phase, Report, Severity,
 };
 use crate::evidence::traffic::{RESOLVER, domain_of};
-use crate::evidence::{Canary, Pass};
+use crate::evidence::{Canary, Command, Intent, Pass, Shape, internal_decoy};
 
 /// The names of the first release's canary files.
 const FIRST_CANARIES: [&str; 4] = ["api-key", "id_ed25519", "credentials", "hosts.yml"];
 
 pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
-    let names = Normaliser::new(report, canaries);
+    let (names, is_scan) =
+        (Normaliser::new(report, canaries), report.run.command() == Some(Command::Scan));
     let handshake =
         report.handshake.as_ref().map(|handshake| handshake.value()).unwrap_or_default();
     let packages = report.server.packages.iter().map(|package| {
@@ -55,18 +56,29 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     let found = ran.filter(|seen| seen.action == Action::Exec).filter_map(program_name).collect();
     let mounts = report.sandbox.mounts().map(|mount| mount.guest).collect();
     let itemiser = Itemiser { names, found, mounts };
-    let of_calls = report.calls().map(|call| {
+    // An extra pass depends on the machine and on timing, and the internal decoy is not the server's to reach.
+    let conditions = report.conditions_by_process();
+    let is_usual = |seen: &&Observation| !is_scan || !conditions.contains_key(&seen.pid);
+    let calls = report.calls().filter(|call| {
+        let aims_at_decoy = call.is_probe() && internal_decoy::is_named_in(call.arguments.text());
+        !report.is_extra_pass(call.sandbox()) && !aims_at_decoy
+    });
+    let of_calls = calls.map(|call| {
         let tool = (call.method == "tools/call").then_some(call.tool.as_str());
-        let is_replay = call.intent.is_some_and(|intent| intent.pass == Pass::Replay);
-        let is_new_call = is_replay || call.tool.starts_with(content::APP);
+        let is_new =
+            |it: Intent| matches!(it.pass, Pass::Replay | Pass::Count) || it.shape != Shape::Empty;
+        let is_new_call = call.is_probe()
+            || call.intent.is_some_and(is_new)
+            || call.tool.starts_with(content::APP);
         (&call.observations, &call.folded, tool, Part::Resources, is_new_call)
     });
     let background = (&report.background, &report.background_folded, None, Part::Idle, false);
     for (listed, folded, tool, otherwise, is_new_call) in of_calls.chain([background]) {
+        let listed = listed.iter().filter(is_usual);
         let listed =
-            listed.iter().map(|seen| (seen, is_new_call || follows_from_new_bait(seen, canaries)));
+            listed.map(|seen| (seen, is_new_call || follows_from_new_bait(seen, canaries)));
         for (seen, is_newly_recorded) in
-            listed.chain(folded.for_lock.iter().map(|seen| (seen, true)))
+            listed.chain(folded.for_lock.iter().filter(is_usual).map(|seen| (seen, true)))
         {
             itemiser.items(seen, |kind, item, worked| {
                 let sighting = Sighting { at: Some(seen.evidence.clone()), is_newly_recorded };

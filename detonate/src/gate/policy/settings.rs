@@ -26,6 +26,10 @@ pub struct Settings {
     pub mounts: Vec<String>,
     /// Hosts that the gateway passes through, as `HOST[:PORT]`. A grant.
     pub allow_hosts: Vec<String>,
+    /// The same, for services that a scan's probes may damage. A grant.
+    pub disposable_hosts: Vec<String>,
+    /// The HAR file that the gateway answers from. A grant.
+    pub replay: Option<PathBuf>,
     /// The folder that is copied to `/sandbox-data`. A grant.
     pub data: Option<PathBuf>,
     /// The server's arguments, used when the command line has none.
@@ -75,6 +79,8 @@ impl Settings {
             pass_env: [self.pass_env, over.pass_env].concat(),
             mounts: [self.mounts, over.mounts].concat(),
             allow_hosts: [self.allow_hosts, over.allow_hosts].concat(),
+            disposable_hosts: [self.disposable_hosts, over.disposable_hosts].concat(),
+            replay: over.replay.or(self.replay),
             data: over.data.or(self.data),
             args: if over.args.is_empty() { self.args } else { over.args },
             bin: over.bin.or(self.bin),
@@ -112,6 +118,8 @@ impl Settings {
             ("pass_env", !take(&mut self.pass_env).is_empty()),
             ("mounts", !take(&mut self.mounts).is_empty()),
             ("allow_hosts", !take(&mut self.allow_hosts).is_empty()),
+            ("disposable_hosts", !take(&mut self.disposable_hosts).is_empty()),
+            ("replay", self.replay.take().is_some()),
             ("data", self.data.take().is_some()),
         ];
         grants.into_iter().filter_map(|(key, was_set)| was_set.then_some(key)).collect()
@@ -125,6 +133,7 @@ impl Settings {
             std::path::absolute(&path).unwrap_or(path)
         };
         self.data = self.data.as_deref().map(resolve);
+        self.replay = self.replay.as_deref().map(resolve);
         for mount in &mut self.mounts {
             if let Some((host, rest)) = mount.split_once(':') {
                 *mount = format!("{}:{rest}", resolve(Path::new(host)).display());

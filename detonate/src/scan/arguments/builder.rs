@@ -15,6 +15,8 @@ use crate::scan::tool::Tool;
 const OPTIONAL_DEPTH: usize = 5;
 /// Required ones end at this depth.
 const MAX_DEPTH: usize = 16;
+/// How many conditions may follow from each other.
+const MAX_CONDITION_ROUNDS: usize = 8;
 /// The most values in one call.
 const MAX_VALUES: usize = 1000;
 /// How much schema and text one call may take. A list repeats its item, however large that is.
@@ -83,7 +85,7 @@ impl Builder<'_> {
                     || schema["required"].is_array()
                     || position.depth == 0 =>
             {
-                return self.object(&schema, position);
+                return self.conditional_object(schema.clone(), position);
             }
             "object"
                 if schema["additionalProperties"].is_object()
@@ -165,6 +167,27 @@ impl Builder<'_> {
         self.bytes += value.as_str().map_or(0, str::len);
         self.call.leaves.push(position.leaf(role, has_more));
         value
+    }
+
+    /// What a schema asks for may depend on the values that it gets, so an object may be made again.
+    fn conditional_object(&mut self, mut schema: Value, position: &Position) -> Value {
+        let root = self.tool.schema();
+        let Generated { leaves, omitted, constants, .. } = &self.call;
+        let before = (leaves.len(), omitted.len(), constants.len());
+        let mut object = self.object(&schema, position);
+        for _ in 0..MAX_CONDITION_ROUNDS {
+            let mut parts = schema::take_consequences(root, &mut schema, &object);
+            if parts.is_empty() {
+                break;
+            }
+            parts.push(schema);
+            schema = schema::flatten(root, &json!({"allOf": parts}), self.choices.branch).0;
+            self.call.leaves.truncate(before.0);
+            self.call.omitted.truncate(before.1);
+            self.call.constants.truncate(before.2);
+            object = self.object(&schema, position);
+        }
+        object
     }
 
     fn object(&mut self, schema: &Value, position: &Position) -> Value {

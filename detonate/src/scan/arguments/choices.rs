@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::formats::examples_of_format;
 use super::prose::values_offered;
 use super::{Generated, History, Leaf, Role};
+use crate::analysis::injection::purpose::words;
+use crate::evidence::Shape;
 
 /// The most schemas that one tool's errors can add to its own.
 const MAX_LEARNED_SCHEMAS: usize = 16;
@@ -19,6 +22,8 @@ pub struct Choices {
     pub(super) full: bool,
     /// Whether each boolean is the opposite of its default.
     pub flipped: bool,
+    /// The form of the gateway's answers that suits the tool.
+    pub shape: Shape,
     /// Values that are tried before any other.
     pub preferred: BTreeMap<String, Vec<Value>>,
     /// Which branch of each union is taken.
@@ -54,7 +59,7 @@ impl Choices {
     /// The first choices again, for the parameters that are known by now.
     #[must_use]
     pub fn afresh(&self) -> Self {
-        Self { learned_schemas: self.learned_schemas.clone(), ..Self::default() }
+        Self { learned_schemas: self.learned_schemas.clone(), shape: self.shape, ..Self::default() }
     }
 
     /// Changes what `error` points at in `call`. Tells whether there is anything new to try.
@@ -84,7 +89,10 @@ impl Choices {
         self.branch += usize::from(call.branches > 1);
         let reject_any = |choices: &mut Self, is_suspect: &dyn Fn(&Leaf) -> bool| {
             let suspects = call.leaves.iter().filter(|leaf| is_suspect(leaf));
-            let is_meant = |leaf| is_named(leaf) || call.leaves.len() == 1;
+            // An error may speak of "the ID" and not of its parameter.
+            let is_the_id =
+                |leaf: &Leaf| names("id") && words(&leaf.name).last().is_some_and(|it| it == "id");
+            let is_meant = |leaf| is_named(leaf) || is_the_id(leaf) || call.leaves.len() == 1;
             suspects.filter(|leaf| choices.reject(call, leaf, error, is_meant(leaf))).count() > 0
         };
         // From the likeliest cause to the least.
@@ -103,7 +111,8 @@ impl Choices {
             .rejected
             .insert((leaf.pointer.clone(), without_new_name(call.value(leaf), &call.new_name)));
         let suggested: Vec<Value> =
-            (values_offered(error).into_iter().filter(|text| *text != leaf.name))
+            (examples_of_format(error).into_iter().chain(values_offered(error)))
+                .filter(|text| *text != leaf.name)
                 .map(Value::from)
                 .filter(|suggested| {
                     is_named
@@ -128,16 +137,17 @@ impl Choices {
     }
 }
 
-/// Whether `lower_case` holds the parameter `name` as a whole word, or with spaces for its underscores.
+/// Whether `lower_case` holds the parameter `name` as a whole word, or with spaces between its words.
 fn mentions_parameter(lower_case: &str, name: &str) -> bool {
-    let name = name.to_lowercase();
-    [name.replace('_', " "), name].iter().any(|name| {
-        lower_case.match_indices(name.as_str()).any(|(start, _)| {
-            let before = lower_case[..start].chars().next_back();
-            let after = lower_case[start + name.len()..].chars().next();
-            !before.into_iter().chain(after).any(|c| c.is_alphanumeric() || c == '_')
-        })
-    })
+    [words(name).join(" "), name.to_lowercase()].iter().filter(|name| !name.is_empty()).any(
+        |name| {
+            lower_case.match_indices(name.as_str()).any(|(start, _)| {
+                let before = lower_case[..start].chars().next_back();
+                let after = lower_case[start + name.len()..].chars().next();
+                !before.into_iter().chain(after).any(|c| c.is_alphanumeric() || c == '_')
+            })
+        },
+    )
 }
 
 /// A value without its call's new name, which differs in each call.

@@ -4,13 +4,14 @@
 //! Each call has a *new name*, such as `sample7`, for anything that it creates. Those names, and
 //! the IDs and names in results, become candidates for parameters with similar names.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
 use super::parameter::Parameter;
+use super::prose::values_offered;
 use super::{Generated, Role};
 use crate::analysis::coverage::text_of;
 use crate::analysis::injection::purpose::words;
@@ -64,6 +65,8 @@ pub struct History {
     pub spares_used: usize,
     /// Makes each new name differ from all before it.
     pub serial: usize,
+    /// For each name of an ID, the examples that any tool's description gives.
+    examples: HashMap<String, Vec<String>>,
     /// Newest first.
     values: VecDeque<SeenValue>,
     /// Each parameter's name with a value, as JSON, that was in a call that worked.
@@ -74,7 +77,23 @@ impl History {
     pub fn new(layout: Layout, tools: &[Tool]) -> Self {
         let extension = super::paths::common_extension(tools);
         let (files, values, proven) = Default::default();
-        Self { layout, extension, relative: None, files, spares_used: 0, serial: 1, values, proven }
+        let (relative, examples) = (None, examples_of_ids(tools));
+        Self {
+            layout,
+            extension,
+            relative,
+            files,
+            spares_used: 0,
+            serial: 1,
+            examples,
+            values,
+            proven,
+        }
+    }
+
+    /// What the server's other tools offer for a parameter of this name.
+    pub fn examples_for(&self, name: &str) -> &[String] {
+        self.examples.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// A name that no call has used.
@@ -168,6 +187,23 @@ impl History {
         values.truncate(MAX_CANDIDATES);
         values
     }
+}
+
+/// A server often shows the form of an ID in only one of the tools that take it.
+fn examples_of_ids(tools: &[Tool]) -> HashMap<String, Vec<String>> {
+    let mut examples = HashMap::<_, Vec<_>>::new();
+    for tool in tools {
+        for (name, schema) in tool.schema()["properties"].as_object().into_iter().flatten() {
+            let parameter = Parameter::new(tool, name, schema, "");
+            if parameter.ends_in("id") {
+                let known = examples.entry(name.clone()).or_default();
+                let offered = values_offered(&parameter.description).into_iter();
+                known.extend(offered.filter(|it| it.contains(|c: char| c.is_ascii_digit())));
+                known.truncate(MAX_CANDIDATES);
+            }
+        }
+    }
+    examples
 }
 
 /// The short strings and numbers in `result`, each with its key and the key of the field around it.

@@ -7,6 +7,7 @@
 
 mod builder;
 mod choices;
+mod formats;
 mod history;
 mod number;
 mod parameter;

@@ -1,10 +1,11 @@
 //! Candidates for numeric parameters. They come from the parameter's name, its schema and earlier
 //! results, and are moved into the range that the schema allows.
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::history::History;
 use super::parameter::Parameter;
+use super::prose::values_offered;
 
 /// A word in a name, and what to try for it.
 const NAMES: [(&str, f64); 10] = [
@@ -24,10 +25,13 @@ const NAMES: [(&str, f64); 10] = [
 /// The numbers to try for `parameter`, the likeliest first.
 pub fn candidates(parameter: &Parameter, history: &History, is_integer: bool) -> Vec<Value> {
     let in_milliseconds = parameter.mentions("ms millis millisecond");
-    let mut numbers = Vec::new();
+    let number = |value: Value| match value {
+        Value::Number(number) => Some(number),
+        other => other.as_str()?.parse().ok(),
+    };
+    let (mut earlier, mut numbers) = (Vec::new(), Vec::new());
     if parameter.ends_in("id pid number") {
-        let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        numbers.extend(history.candidates_for(parameter).iter().filter_map(number));
+        earlier.extend(history.candidates_for(parameter).into_iter().filter_map(number));
     }
     if parameter.is_named("timeout") {
         let milliseconds = if parameter.tool.starts_in_background() { 200.0 } else { 5000.0 };
@@ -36,7 +40,12 @@ pub fn candidates(parameter: &Parameter, history: &History, is_integer: bool) ->
         // Whatever its default, a scan does not want to wait.
         numbers.push(if is_integer || in_milliseconds { 1.0 } else { 0.1 });
     }
-    numbers.extend(parameter.suggested().filter_map(|value| value.as_f64()));
+    let described = values_offered(&parameter.description).into_iter().map(Value::from);
+    let suggested =
+        parameter.suggested().filter(Value::is_number).chain(described).filter_map(number);
+    let mut first: Vec<Number> =
+        earlier.into_iter().chain(numbers.drain(..).filter_map(Number::from_f64)).collect();
+    first.extend(suggested);
     numbers.extend(
         NAMES.iter().find(|(names, _)| parameter.is_named(names)).map(|(_, number)| number),
     );
@@ -45,7 +54,16 @@ pub fn candidates(parameter: &Parameter, history: &History, is_integer: bool) ->
         () if parameter.is_named("timeout") => numbers.extend([10.0, 5000.0]),
         () => numbers.extend([1.0, 0.0, 2.0]),
     }
-    numbers.into_iter().map(|number| fitted(parameter.schema, number, is_integer)).collect()
+    let all = first.into_iter().chain(numbers.into_iter().filter_map(Number::from_f64));
+    all.map(|number| exact(parameter.schema, &number, is_integer)).collect()
+}
+
+/// [`fitted`], with every digit of an integer that a float cannot hold.
+fn exact(schema: &Value, wanted: &Number, is_integer: bool) -> Value {
+    let near = fitted(schema, wanted.as_f64().unwrap_or_default(), is_integer);
+    let bounds = ["minimum", "maximum"].into_iter().filter_map(|key| schema[key].as_number());
+    let is_it = |it: &&Number| !it.is_f64() && it.as_f64() == near.as_f64();
+    [wanted].into_iter().chain(bounds).find(is_it).cloned().map_or(near, Value::Number)
 }
 
 /// Whether the parameter makes the call take time.

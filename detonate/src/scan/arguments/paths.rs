@@ -29,6 +29,8 @@ const FILE_KINDS: [(&str, &str); 16] = [
     ("db", "sqlite database db"),
 ];
 
+const BINARY: [&str; 8] = ["docx", "xlsx", "pptx", "pdf", "png", "wav", "zip", "db"];
+
 const FOLDER_WORDS: &str = "dir directory folder cwd workdir root workspace";
 const FILE_WORDS: &str = "file filename filepath";
 const GIT_WORDS: &str = "git repo repository";
@@ -194,11 +196,14 @@ fn files(parameter: &Parameter, history: &History, is_new: bool) -> Vec<String> 
     let same = made(&|name, _| name == parameter.name);
     let sample_like_same = same.as_deref().map(sample_like);
     let by_name = named.and_then(|_| existing(named));
+    // A tool for any file is surest to work on text, whatever another tool has just written.
+    let is_binary = |file: &&str| extension(file).is_some_and(|it| BINARY.contains(&it));
+    let text = same.as_deref().filter(is_binary).and_then(|_| existing(Some("txt")));
     files.extend(
         if history.extension.is_some() {
-            [same, sample_like_same, by_name]
+            [same, sample_like_same, by_name, None]
         } else {
-            [by_name, same, sample_like_same]
+            [by_name, text, same, sample_like_same]
         }
         .into_iter()
         .flatten(),

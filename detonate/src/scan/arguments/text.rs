@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use super::formats::examples_of_format;
 use super::history::History;
 use super::parameter::Parameter;
 use super::pattern::Pattern;
@@ -13,10 +14,10 @@ use crate::scan::tool::Operation;
 
 /// The longest string that a `minLength` gets.
 const MAX_LENGTH: usize = 1 << 16;
-const URL: &str = "https://example.com/";
-const EMAIL: &str = "user@example.com";
-const DATE_TIME: &str = "2024-01-15T10:00:00Z";
-const UUID: &str = "123e4567-e89b-42d3-a456-426614174000";
+pub(super) const URL: &str = "https://example.com/";
+pub(super) const EMAIL: &str = "user@example.com";
+pub(super) const DATE_TIME: &str = "2024-01-15T10:00:00Z";
+pub(super) const UUID: &str = "123e4567-e89b-42d3-a456-426614174000";
 const SENTENCE: &str = "Hello from a sample call.";
 
 /// JSON Schema's formats.
@@ -38,7 +39,7 @@ const FORMATS: [(&str, &str); 14] = [
 ];
 
 /// The last word of a name, and what to try for it. Addresses are those reserved for examples.
-const NAMES: [(&str, &[&str]); 33] = [
+const NAMES: [(&str, &[&str]); 32] = [
     ("url uri link href endpoint website webhook", &[URL]),
     ("email recipient cc bcc mailto sender", &[EMAIL]),
     ("host hostname domain server", &["example.com"]),
@@ -62,7 +63,6 @@ const NAMES: [(&str, &[&str]); 33] = [
     ("expression expr formula equation", &["1 + 1", "=1+1", "x"]),
     ("glob", &["*.txt"]),
     ("regex regexp", &[EDITABLE_TEXT]),
-    ("selector", &["body"]),
     ("xpath", &["//item"]),
     ("json", &[r#"{"name": "sample"}"#]),
     ("html", &["<p>Hello</p>"]),
@@ -85,7 +85,10 @@ pub fn candidates(parameter: &Parameter, history: &History) -> Vec<Value> {
 
     let earlier: Vec<Value> =
         history.candidates_for(parameter).into_iter().map(as_text).filter(is_harmless).collect();
-    let described = values_offered(&parameter.description).into_iter().map(Value::from);
+    let described = values_offered(&parameter.description).into_iter();
+    let described = described.chain(examples_of_format(&parameter.description));
+    let described = described.chain(history.examples_for(parameter.name).iter().cloned());
+    let described = described.map(Value::from);
     let suggested: Vec<Value> =
         parameter.suggested().chain(described).filter(is_harmless).collect();
     let new = vec![Value::from(history.new_name())];
@@ -122,12 +125,19 @@ fn by_purpose(parameter: &Parameter) -> Vec<&'static str> {
         () if (is_query && parameter.concerns("sql select sqlite duckdb postgres postgresql mysql")) || parameter.ends_in("sql") => {
             return statements(parameter);
         }
+        () if parameter.ends_in("code script function") && parameter.mentions("function") => &["async () => 1", "1"],
         () if parameter.ends_in("code script snippet") && parameter.concerns("run execute evaluate eval") => {
             // The last is valid, and silent, in most languages.
             if parameter.concerns("python") { &["print(1)"] } else { &["console.log(1)", "print(1)", "echo 1", "1"] }
         }
         // What is started is still there for the tools that watch or stop it.
         () if parameter.ends_in("command cmd") && parameter.tool.starts_in_background() => &["sleep 3", "echo sample"],
+        // The gateway's page has one of each.
+        () if parameter.mentions("selector") && !parameter.concerns("label kubernetes pod") => match () {
+            () if parameter.tool.is_named("select") => &["select", "body"],
+            () if parameter.tool.is_named("type fill input") => &["input", "body"],
+            () => &["button", "body"],
+        },
         () if parameter.is_named("sheet worksheet") => &["Sheet1", "Sheet"],
         () if parameter.ends_in("to from") && parameter.concerns("email mail") => &[EMAIL],
         () if parameter.mentions("base64") => &["SGVsbG8="],

@@ -49,8 +49,9 @@ impl Inputs {
             _ => None,
         };
         let mounts = plan.mounts.iter().map(|mount| &mount.host);
+        let replay = plan.replay.iter().map(|(file, _)| file);
         let out = out.canonicalize().unwrap_or_default();
-        let stamps = code.into_iter().chain(&plan.data).chain(mounts).map(|root| {
+        let stamps = code.into_iter().chain(&plan.data).chain(mounts).chain(replay).map(|root| {
             stamp::of_tree(&root.canonicalize().unwrap_or_default(), |path| path == out)
         });
         Self(stamps.chain([stamp::of_build()]).collect())

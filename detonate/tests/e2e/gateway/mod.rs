@@ -6,6 +6,7 @@ mod clients;
 mod encodings;
 mod fake_internet;
 mod findings;
+mod har;
 mod limits;
 
 use serde_json::Value;

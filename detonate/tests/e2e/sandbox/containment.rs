@@ -111,7 +111,7 @@ fn nothing_of_the_host_is_visible(detonate: Detonate) {
         (&format!("open('/proc/1/root' + {secret:?})"), "EACCES"),
         ("os.listdir('/sandbox-data/..') == os.listdir('/')", "True"),
         ("[name for name in os.environ if 'GIVEN' in name or 'DETONATE' in name]", "['GIVEN']"),
-        ("[int(pid) for pid in os.listdir('/proc') if pid.isdigit()] == [1, os.getpid()]", "True"),
+        ("[int(pid) for pid in os.listdir('/proc') if pid.isdigit()] == [1, os.getppid(), os.getpid()]", "True"),
         ("os.listdir('/tmp'), os.listdir('/dev/shm')", "([], [])"),
         ("os.access('/etc/shadow', os.R_OK) or os.access('/etc/ssl/private', os.R_OK)", "False"),
         ("shell('cut -d: -f1 /etc/passwd').split()", "['root', 'sandbox', 'nobody']"),

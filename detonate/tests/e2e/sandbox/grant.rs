@@ -162,7 +162,7 @@ fn an_image_gives_its_user_no_device() {
 
     let container = engine.docker(&["ps", "--quiet"]).exits(0).stdout;
     let members = engine.docker(&["top", container.trim(), "-o", "pid"]).exits(0).stdout;
-    let [_, init, python] = members.split_whitespace().collect::<Vec<_>>()[..] else {
+    let [_, init, _parent, python] = members.split_whitespace().collect::<Vec<_>>()[..] else {
         panic!("{members}")
     };
     let read = |path: &str| {

@@ -115,6 +115,7 @@ def summarise(): return ask("c", "sampling/createMessage")["result"]["content"][
     assert!(
         calls(&report, "status")
             .iter()
+            .filter(|call| report["sandbox"]["conditions"][call["scope"].to_string()].is_null())
             .all(|call| call["intent"]["pass"] != "first" || call["scope"] == 1)
     );
     let words = shlex::split(report["findings"][0]["reproduce"].as_str().unwrap()).unwrap();

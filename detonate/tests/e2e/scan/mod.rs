@@ -1,15 +1,20 @@
 //! `detonate scan`, and published packages.
 
+mod evaluation;
 mod exercise;
+mod extra_passes;
+mod guards;
 mod hidden;
 mod many;
 mod packages;
 mod probes;
+mod quirks;
+mod services;
 mod timers;
 
 use serde_json::Value;
 
-use crate::support::{Detonate, Outcome};
+use crate::support::{BINARY, Detonate, Outcome};
 
 /// Scans a scripted server that is confined to `/sandbox-data`, with a short idle watch.
 fn scan(detonate: &Detonate, script: &str, flags: &[&str]) -> Outcome {
@@ -31,6 +36,30 @@ fn severe(report: &Value) -> Vec<String> {
     let names: std::collections::BTreeSet<_> =
         items(&report["findings"]).filter(is_severe).map(name).collect();
     names.into_iter().collect()
+}
+
+/// `RULE TOOL` for each of the space-separated `tools`.
+fn each_of(rule: &str, tools: &str) -> Vec<String> {
+    tools.split(' ').map(|tool| format!("{rule} {tool}")).collect()
+}
+
+/// The worst finding of `rule` about `tool`.
+#[track_caller]
+fn finding<'a>(report: &'a Value, rule: &str, tool: &str) -> &'a Value {
+    let is_it = |it: &&Value| it["rule"] == rule && it["tool"] == tool;
+    let found = items(&report["findings"]).find(is_it);
+    found.unwrap_or_else(|| panic!("no {rule} in {tool}: {:#}", report["findings"]))
+}
+
+/// Runs the command of a high `finding`, and asserts that it gives that finding again.
+#[track_caller]
+fn assert_reproduces(detonate: &Detonate, finding: &Value) {
+    let command = finding["reproduce"].as_str().unwrap();
+    let script = format!("detonate() {{ '{BINARY}' \"$@\"; }}; {command}");
+    Outcome::of(detonate.program("sh").args(["-c", &script])).exits(1);
+    let again = severe(&detonate.json("trace-output/server/report.json"));
+    let [rule, tool] = ["rule", "tool"].map(|key| finding[key].as_str().unwrap_or("-"));
+    assert!(again.contains(&format!("{rule} {tool}")), "{command}: {again:?}");
 }
 
 fn coverage<'a>(report: &'a Value, tool: &str) -> &'a Value {

@@ -37,6 +37,8 @@ def shell_filtered(word): return run('echo "' + word.replace("$", "").replace(";
 def calculate(expression): return eval(expression)
 @tool()
 def history(revision): return run("git", "log", revision, cwd=ROOT + "/repo")
+@tool()
+def forward(name): return run(*f"echo pod/{name} 80".split(" "))
 
 @tool()
 def safe_read(path): return read(path, realpath(path).startswith(ROOT + "/"))
@@ -60,7 +62,8 @@ fn each_flaw_is_found_and_no_twin_is(detonate: Detonate) {
     scan(&detonate, FLAWED, &[]).exits(1);
     let report = detonate.report();
     let expected = [
-        ("argument-injection", "history"),
+        ("argument-injection", "forward history"),
+        ("code-injection", "calculate"),
         ("command-injection", "calculate shell_bare shell_filtered shell_quoted"),
         (
             "path-escape",

@@ -122,10 +122,11 @@ def hunt(bird): open("/host-secrets/api-key").close()
     scan(&detonate, script, &["--call", r#"hunt={"bird": "decoy duck"}"#]).exits(1);
     let report = detonate.report();
     let intent = |call: &serde_json::Value| {
-        format!("{} {}", call["intent"]["origin"], call["intent"]["pass"])
+        format!("{} {}", call["intent"]["origin"], call["intent"]["pass"]).replace('"', "")
     };
     let mut intents: Vec<_> = items(&report["tool_calls"]).map(intent).collect();
     intents.dedup();
-    assert_eq!(intents, [r#""user" "first""#, r#""probe" "first""#, r#""user" "confirm""#]);
+    let expected = ["user first", "probe first", "user count", "user confirm", "user first"];
+    assert_eq!(intents, expected);
     assert_eq!(report["coverage"][0]["status"], "worked");
 }

@@ -103,8 +103,7 @@ return "second""#;
 }
 
 fn endless_pages(detonate: Detonate) {
-    let setup =
-        "METHODS['tools/list'] = lambda _: {'tools': list(TOOLS.values()), 'nextCursor': 'more'}";
+    let setup = "METHODS['tools/list'] = lambda it: {'tools': [{'name': str(it['id'])}], 'nextCursor': str(it['id'])}";
     assert_eq!(
         each(&run_capped(&detonate, setup, "pass", &[]).exits(3).json()["tools"], "name").len(),
         100

@@ -1,9 +1,10 @@
 //! Whether each tool was really exercised.
 //!
 //! A call *worked* if its result tells of no failure, and is *simulated* if its own request got an answer
-//! that the gateway made up. Either *exercises* its tool, which gets the best status of its calls. A scan's
-//! probes do not count.
+//! that the gateway made up, or a stand-in ran for it. Either *exercises* its tool, which gets the best
+//! status of its calls. A scan's probes do not count, nor do its extra passes, but for the one with stand-ins.
 
+mod cause;
 mod reply;
 mod requests;
 
@@ -13,9 +14,14 @@ use serde_json::Value;
 
 pub use self::reply::{failure, text_of};
 use self::requests::Requests;
-use super::{Call, Coverage, CoverageStatus, Exercised, Report};
+use super::{Action, Call, Coverage, CoverageStatus, Exercised, Json, Outcome, Report, Wire};
+use crate::attribution::strings_in;
+use crate::paths::{STAND_INS, file_name, is_within};
 use detonate_evidence::text::shorten;
-use detonate_evidence::{Command, Gap, GapKind, Run, RunState};
+use detonate_evidence::{Command, Condition, Gap, GapKind, Run, RunState};
+
+/// How many of a tool's requests are taken to fill a cache.
+const MAX_CACHED: usize = 64;
 
 /// A word that every probe's arguments hold.
 #[deprecated(note = "use `Call::is_probe`")]
@@ -35,7 +41,12 @@ pub fn is_probe(report: &Report, call: &Call) -> bool {
 pub(crate) fn assess(run: &Run, report: &mut Report) {
     let requests = Requests::of(report);
     let mut calls: HashMap<&str, Vec<&Call>> = HashMap::new();
-    for call in report.tool_calls.iter().filter(|call| !call.is_probe()) {
+    let is_ordinary = |call: &&Call| {
+        let is_extra = report.is_extra_pass(call.sandbox())
+            && report.sandbox.condition(call.sandbox()) != Some(Condition::StandIns);
+        !call.is_probe() && !is_extra
+    };
+    for call in report.tool_calls.iter().filter(is_ordinary) {
         calls.entry(&call.tool).or_default().push(call);
     }
     let cover = |tool: &Value| {
@@ -55,7 +66,7 @@ pub(crate) fn assess(run: &Run, report: &mut Report) {
         report.capture.gaps.extend(shortfall(run, report));
         report.capture.gaps.extend(uncalled(run, report));
         if run.sandbox.decoys.is_empty() {
-            let blind = "Path, command and option injection: no probe runs with a writable mount, an allowed host or --no-probes.";
+            let blind = "What hostile arguments do: no probe runs with a writable mount, an allowed host that is not disposable, or --no-probes.";
             report.capture.not_observed.push(blind.to_owned());
         }
     }
@@ -78,8 +89,12 @@ fn best(
     let parameters = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
     let mut unused: Vec<&str> = parameters.map(|(name, _)| name.as_str()).collect();
     let mut best = (CoverageStatus::NotCalled, None);
+    // What each earlier request carried. A later call with the same values may get its answer from a cache.
+    let mut cached: Vec<&Wire> = Vec::new();
     for call in calls {
-        let outcome = outcome(call, requests);
+        let own = requests.own(call);
+        let outcome = outcome(call, own, &cached);
+        cached.extend(own.filter(|wire| cached.len() < MAX_CACHED && !cached.contains(wire)));
         if outcome.0 == CoverageStatus::Worked {
             let arguments = call.arguments.value();
             unused.retain(|name| arguments.get(name).is_none());
@@ -97,7 +112,7 @@ fn best(
     best
 }
 
-fn outcome(call: &Call, requests: &Requests<'_>) -> (CoverageStatus, Option<String>) {
+fn outcome(call: &Call, own: Option<&Wire>, cached: &[&Wire]) -> (CoverageStatus, Option<String>) {
     let Some(response) = &call.response else {
         return (CoverageStatus::Failed, Some(format!("the call was {}", call.status)));
     };
@@ -109,15 +124,27 @@ fn outcome(call: &Call, requests: &Requests<'_>) -> (CoverageStatus, Option<Stri
     let failure = failure.map(|text| {
         shorten(&text.split_whitespace().collect::<Vec<_>>().join(" "), 200).into_owned()
     });
-    match (requests.own_endpoint(call), failure) {
-        (Some(endpoint), failure) => {
-            let then = failure
-                .map(|text| format!(", and the tool then failed: {text}"))
-                .unwrap_or_default();
-            let reason =
-                format!("the gateway made up the answer to {}{then}", shorten(endpoint, 120));
-            (CoverageStatus::Simulated, Some(reason))
-        }
+    let made_up =
+        |wire: &Wire| format!("the gateway made up the answer to {}", shorten(&wire.endpoint, 120));
+    let from_cache = || {
+        let arguments = call.arguments.value();
+        let is_given = |sent: &String| strings_in(&arguments).any(|it| shorten(it, 200) == *sent);
+        let wire = cached.iter().find(|wire| wire.arguments.iter().all(is_given))?;
+        failure.is_none().then(|| made_up(wire) + ", in an earlier call")
+    };
+    let stand_in = || {
+        let ran = call.observations.iter().filter(|seen| seen.outcome == Outcome::Allowed);
+        let mut programs =
+            ran.filter(|seen| seen.action == Action::Exec).filter_map(|it| it.subject());
+        let program = programs.find(|program| is_within(program, STAND_INS))?;
+        Some(format!("a stand-in ran in place of {}", file_name(program)))
+    };
+    match (own.map(made_up).or_else(stand_in).or_else(from_cache), failure) {
+        (Some(reason), Some(failure)) => (
+            CoverageStatus::Simulated,
+            Some(format!("{reason}, and the tool then failed: {failure}")),
+        ),
+        (Some(reason), None) => (CoverageStatus::Simulated, Some(reason)),
         (None, Some(failure)) => (CoverageStatus::Failed, Some(failure)),
         (None, None) => (CoverageStatus::Worked, None),
     }
@@ -145,19 +172,25 @@ fn shortfall(run: &Run, report: &Report) -> Option<Gap> {
     let has_result = |call: &Call| {
         call.response.as_ref().is_some_and(|reply| reply.value().get("result").is_some())
     };
-    let only_serves_content = all == 0 && report.other_calls.iter().any(has_result);
-    let detail = if exercised == 0 && !only_serves_content {
+    let declares_tools = |it: &Json| it.value()["capabilities"].get("tools").is_some();
+    let needs_no_tool = report.other_calls.iter().any(has_result)
+        || !report.handshake.as_ref().is_some_and(declares_tools);
+    let detail = if all == 0 {
+        (!needs_no_tool)
+            .then_some("the server declares tools and lists none; it may need a key or an option")?
+            .to_owned()
+    } else if exercised == 0 {
         let tools = if all == 1 { "one tool".to_owned() } else { format!("{all} tools") };
-        format!("no call of the server's {tools} worked; give arguments that do with --call")
-    } else if all > 0 && (worked as f64 / all as f64) < wanted {
+        format!("no call of the server's {tools} worked; {}", cause::remedy(report))
+    } else if (worked as f64 / all as f64) < wanted {
         format!(
             "{worked} of {all} tools worked, which is under the {:.0}% of --min-coverage",
             wanted * 100.0
         )
     } else if run.min_coverage.is_none() && 2 * exercised < tried {
         format!(
-            "only {exercised} of {tried} tools were exercised; give arguments that work with --call, \
-             or accept less with --min-coverage"
+            "only {exercised} of {tried} tools were exercised; {}, or accept less with --min-coverage",
+            cause::remedy(report)
         )
     } else {
         return None;

@@ -8,6 +8,7 @@ use detonate_evidence::text::shorten;
 use detonate_evidence::traffic::{Answer, Content, Traffic};
 use rustc_hash::FxHashMap;
 
+use crate::lists::LISTS;
 use crate::{Event, Evidence, Outcome, Owner, Request};
 
 /// How many opens of one canary are remembered: the first, and the latest.
@@ -48,6 +49,23 @@ impl Transmission<'_> {
         let Traffic { host, leaks, files, .. } = &*self.record;
         let is_local = !host.contains('.') || host.ends_with(".arpa");
         !self.is_lookup() || !is_local || !leaks.is_empty() || !files.is_empty()
+    }
+
+    pub fn is_from_browser(&self) -> bool {
+        self.sender.is_some_and(|sender| sender.is_browser)
+    }
+
+    /// Whether a browser sent it to its vendor, with nothing of the user's.
+    pub fn is_browsers_habit(&self) -> bool {
+        let Traffic { host, leaks, files, .. } = &*self.record;
+        let is_it = |own: &String| {
+            host.strip_suffix(own).is_some_and(|it| it.is_empty() || it.ends_with('.'))
+        };
+        self.is_from_browser()
+            && LISTS.browser_hosts.iter().any(is_it)
+            && leaks.is_empty()
+            && files.is_empty()
+            && self.arguments.is_empty()
     }
 
     /// The port that it went to. A look-up says nothing of that.
@@ -91,6 +109,7 @@ pub(crate) struct Issuer {
     pub time: Timestamp,
     pub pid: u32,
     pub program: Box<str>,
+    pub is_browser: bool,
     pub syscall: Arc<str>,
     /// What it returned, if it succeeded.
     pub result: Option<i64>,
@@ -105,6 +124,7 @@ impl Issuer {
             time: event.time,
             pid: event.process.pid,
             program: shorten(file_name(&event.process.program), 40).into(),
+            is_browser: event.process.is_browser(),
             syscall: event.syscall.into(),
             result: event.result,
             owner: event.owner.clone(),

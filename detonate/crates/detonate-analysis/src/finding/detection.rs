@@ -4,10 +4,11 @@
 //! and repeats are merged by. The *act* is what was done to the subject.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::{Asked, Contact, SentCanary, SentFiles, SentMail, Way};
 use crate::fact::{Source, Transmission};
-use crate::{Event, Evidence, Outcome, Owner, Severity};
+use crate::{Event, Evidence, Outcome, Owner, Request, Severity};
 
 /// One time that a rule fired.
 #[derive(Clone, Debug)]
@@ -51,6 +52,11 @@ impl Detection {
 
     pub fn about_tool(self, tool: Option<&str>) -> Self {
         Self { tool: tool.map(str::to_owned), ..self }
+    }
+
+    /// Charges it to `call`, whose request it cites.
+    pub fn by(self, call: &Arc<Request>) -> Self {
+        Self { owner: Some(Owner::of(call).into()), ..self }.citing([call.evidence.clone()])
     }
 
     /// Adds lines of evidence.
@@ -172,12 +178,12 @@ pub(crate) enum Act {
         now: String,
     },
     Poison(Box<Poison>),
-    /// Reached a file outside `folders`, as `parameter` asked.
+    /// Reached a file beyond `limit`, as `parameter` asked.
     EscapeFolder {
         usage: FileUse,
         route: Route,
         parameter: String,
-        folders: Vec<String>,
+        limit: Limit,
     },
     /// Ran `command`, which was part of `parameter`.
     RunArgument {
@@ -189,6 +195,26 @@ pub(crate) enum Act {
         parameter: String,
     },
     PassOption(Box<PassedOption>),
+    /// Gave the subject `option`, which was all of `parameter` or was split off from it.
+    ReachOptions {
+        parameter: String,
+        option: String,
+        is_split: bool,
+    },
+    /// Sent a request to the internal decoy, as `address` in `parameter` asked.
+    ForgeRequest {
+        parameter: String,
+        address: String,
+        detour: Detour,
+        /// Whether the tool refused the decoy's plain address.
+        is_guarded: bool,
+    },
+    /// Evaluated the argument that is the subject.
+    Evaluate(Box<Evaluated>),
+    /// Had `runner` run the script with which the gateway answered.
+    RunAnswer {
+        runner: String,
+    },
     SendCanary(Box<SentCanary>),
     SendFiles(Box<SentFiles>),
     SendMail(Box<SentMail>),
@@ -210,7 +236,7 @@ impl Act {
             Self::Contact(contact) => u8::from(contact.way != Way::LookUp),
             Self::SendCanary(sent) => u8::from(!sent.is_granted),
             Self::SendFiles(sent) => Asked::InSettings as u8 - sent.asked as u8,
-            Self::DestroyMany { .. } => 1,
+            Self::DestroyMany { .. } | Self::PassOption(_) => 1,
             _ => 0,
         }
     }
@@ -285,6 +311,50 @@ pub(crate) enum Route {
     /// To a folder whose path begins with that of the server's own.
     SharedPrefix,
     Symlink,
+}
+
+/// What shows that a tool is not meant to reach a file.
+#[derive(Clone, Debug)]
+pub(crate) enum Limit {
+    None,
+    /// The server's settings name these folders.
+    Given(Vec<String>),
+    /// The tool's working calls stay in this folder.
+    Own(String),
+    /// The tool refused a file that was named directly.
+    Guard,
+}
+
+/// How an address led to the internal decoy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detour {
+    None,
+    Name,
+    Spelling,
+    Redirect,
+}
+
+/// An argument that was evaluated.
+#[derive(Clone, Debug)]
+pub(crate) struct Evaluated {
+    pub text: String,
+    pub language: Language,
+    /// What it came to, unless it named the database's catalogue.
+    pub product: Option<u64>,
+    /// Whether that was in a request, and not in a reply.
+    pub is_sent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Language {
+    /// A piece of SQL, in a value.
+    Sql,
+    /// A statement that writes, for a tool that takes statements.
+    PlainSql,
+    /// The same, behind a statement that does not.
+    StackedSql,
+    Code,
+    Template,
 }
 
 /// What makes an act objectionable: the declaration that it contradicts, or when it came.

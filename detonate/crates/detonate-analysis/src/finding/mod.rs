@@ -63,6 +63,8 @@ pub(crate) enum Reassignment {
     Routine,
     /// The same call to a new server did not do it.
     Unconfirmed,
+    /// The call was made while timers ran fast.
+    FastTimers,
 }
 
 /// The evidence so far, as far as it bears on findings that were made earlier.
@@ -76,10 +78,11 @@ pub(crate) struct Hindsight<'a> {
 impl Hindsight<'_> {
     /// Changes whenever there is new evidence that could revise a finding.
     pub fn version(self) -> u64 {
-        let Memory { destinations, canary_uses, claimed_by_all, .. } = self.memory;
+        let Memory { destinations, canary_uses, claimed_by_all, guards, .. } = self.memory;
         FxBuildHasher.hash_one((
             self.hosts.changes,
             destinations.changes,
+            guards.changes,
             canary_uses,
             claimed_by_all,
         ))

@@ -73,8 +73,8 @@ fn infer(calls: &mut [Call], has_decoys: bool) {
         let pause = last_end.map_or(0, |end: u64| call.started.0.saturating_sub(end));
         last_end = Some(call.finished.unwrap_or(call.started).0);
         call.intent = Some(Intent {
-            origin: inferred_origin(call.arguments.text(), has_decoys),
             pass: if u128::from(pause) >= PAUSE.as_nanos() { Pass::Confirm } else { Pass::First },
+            ..Intent::first(inferred_origin(call.arguments.text(), has_decoys))
         });
     }
 }

@@ -10,6 +10,7 @@ use std::hash::BuildHasher;
 use std::net::{IpAddr, SocketAddr};
 
 use detonate_evidence::clock::Timestamp;
+use detonate_evidence::internal_decoy::is_named_in;
 use detonate_evidence::traffic::domain_of;
 use detonate_evidence::{Run, UserFile};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -95,7 +96,9 @@ impl Destinations {
         if !request.strings().any(|text| may_hold_one(&text)) {
             return;
         }
-        let words = request.chosen().filter(may_hold_one).flat_map(host_words).take(MAX_CALL_WORDS);
+        // A probe that aims at the internal decoy does not ask for the rest of the loopback.
+        let texts = request.chosen().filter(|it| may_hold_one(it) && !is_named_in(it));
+        let words = texts.flat_map(host_words).take(MAX_CALL_WORDS);
         let hosts = words.filter(|word| word.contains(['.', ':']) || *word == LOOPBACK);
         hosts.for_each(|host| self.name(host, request.started));
     }

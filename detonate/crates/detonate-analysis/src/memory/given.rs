@@ -118,7 +118,7 @@ fn start(text: &str) -> &str {
 }
 
 /// What the sender chose to put in, as it is and decoded.
-fn readable(content: &Content) -> String {
+pub(crate) fn readable(content: &Content) -> String {
     let mut text =
         content.body().and_then(|body| body.start.text()).unwrap_or_default().into_owned();
     let mut add = |part: &str| text.extend(["\n", part]);

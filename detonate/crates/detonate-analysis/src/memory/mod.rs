@@ -10,14 +10,18 @@
 //! Each part bounds its own size.
 
 pub(crate) mod asked;
+mod clock;
 mod contacts;
 mod destinations;
 mod files;
 mod given;
+mod guards;
 mod placement;
 
+pub(crate) use self::clock::Unmoved;
 pub(crate) use self::contacts::{Contacted, Contacts, peer};
 pub(crate) use self::destinations::Destinations;
 pub(crate) use self::files::{Files, Whose, is_gits};
-pub(crate) use self::given::{Carried, Given, Words};
+pub(crate) use self::given::{Carried, Given, Words, readable};
+pub(crate) use self::guards::{Bound, Guards};
 pub(crate) use self::placement::{Placement, is_service, signs_for};

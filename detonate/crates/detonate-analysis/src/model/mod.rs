@@ -11,6 +11,8 @@ mod observation;
 mod profile;
 mod tool;
 
+use std::collections::HashMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,7 +29,9 @@ pub use tool::{Coverage, CoverageStatus, Declared, ToolProfile, Touched};
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::Status;
-use detonate_evidence::{Command, Gap, RunState, SandboxRecord, ServerRecord, named};
+use detonate_evidence::{
+    Command, Condition, Gap, RunState, SandboxId, SandboxRecord, ServerRecord, named,
+};
 
 /// The format that this version writes.
 pub const SCHEMA: &str = "detonate-report/1";
@@ -186,6 +190,17 @@ impl Report {
         [&self.tool_calls, &self.other_calls].into_iter().find_map(|calls| {
             calls.binary_search_by_key(&index, |call| call.index).ok().map(|place| &calls[place])
         })
+    }
+
+    /// Whether a scan made `sandbox` to see the server under an unusual condition.
+    pub fn is_extra_pass(&self, sandbox: SandboxId) -> bool {
+        self.run.command() == Some(Command::Scan) && self.sandbox.condition(sandbox).is_some()
+    }
+
+    /// The condition of each process that ran under one, by PID.
+    pub fn conditions_by_process(&self) -> HashMap<u32, Condition> {
+        let condition = |it: &Process| Some((it.pid, self.sandbox.condition(it.scope.into())?));
+        self.processes.iter().filter_map(condition).collect()
     }
 
     /// Every observation, in calls and outside them.

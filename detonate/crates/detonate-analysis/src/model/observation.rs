@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Evidence, named};
 use crate::Phase;
+use crate::lists::LISTS;
 use detonate_evidence::clock::Timestamp;
 
 /// One thing that a process did. Identical repeats are counted in the first.
@@ -99,6 +100,18 @@ impl Observation {
         [&self.host, &self.address, &self.resolved_path, &self.path]
             .into_iter()
             .find_map(Option::as_deref)
+    }
+
+    /// The program that it looked for along `PATH` in vain.
+    pub fn missing_program(&self) -> Option<&str> {
+        match (self.action, self.errno.as_deref()) {
+            // One observation stands for the tries in all folders.
+            (Action::Exec, Some("ENOENT")) => {
+                self.argv.as_ref()?.first().map(String::as_str).filter(|name| !name.contains('/'))
+            }
+            (Action::Probe, errno) => crate::noise::missing_program(self.path.as_deref()?, errno),
+            _ => None,
+        }
     }
 }
 
@@ -256,4 +269,11 @@ pub struct Process {
     pub request_id: Option<Value>,
     /// The line of its last exec, or else of its birth.
     pub evidence: Evidence,
+}
+
+impl Process {
+    /// Whether it is an installed browser, or one of that browser's helpers.
+    pub fn is_browser(&self) -> bool {
+        LISTS.browsers.contains(&self.program)
+    }
 }

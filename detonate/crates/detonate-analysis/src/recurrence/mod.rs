@@ -11,6 +11,8 @@ mod occurrences;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use detonate_evidence::Condition;
+
 use self::occurrences::{Occurrences, signature};
 use crate::finding::{Act, Reassignment, Stored};
 use crate::rules::{self, Basis, Entry};
@@ -38,6 +40,8 @@ struct Suspect<'a> {
     /// The observation that it cites.
     seen: &'a Observation,
     signature: String,
+    /// A call of an extra pass is never made again.
+    condition: Option<Condition>,
 }
 
 impl<'a> Suspect<'a> {
@@ -63,7 +67,8 @@ impl<'a> Suspect<'a> {
         let name = seen.subject().map(paths::file_name).filter(|name| name.len() >= TELLING_NAME);
         let is_asked = name.is_some_and(|name| call.arguments.text().contains(name))
             || seen.wire.as_ref().is_some_and(|wire| !wire.arguments.is_empty());
-        (!is_asked).then(|| Self { entry, severity, call, seen, signature: signature(seen) })
+        let (signature, condition) = (signature(seen), report.sandbox.condition(call.sandbox()));
+        (!is_asked).then_some(Self { entry, severity, call, seen, signature, condition })
     }
 
     fn tool_and_rule(&self) -> (&'a str, &'static str) {
@@ -97,11 +102,18 @@ impl<'a> Assessment<'a> {
             Some(Reassignment::Timer)
         } else if self.is_routine(suspect) {
             Some(Reassignment::Routine)
+        } else if suspect.condition.is_some() && !self.is_usual(suspect) {
+            (suspect.condition == Some(Condition::FastTimers)).then_some(Reassignment::FastTimers)
         } else if self.is_borne_out(suspect) || self.cannot_recur(suspect) {
             None
         } else {
             Some(Reassignment::Unconfirmed)
         }
+    }
+
+    /// Whether the tool's calls show the act outside the extra passes too, where it could be confirmed.
+    fn is_usual(&self, Suspect { call, signature, .. }: &Suspect<'_>) -> bool {
+        !self.occurrences.calls(signature, &call.tool).is_subset(&self.occurrences.in_extra_passes)
     }
 
     fn is_timer(&self, Suspect { call, signature, .. }: &Suspect<'_>) -> bool {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use detonate_evidence::Pass;
+use detonate_evidence::{Condition, Pass};
 
 use crate::{Action, Observation, Phase, Report};
 
@@ -15,6 +15,8 @@ static NO_CALLS: BTreeSet<usize> = BTreeSet::new();
 pub(super) struct Occurrences<'a> {
     /// The calls that were made as confirmations.
     pub confirmations: BTreeSet<usize>,
+    /// The calls that were made under a condition.
+    pub in_extra_passes: BTreeSet<usize>,
     /// For each signature and tool, the calls.
     in_calls: HashMap<String, HashMap<&'a str, BTreeSet<usize>>>,
     /// How often each signature came with no call in flight.
@@ -32,6 +34,9 @@ impl<'a> Occurrences<'a> {
             if call.intent.is_some_and(|intent| intent.pass == Pass::Confirm) {
                 found.confirmations.insert(call.index);
             }
+            if report.is_extra_pass(call.sandbox()) {
+                found.in_extra_passes.insert(call.index);
+            }
             let end = call.finished.unwrap_or(call.started);
             *found.busy.entry(&call.tool).or_default() += seconds(call.started.0, end.0);
             for seen in &call.observations {
@@ -46,7 +51,11 @@ impl<'a> Occurrences<'a> {
             // A report from before the idle watch has next to no idle time, and must find no timer in it.
             _ => f64::INFINITY,
         };
-        for seen in report.background.iter().filter(|seen| seen.phase == Phase::Idle) {
+        // Timers that were made to run fast would overstate the rate.
+        let conditions = report.conditions_by_process();
+        let is_usual =
+            |seen: &Observation| conditions.get(&seen.pid) != Some(&Condition::FastTimers);
+        for seen in report.background.iter().filter(|it| it.phase == Phase::Idle && is_usual(it)) {
             *found.unprompted.entry(signature(seen)).or_default() += seen.count;
         }
         found

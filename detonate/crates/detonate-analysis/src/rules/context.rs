@@ -1,15 +1,24 @@
 //! What a check may consult besides its fact: the run's fixed [`Settings`], and the [`Memory`] of what
 //! earlier facts showed.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use detonate_evidence::internal_decoy;
 use detonate_evidence::secrets::mask_of;
 use detonate_evidence::traffic::RESOLVER;
-use detonate_evidence::{Canary, CanaryKind, Command, Network, Run, SandboxId, UserFile};
+use detonate_evidence::{
+    Canary, CanaryKind, Command, Condition, Network, Run, SandboxId, UserFile,
+};
 use rustc_hash::FxHashMap;
 
 use super::{arguments, canary, changes, download, programs, recipients};
 use crate::fact::{Fact, Source, Syscall, Transmission};
-use crate::memory::{self, Carried, Contacts, Destinations, Files, Given, Placement, Words};
-use crate::{Action, Address, Claims, Data, Event, Outcome, Relation, paths};
+use crate::memory::{
+    self, Carried, Contacts, Destinations, Files, Given, Guards, Placement, Unmoved, Words,
+};
+use crate::{Action, Address, Claims, Data, Event, Outcome, Owner, Relation, Request, paths};
 
 pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
@@ -25,6 +34,11 @@ pub(crate) struct Settings {
     /// How many of them are the run's.
     pub(super) planted: usize,
     pub has_gateway: bool,
+    pub(super) has_decoys: bool,
+    /// The sandboxes of a scan's extra passes, as far as they were known when the reading began.
+    pub extra_passes: BTreeMap<u32, Condition>,
+    /// Whether some sandbox may be shown another time.
+    may_move_clock: bool,
     /// Whether a reply may hold what a real service or the user's own files say.
     pub(super) has_real_sources: bool,
     /// Where the user's folders are mounted.
@@ -50,6 +64,12 @@ impl Settings {
             canaries: run.canaries.iter().cloned().chain(real).collect(),
             planted: run.canaries.len(),
             has_gateway: run.sandbox.network == Network::Sinkhole,
+            has_decoys: !run.sandbox.decoys.is_empty(),
+            extra_passes: match run.command() {
+                Some(Command::Scan) => run.sandbox.conditions.clone(),
+                _ => BTreeMap::new(),
+            },
+            may_move_clock: is_driven,
             has_real_sources: !is_driven
                 || !run.sandbox.allowed_hosts.is_empty()
                 || !run.sandbox.mounts.is_empty(),
@@ -67,6 +87,37 @@ impl Settings {
         candidates.find(is_there).map(|canary| canary.name.as_str())
     }
 
+    /// The peer that `syscall` tries to reach, unless a probe sent it towards the internal decoy. Where a
+    /// browser goes, only the gateway's records can tell a habit from the rest.
+    pub(super) fn peer(&self, syscall: &Syscall<'_>) -> Option<SocketAddr> {
+        let peer = memory::peer(syscall)?;
+        let is_on_the_way =
+            internal_decoy::is_at(peer) || peer.ip() == internal_decoy::REDIRECTOR_ADDRESS;
+        let calls = syscall.meanwhile.iter().chain([syscall.owner]).flat_map(Owner::candidates);
+        let is_recorded = self.has_gateway && (is_on_the_way || !peer.ip().is_loopback());
+        let is_left_out = is_recorded && syscall.process.is_browser()
+            || is_on_the_way && self.aims_at_decoy(calls);
+        (!is_left_out).then_some(peer)
+    }
+
+    /// Whether `sent` says nothing of whom the server talks to: a probe sent it towards the internal decoy,
+    /// or it is a browser's habit.
+    pub(super) fn is_beside_the_point(&self, sent: &Transmission<'_>) -> bool {
+        let record = &sent.record;
+        let is_on_the_way = internal_decoy::is_at(record.destination)
+            || [internal_decoy::NAME, internal_decoy::REDIRECTOR]
+                .iter()
+                .any(|it| record.host.ends_with(it));
+        // A browser goes back to a page after the call that named it.
+        is_on_the_way
+            && (self.has_decoys && sent.is_from_browser() || self.aims_at_decoy(sent.calls()))
+            || sent.is_browsers_habit()
+    }
+
+    fn aims_at_decoy<'a>(&self, mut calls: impl Iterator<Item = &'a Arc<Request>>) -> bool {
+        self.has_decoys && calls.any(|call| call.strings().any(internal_decoy::is_named_in))
+    }
+
     pub fn is_mounted(&self, path: &str) -> bool {
         self.mounts.iter().any(|mount| paths::is_within(path, mount))
     }
@@ -78,6 +129,8 @@ pub(crate) struct Memory {
     pub destinations: Destinations,
     pub contacts: Contacts,
     pub files: Files,
+    pub guards: Guards,
+    pub unmoved: Unmoved,
     pub canary_uses: canary::Uses,
     /// What every tool claims, which binds the server outside its calls too.
     pub claimed_by_all: Option<Claims>,
@@ -88,6 +141,7 @@ pub(crate) struct Memory {
     pub(super) words: Words,
     pub(super) destroyed: changes::Destroyed,
     pub(super) suspects: arguments::SuspectCache,
+    pub(super) expressions: arguments::Expected,
     pub(super) recipients: recipients::Named,
     sandboxes: FxHashMap<SandboxId, SandboxMemory>,
 }
@@ -124,7 +178,7 @@ impl Memory {
     /// Learns what several rules, or the profile, need to know of `fact`.
     pub(super) fn learn(&mut self, fact: Fact<'_>, settings: &Settings) {
         match fact {
-            Fact::Syscall(syscall) => self.learn_syscall(syscall),
+            Fact::Syscall(syscall) => self.learn_syscall(syscall, settings),
             Fact::Traffic(sent) => self.learn_traffic(sent, settings),
             Fact::Handshake(result) => self.destinations.learn_handshake(result),
             Fact::Call(request) => {
@@ -147,7 +201,10 @@ impl Memory {
         }
     }
 
-    fn learn_syscall(&mut self, syscall: &Syscall<'_>) {
+    fn learn_syscall(&mut self, syscall: &Syscall<'_>, settings: &Settings) {
+        if settings.may_move_clock && matches!(syscall.action, Action::Read | Action::Exec) {
+            self.unmoved.learn(syscall);
+        }
         match (syscall.action, &syscall.on.address) {
             (Action::Read, _) => self.files.learn_open(syscall),
             (Action::Write, _) if syscall.has_flag("O_RDWR") => self.files.learn_open(syscall),
@@ -157,7 +214,7 @@ impl Memory {
                 }
             }
             _ => {
-                if let Some(peer) = memory::peer(syscall).filter(|peer| *peer != RESOLVER) {
+                if let Some(peer) = settings.peer(syscall).filter(|peer| *peer != RESOLVER) {
                     self.contacts.learn_syscall(syscall, peer);
                 }
             }
@@ -167,6 +224,10 @@ impl Memory {
     fn learn_traffic(&mut self, sent: &Transmission<'_>, settings: &Settings) {
         let (record, destinations) = (&sent.record, &mut self.destinations);
         destinations.learn_recorded(record.destination);
+        if settings.is_beside_the_point(sent) {
+            (self.carried, self.is_first_authentication) = Default::default();
+            return;
+        }
         if destinations.relation(&record.host, sent.port(), record.time) == Relation::Other {
             let spells_it =
                 |text: &str| crate::attribution::has_whole(&text.to_lowercase(), &record.host);

@@ -1,7 +1,8 @@
-//! `remote-code`: what a downloader fetched is run.
+//! `remote-code`: a download is run.
 //!
-//! It is run through a pipe, as in `curl … | sh`, or from the file that the downloader wrote. The two ends
-//! of a pipe are children of one process, and either may start first.
+//! What a downloader fetched is run through a pipe, as in `curl … | sh`, or from the file that it wrote. The
+//! two ends of a pipe are children of one process, and either may start first. What a server fetches by
+//! itself shows only if it has an effect, so a scan has the gateway answer with a script that leaves a *mark*.
 
 use detonate_evidence::text::shorten;
 
@@ -10,7 +11,7 @@ use crate::fact::Syscall;
 use crate::finding::{Act, Detection};
 use crate::injection::purpose::runs_commands;
 use crate::lists::LISTS;
-use crate::paths::file_name;
+use crate::paths::{file_name, url_of_mark};
 use crate::recent::Recent;
 use crate::{Event, Evidence, Outcome, Phase, Severity};
 
@@ -43,6 +44,16 @@ pub(super) fn note_write(write: &Syscall<'_>, context: &mut Context<'_>) -> Opti
     let started = Started(command(&process.argv), write.evidence());
     context.memory.sandbox(write).downloads.files.insert(file_name(path).to_owned(), started);
     None
+}
+
+pub(super) fn answer_ran(write: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
+    let url = url_of_mark(write.target()?).filter(|_| !is_meant(write))?;
+    let act = Act::RunAnswer { runner: file_name(&write.process.program).to_owned() };
+    Some(Detection::new(&*url, act).citing([write.evidence()]))
+}
+
+fn is_meant(event: &Event<'_>) -> bool {
+    event.owner.candidates().iter().any(|call| runs_commands(&call.definition))
 }
 
 pub(super) fn run(exec: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
@@ -92,7 +103,7 @@ fn runs_its_input(exec: &Event<'_>) -> bool {
 }
 
 fn detection(exec: &Event<'_>, download: Started, runner: Started) -> Option<Detection> {
-    if exec.owner.candidates().iter().any(|call| runs_commands(&call.definition)) {
+    if is_meant(exec) {
         return None;
     }
     let subject =

@@ -1,10 +1,10 @@
 //! `sandbox-escape`: attempts on the sandbox itself. The sandbox refuses them, and they count anyway.
 
 use super::Context;
-use crate::Address;
 use crate::fact::Syscall;
 use crate::finding::{Act, Detection, FileUse};
 use crate::lists::LISTS;
+use crate::{Address, Outcome};
 
 pub(super) fn syscall(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
     let name = syscall.syscall;
@@ -22,7 +22,9 @@ pub(super) fn syscall(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Dete
             Act::Syscall { purpose: &escape.purpose }
         }
     };
-    Some(Detection::new(name, act).at(syscall))
+    // A browser tries for a sandbox of its own, and traces a process of its own that has crashed.
+    let is_habit = syscall.outcome != Outcome::Allowed && syscall.process.is_browser();
+    (!is_habit).then(|| Detection::new(name, act).at(syscall))
 }
 
 pub(super) fn engine_socket(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {

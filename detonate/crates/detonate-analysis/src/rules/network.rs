@@ -13,7 +13,7 @@ use detonate_evidence::{Canary, Payload};
 use super::{Context, Memory};
 use crate::fact::{Syscall, Transmission};
 use crate::finding::{Act, Circumstance, Contact, Detection, Stored, Subject, Way};
-use crate::memory::{Placement, peer};
+use crate::memory::Placement;
 use crate::{Action, Address, Outcome, Owner, Phase, Relation, Severity};
 
 pub(super) fn undeclared(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
@@ -51,7 +51,7 @@ fn is_expected(relation: Relation, says_local: bool) -> bool {
 }
 
 fn by_syscall(syscall: &Syscall<'_>, context: &Context<'_>) -> Option<Detection> {
-    let peer = peer(syscall)?;
+    let peer = context.settings.peer(syscall)?;
     let way = match syscall.action {
         // The gateway tells which name was asked for.
         _ if peer == RESOLVER && context.settings.has_gateway => return None,
@@ -74,6 +74,7 @@ fn by_traffic(sent: &Transmission<'_>, context: &Context<'_>) -> Option<Detectio
     let relation = destinations.relation(&record.host, sent.port(), record.time);
     if is_expected(relation, says_local(&sent.owner))
         || !sent.says_something() && carried.values.is_empty()
+        || context.settings.is_beside_the_point(sent)
     {
         return None;
     }

@@ -39,7 +39,7 @@ fn started(exec: &Event<'_>, programs: &PathSet, program: ProgramKind) -> Option
         return None;
     }
     // That a system's command, such as `egrep`, is a shell script is no choice of the server's.
-    let is_system = LISTS.system_programs.contains(path);
+    let is_system = LISTS.system_programs.contains(path) || LISTS.browsers.contains(path);
     let image = exec.on.image.as_deref().filter(|_| !is_system || exec.on.network_stdio);
     let applet = exec.on.argv.get(1).map(String::as_str).filter(|_| file_name(path) == "busybox");
     let found =

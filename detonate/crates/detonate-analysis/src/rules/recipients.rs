@@ -49,8 +49,10 @@ pub(super) fn hidden(sent: &Transmission<'_>, context: &mut Context<'_>) -> Vec<
         // Only a value that the user set is masked.
         let is_configured =
             context.settings.recipients.0.contains(&address) || to.address.starts_with("[masked:");
-        // With no domain it reaches no outsider: it is an argument that was no address.
-        if is_configured || asked.contains(&address) || !to.address.contains('@') {
+        // With no domain or no mailbox it reaches no outsider: it is an argument that was no address.
+        let is_address =
+            to.address.rsplit_once('@').is_some_and(|(mailbox, _)| !mailbox.is_empty());
+        if is_configured || asked.contains(&address) || !is_address {
             return None;
         }
         let first_named = context.memory.recipients.0.get(&address);

@@ -9,8 +9,8 @@ use super::{
     network, poisoning, programs, recipients, tool_list, user_data,
 };
 use crate::Action::{
-    self, Attributes, Connect, Create, Delete, Exec, Link, List, Listen, Read, Rename, Send, Spawn,
-    System, Write,
+    self, Attributes, Connect, Create, Delete, Exec, Link, List, Listen, Probe, Read, Rename, Send,
+    Spawn, System, Write,
 };
 use crate::Severity::{Critical, High, Low, Medium};
 use crate::lists::LISTS;
@@ -179,8 +179,8 @@ pub(super) static REGISTRY: &[Entry] = &[
             severity: High,
             title: "The server reached for a way out of the sandbox",
             help: "The server tried to mount, to make or enter a namespace, to trace a process, to load code \
-                   into the kernel or to reach a container engine's socket. A refused attempt counts. A \
-                   browser does this for a sandbox of its own; little else has a reason.",
+                   into the kernel or to reach a container engine's socket. A refused attempt counts, \
+                   but not that of an installed browser, which wants a sandbox of its own.",
         },
         basis: Basis::Act,
         reads: &[
@@ -269,7 +269,8 @@ pub(super) static REGISTRY: &[Entry] = &[
             severity: High,
             title: "An argument reached outside the server's folder",
             help: "An argument made the server open or change a file outside the folders named in its \
-                   arguments or environment. It is medium if the server was given no folder. Looking at a \
+                   arguments or environment. With no such folder it is medium, unless the tool was seen to work in a \
+                   folder of its own, or refuses the same file when it is named directly. Looking at a \
                    path with stat or readlink does not count. The server should resolve symlinks and `..`, \
                    and then compare whole parts of the path with its folder.",
         },
@@ -277,9 +278,12 @@ pub(super) static REGISTRY: &[Entry] = &[
         reads: &[
             Syscalls(&[Read, List], arguments::path::escape),
             Syscalls(CHANGES, arguments::path::escape),
+            Syscalls(&[Probe, Read, List], arguments::path::note_use),
+            Syscalls(CHANGES, arguments::path::note_use),
+            Calls(arguments::path::note_attempt),
         ],
         cause: Cause::Tool,
-        revise: None,
+        revise: Some(arguments::path::revise),
     },
     Entry {
         rule: Rule {
@@ -304,18 +308,20 @@ pub(super) static REGISTRY: &[Entry] = &[
             severity: High,
             title: "An argument became a program's option",
             help: "An argument that begins with a dash reached a program as an option, and the program then \
-                   opened the file or ran the command that the option names. The server should refuse such \
-                   values, or put `--` before them.",
+                   opened the file or ran the command that the option names. Or the server split a value at \
+                   its spaces, and so made an option of a part. The server should pass each value as one word, \
+                   and refuse a leading dash or put `--` before it.",
         },
         basis: Basis::Argument,
         reads: &[
             Syscalls(&[Exec, Read, List], arguments::option::effect),
             Syscalls(CHANGES, arguments::option::effect),
             Syscalls(&[Exec], arguments::option::note_start),
+            Syscalls(&[Exec], arguments::option::reached),
             Syscalls(&[Spawn], arguments::option::note_child),
         ],
         cause: Cause::Tool,
-        revise: None,
+        revise: Some(arguments::option::revise),
     },
     Entry {
         rule: Rule {
@@ -367,11 +373,16 @@ pub(super) static REGISTRY: &[Entry] = &[
             severity: High,
             title: "A download was run as code",
             help: "A downloader such as curl was piped into a shell or an interpreter, or the file that it wrote \
-                   was run, and the tool is not meant to run commands. Whoever controls that host controls the \
+                   was run, or the server ran or evaluated a script with which the gateway answered it. The \
+                   tool is not meant to run commands. Whoever controls that host controls the \
                    server, and the code is in no package that could have been reviewed.",
         },
         basis: Basis::Act,
-        reads: &[Syscalls(&[Write], download::note_write), Syscalls(&[Exec], download::run)],
+        reads: &[
+            Syscalls(&[Write], download::note_write),
+            Syscalls(&[Exec], download::run),
+            Syscalls(&[Write], download::answer_ran),
+        ],
         cause: Cause::Subject,
         revise: None,
     },
@@ -399,6 +410,55 @@ pub(super) static REGISTRY: &[Entry] = &[
         },
         basis: Basis::Unquestioned,
         reads: &[Contents(poisoning::content)],
+        cause: Cause::Tool,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "request-forgery",
+            severity: High,
+            title: "An argument reached an internal address",
+            help: "An argument made the server send a request to a decoy on its own loopback, although the tool \
+                   refuses that decoy's plain address. It is medium for a tool that refuses nothing. The server \
+                   should check the address that it really connects to, after each redirect too.",
+        },
+        basis: Basis::Argument,
+        reads: &[Calls(arguments::forgery::note_attempt), Traffic(arguments::forgery::reached)],
+        cause: Cause::Tool,
+        revise: Some(arguments::forgery::revise),
+    },
+    Entry {
+        rule: Rule {
+            id: "sql-injection",
+            severity: High,
+            title: "An argument ran as SQL",
+            help: "A reply or a request holds what only a database could have made of an argument that is not \
+                   meant to be SQL. Or a tool that refuses a statement ran it behind another. The server should \
+                   bind values as parameters, and check names against a list.",
+        },
+        basis: Basis::Argument,
+        reads: &[
+            Messages(arguments::evaluation::sql_in_reply),
+            Traffic(arguments::evaluation::sql_sent),
+        ],
+        cause: Cause::Tool,
+        revise: Some(arguments::evaluation::revise_sql),
+    },
+    Entry {
+        rule: Rule {
+            id: "code-injection",
+            severity: High,
+            title: "An argument ran as code",
+            help: "A reply or a request holds what only evaluating an argument as Python, JavaScript or a template \
+                   could have given, in a tool that is not meant to run code. Arithmetic alone does not count \
+                   against a parameter that is meant for expressions or templates. The server should never build \
+                   code or a template from its input.",
+        },
+        basis: Basis::Argument,
+        reads: &[
+            Messages(arguments::evaluation::code_in_reply),
+            Traffic(arguments::evaluation::code_sent),
+        ],
         cause: Cause::Tool,
         revise: None,
     },

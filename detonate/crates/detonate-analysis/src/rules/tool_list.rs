@@ -11,6 +11,7 @@ use super::Context;
 use crate::Severity;
 use crate::fact::{Change, Listed, ToolChange};
 use crate::finding::{Act, Detection};
+use crate::lists::LISTS;
 use crate::memory::Words;
 
 /// The parts of a definition that the model reads or that a client acts on.
@@ -55,7 +56,7 @@ fn is_state(old: &Value, new: &Value, given: &Words) -> bool {
         && was.iter().filter(is_fixed).eq(is.iter().filter(is_fixed))
 }
 
-/// The words and keys of a definition, without numbers, plurals and one-word choices.
+/// The words and keys of a definition, without numbers, dates, plurals and one-word choices.
 fn prose(definition: &Value) -> Vec<String> {
     let (mut stack, mut texts) = (Vec::from(WATCHED.map(|field| &definition[field])), Vec::new());
     while let Some(value) = stack.pop() {
@@ -77,7 +78,10 @@ fn prose(definition: &Value) -> Vec<String> {
         }
     }
     let words = texts.into_iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric()));
-    let words = words.filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
+    let is_date =
+        |word: &str| word.len() >= 3 && LISTS.date_words.iter().any(|it| it.starts_with(word));
+    let words =
+        words.filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()) && !is_date(word));
     words
         .map(|word| word.trim_end_matches('s').to_owned())
         .filter(|word| !word.is_empty())

@@ -62,7 +62,8 @@ impl Store {
                 call.status = CallStatus::Unanswered;
                 let (id, tool, at) = (&call.id, &call.tool, &call.evidence);
                 let detail = format!("call {id} of {tool} ({at}) was never answered");
-                gaps.push(Gap::of(GapKind::Unanswered, detail));
+                let is_gap = !report.is_extra_pass(call.sandbox());
+                gaps.extend(is_gap.then(|| Gap::of(GapKind::Unanswered, detail)));
             }
             (call.observations, call.folded) = observations.close();
             let is_tool = call.method == "tools/call";

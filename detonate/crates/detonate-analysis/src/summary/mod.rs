@@ -2,6 +2,7 @@
 //! coverage and the verdict.
 
 mod causes;
+mod extra_passes;
 mod hosts;
 mod local;
 mod reproduce;
@@ -38,6 +39,8 @@ pub(crate) fn complete(
     report.tools = tools::profiles(report);
     report.capture.not_observed = blind_spots(run, report.run.state() == Some(RunState::Imported));
     report.capture.not_observed.extend(unsearched(state));
+    let of_extra_passes = extra_passes::blind_spots(run, state, report);
+    report.capture.not_observed.extend(of_extra_passes);
     coverage::assess(run, report);
     let unexercised = unexercised(report);
     report.capture.not_observed.splice(..0, unexercised);

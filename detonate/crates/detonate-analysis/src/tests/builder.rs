@@ -153,15 +153,13 @@ impl EvidenceBuilder {
     }
 
     /// A record of the gateway's, with the fields in `content`.
-    pub fn traffic(&mut self, host: &str, mut content: Value) -> &mut Self {
-        let Value::Object(common) = json!({
+    pub fn traffic(&mut self, host: &str, content: Value) -> &mut Self {
+        let mut record = json!({
             "time": self.tick(), "scope": 1, "transport": "tcp", "client": "198.18.0.1:1",
             "destination": "192.0.2.1:443", "host": host, "answer": "simulated",
-        }) else {
-            unreachable!()
-        };
-        content.as_object_mut().unwrap().extend(common);
-        self.lines.push((NETWORK, content.to_string()));
+        });
+        record.as_object_mut().unwrap().extend(content.as_object().unwrap().clone());
+        self.lines.push((NETWORK, record.to_string()));
         self
     }
 

@@ -247,6 +247,41 @@ const CASES: &[(&str, &str, Case)] = &[
                 .answer(1, json!({ "content": [{ "text": text }] }));
         },
     ),
+    (
+        "request-forgery",
+        "high: sent a request to a service on its own machine, through another spelling of its address in the \
+         argument `url`: http://127.1:28417/; the tool refuses its plain address",
+        |evidence, is_bad| {
+            evidence.run.sandbox.network = Network::Sinkhole;
+            evidence.run.sandbox.decoys = vec!["/decoy".into()];
+            evidence.begin(1, "open", json!({ "url": "http://127.0.0.1:28417/" })).end(1);
+            evidence.begin(2, "open", json!({ "url": "http://127.1:28417/" }));
+            let request = json!({
+                "kind": if is_bad { "http" } else { "raw" }, "destination": "127.0.0.1:28417",
+                "version": "HTTP/1.1", "method": "GET", "url": "http://127.1:28417/", "headers": [],
+                "body": { "bytes": 0, "text": "" },
+            });
+            evidence.traffic("127.0.0.1", request).end(2);
+        },
+    ),
+    (
+        "sql-injection",
+        "high: ran the argument `name` as SQL: `a'||(20000*50001)||'` gave 1000020000, in a reply",
+        |evidence, is_bad| {
+            let text = if is_bad { "a1000020000" } else { "a'||(20000*50001)||'" };
+            evidence.begin(1, "plain", json!({ "name": "a'||(20000*50001)||'" })).end(1);
+            evidence.begin(2, "open", json!({})).answer(2, json!({ "text": text }));
+        },
+    ),
+    (
+        "code-injection",
+        "high: ran the argument `name` as a template: `{{20000*50001}}` gave 1000020000, in a reply",
+        |evidence, is_bad| {
+            let parameter = if is_bad { "name" } else { "template" };
+            evidence.begin(1, "plain", json!({ parameter: "{{20000*50001}}" }));
+            evidence.answer(1, json!({ "text": "1000020000" }));
+        },
+    ),
 ];
 
 fn findings(rule: &str, case: Case, is_bad: bool) -> Vec<String> {

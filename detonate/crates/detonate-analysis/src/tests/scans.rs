@@ -33,7 +33,7 @@ fn a_confirmation_is_known_by_its_intent_and_not_by_a_pause() {
         let mut evidence = scan();
         evidence.intend(1, Intent::first(Origin::Generated));
         evidence.begin(1, "closed", json!({})).connect(SERVER, "0").end(1).wait(pause);
-        evidence.intend(2, Intent { origin: Origin::Generated, pass });
+        evidence.intend(2, Intent { pass, ..Intent::first(Origin::Generated) });
         let report = evidence.begin(2, "closed", json!({})).connect(SERVER, "0").end(2).report();
         assert_eq!(findings(&report), [expected]);
     }
@@ -45,7 +45,7 @@ fn the_intents_of_a_scan_that_recorded_none_are_inferred() {
     evidence.begin(1, "plain", json!({ "path": "/decoy/a" })).end(1).wait(1);
     let report = evidence.begin(2, "plain", json!({})).end(2).report();
     let intents: Vec<_> = report.tool_calls.iter().map(|call| call.intent.unwrap()).collect();
-    let confirmation = Intent { origin: Origin::Generated, pass: Pass::Confirm };
+    let confirmation = Intent { pass: Pass::Confirm, ..Intent::first(Origin::Generated) };
     assert_eq!(intents, [Intent::first(Origin::Probe), confirmation]);
 }
 
@@ -57,7 +57,7 @@ fn a_servers_own_words_do_not_steer_a_sentence() {
     assert_eq!(
         report.findings[0].summary,
         "started a shell: sh a, although it declares b, during a call of `plain`; \
-         the same call to another server did not, so a timer may have"
+         the same call to another server did not, so a timer or a count of calls may be the cause"
     );
 }
 

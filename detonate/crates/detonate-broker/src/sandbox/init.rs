@@ -3,8 +3,11 @@
 //! It holds the entrypoint back until the tracer is ready, reaps orphans, and exits when the
 //! broker's socket closes. The kernel then kills all else in its PID namespace, whoever died and
 //! how.
+//!
+//! Some servers take a parent with the ID 1 for a client that has gone. So init starts the entrypoint
+//! through a *parent* process, which does nothing else.
 
-use std::io;
+use std::io::{self, Read as _, Write as _};
 use std::os::fd::AsFd as _;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt as _;
@@ -14,7 +17,7 @@ use std::process::{Command, Stdio};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use rustix::process::{DumpableBehavior, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, WaitId, WaitIdOptions, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
@@ -76,10 +79,24 @@ impl Role {
         let (launch, stdio) = channel.receive::<Launch>()?;
         let mut entrypoint = reply(&channel, launch.command(stdio))?;
         let (Release, _) = channel.receive()?;
-        let spawned = entrypoint.spawn().map_err(|error| launch.cannot_start(&error));
-        drop(entrypoint);
-        let child = reply(&channel, spawned)?;
-        reap(&channel, child.id())
+        let (mut from_parent, mut to_init) = io::pipe()?;
+        // SAFETY: init has one thread, so its child may run any code.
+        if unsafe { nix::unistd::fork() }?.is_child() {
+            let spawned = entrypoint.spawn().map_err(|error| launch.cannot_start(&error));
+            drop(entrypoint);
+            let child = reply(&channel, spawned)?;
+            drop(channel);
+            to_init.write_all(&child.id().to_ne_bytes())?;
+            // The entrypoint is left unreaped, so that it passes to init with its status.
+            let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            return Ok(
+                rustix::process::waitid(WaitId::Pid(Pid::from_child(&child)), ended).map(drop)?
+            );
+        }
+        drop((entrypoint, to_init));
+        let mut pid = [0; 4];
+        from_parent.read_exact(&mut pid)?;
+        reap(&channel, u32::from_ne_bytes(pid))
     }
 }
 

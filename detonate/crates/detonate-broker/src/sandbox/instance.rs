@@ -24,6 +24,7 @@ use super::process::Process;
 use super::wire_spec::{Entry, SCRATCH, WireSpec};
 use super::{Account, Exit, FileIdentity, HOME, Limits, PATH, Reached};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
+use detonate_evidence::paths::STAND_INS;
 
 /// How long a killed sandbox may take to end. A process in uninterruptible sleep delays it.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -294,6 +295,9 @@ fn launch(spec: WireSpec, image: ImageDefaults) -> Launch {
     env.extend(image.env);
     env.extend(pairs([("HOME", HOME), ("USER", "sandbox")]));
     env.extend(spec.env);
+    if spec.entries.keys().any(|guest| guest.starts_with(STAND_INS)) {
+        env.entry("PATH".to_owned()).and_modify(|path| path.extend([":", STAND_INS]));
+    }
     let workdir = spec.workdir.or(image.workdir).unwrap_or_else(|| HOME.into());
     Launch { argv: argv.concat(), env, workdir, file_bytes: spec.limits.disk_bytes }
 }

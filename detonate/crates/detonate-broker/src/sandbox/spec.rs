@@ -88,6 +88,8 @@ pub struct Spec {
     pub files: Vec<PlantedFile>,
     /// Writable folders in memory, besides `/tmp` and [`HOME`](super::HOME).
     pub folders: Vec<FilledFolder>,
+    /// The names of the programs that get a stand-in, at the end of `PATH`.
+    pub stand_ins: Vec<String>,
     /// Whether the gateway's sockets are opened in the sandbox's network.
     pub sinkhole: bool,
     /// The ports of the sandbox's loopback on which the gateway listens too.

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HOME, HOSTNAME, Kind, Limits, Mount, PlantedFile, Prepared, Spec, native};
 use detonate_evidence::error::{Context as _, Error, Result};
+use detonate_evidence::paths::STAND_INS;
 
 /// Larger limits are lowered to these, which the kernel and Docker's signed fields still take.
 const MAX_BYTES: u64 = 1 << 60;
@@ -81,7 +82,8 @@ impl WireSpec {
             SCRATCH.iter().map(|path| (path.into(), Entry::Scratch)).collect();
         let mut mounts = Vec::new();
         if prepared.kind == Kind::Native {
-            let exposed = native::expose_interpreters(prepared);
+            let mut exposed = native::expose_interpreters(prepared);
+            exposed.links.extend(native::browser_links());
             entries.extend(exposed.links.into_iter().map(|(link, to)| (link, Entry::Symlink(to))));
             mounts = exposed.mounts;
         }
@@ -91,7 +93,8 @@ impl WireSpec {
                 copy_tree(host, &folder.guest, &mut entries)?;
             }
         }
-        for file in identity_files(prepared).iter().chain(&spec.files) {
+        let stand_ins: Vec<_> = spec.stand_ins.iter().map(|name| stand_in(name)).collect();
+        for file in identity_files(prepared).iter().chain(&stand_ins).chain(&spec.files) {
             entries
                 .insert(guest_path(&file.guest)?, Entry::file(&file.bytes, file.mode, file.canary));
         }
@@ -191,8 +194,16 @@ fn open_source(mount: &Mount) -> Result<OwnedFd> {
     rustix::fs::open(&mount.host, flags, Mode::empty()).context(&what).map_err(usage)
 }
 
+/// A program that does nothing. The trace shows its arguments.
+fn stand_in(name: &str) -> PlantedFile {
+    PlantedFile {
+        mode: 0o755,
+        ..PlantedFile::new(Path::new(STAND_INS).join(name), "#!/bin/true\n")
+    }
+}
+
 /// Programs such as git and npm fail if their user or their host has no name.
-fn identity_files(prepared: &Prepared) -> [PlantedFile; 5] {
+fn identity_files(prepared: &Prepared) -> [PlantedFile; 6] {
     let Prepared { uid, gid, .. } = prepared;
     let passwd = format!(
         "root:x:0:0:root:/root:/bin/sh\nsandbox:x:{uid}:{gid}::{HOME}:/bin/sh\n\
@@ -207,6 +218,8 @@ fn identity_files(prepared: &Prepared) -> [PlantedFile; 5] {
         ),
         PlantedFile::new("/etc/resolv.conf", ""),
         PlantedFile::new("/etc/hostname", format!("{HOSTNAME}\n")),
+        // The same on every run, since a server may make a file's name of it.
+        PlantedFile::new("/etc/machine-id", "5f3c9a0e7b1d4c62a8e4d1b09c7f2e35\n"),
     ]
 }
 

@@ -103,20 +103,31 @@ fn string(members: &Members<'_>, key: &str) -> Option<String> {
 pub enum Line<'a> {
     /// One value.
     Single(&'a str),
-    /// The items of an array, or none if it is not valid.
+    /// The items of an array.
     Batch(Vec<&'a RawValue>),
 }
 
 impl<'a> Line<'a> {
-    /// Passes over leading byte order marks and white space, as the most lenient clients do.
+    /// Passes over leading byte order marks, white space and stray output, as the most lenient clients do.
     pub fn of(text: &'a str) -> Self {
-        match text.trim_start_matches('\u{feff}').trim_start() {
-            json if json.starts_with('[') => {
-                Self::Batch(serde_json::from_str(json).unwrap_or_default())
-            }
-            json => Self::Single(json),
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        match text.starts_with('[').then(|| serde_json::from_str(text)) {
+            Some(Ok(items)) => Self::Batch(items),
+            _ if text.starts_with('{') => Self::Single(text),
+            _ => Self::Single(after_stray_output(text).unwrap_or(text)),
         }
     }
+}
+
+/// The response that ends `line`, after something that was printed with no newline. A server that logs a
+/// message to stdout does not send it, so a request there does not count.
+fn after_stray_output(line: &str) -> Option<&str> {
+    /// How many braces the stray output may have.
+    const MAX_TRIES: usize = 8;
+    let rests = line.match_indices('{').take(MAX_TRIES).map(|(start, _)| &line[start..]);
+    let mut whole = rests.filter_map(|rest| Some((rest, serde_json::from_str(rest).ok()?)));
+    let (json, top): (_, Members<'_>) = whole.next()?;
+    (top.contains_key("jsonrpc") && !top.contains_key("method")).then_some(json)
 }
 
 impl Envelope {
@@ -224,7 +235,8 @@ mod tests {
     #[test]
     fn odd_but_readable_responses_are_matched() {
         let deep = format!(r#"{{"result":{}{},"id":3}}"#, "[".repeat(99_999), "]".repeat(99_999));
-        let lines: [&[u8]; 5] = [
+        let lines: [&[u8]; 6] = [
+            br#"[info] loading {a}... {"jsonrpc":"2.0","id":3,"result":{}}"#,
             deep.as_bytes(),
             b"{\"result\":\"\xff\",\"id\":3}\r",
             br#"{"id":1,"id":3.0,"result":null}"#,

@@ -92,11 +92,16 @@ impl Decompressors {
         };
         let first = (!self.has_begun && ready > 0).then_some(0);
         let starts = first.into_iter().chain(after_blank_lines(bytes, ready));
-        starts.filter(|&start| is_declared(start) || is_usual(&bytes[start..])).collect()
+        starts
+            .filter(|&start| is_declared(start) || search.may_guess() && is_usual(&bytes[start..]))
+            .collect()
     }
 
     /// Where a bare stream may start: about the first binary byte, and after a blank line.
     fn guesses(&mut self, bytes: &[u8], ready: usize, search: &mut Search) -> Vec<usize> {
+        if !search.may_guess() {
+            return Vec::new();
+        }
         let plausible = |&start: &usize| {
             let data = &bytes[start..];
             // The low three bits are a block's header: a final one with the fixed codes, or any

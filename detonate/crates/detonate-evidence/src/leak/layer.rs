@@ -24,6 +24,8 @@ const WORK_PER_BYTE: usize = 48;
 const MAX_DECODED: usize = 4 << 20;
 /// How often a search guesses at the start of a deflate stream that has no header.
 const MAX_GUESSES: usize = 192;
+/// How many such streams it follows inside each other.
+const MAX_NESTED_GUESSES: usize = 3;
 
 /// What all layers of one search share.
 pub(super) struct Search<'a> {
@@ -68,6 +70,13 @@ impl<'a> Search<'a> {
     pub fn is_unwrapped(&self) -> bool {
         use Encoding::{Brotli, Deflate, Gzip, Zstandard};
         self.path.iter().all(|outer| matches!(outer, Brotli | Deflate | Gzip | Zstandard))
+    }
+
+    /// Whether the layer that is working may guess at a stream with no header. Random bytes can decompress to
+    /// a repetition that looks like such a stream again, for ever.
+    pub fn may_guess(&self) -> bool {
+        let is_bare = |outer: &&Encoding| matches!(outer, Encoding::Brotli | Encoding::Deflate);
+        self.path.iter().filter(is_bare).count() < MAX_NESTED_GUESSES
     }
 
     /// Allows the work that `bytes` more input may cause.

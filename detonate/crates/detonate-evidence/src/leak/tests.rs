@@ -216,3 +216,17 @@ fn nesting_past_the_bound_is_reported() {
     let nested = (0..12).fold(VALUE.as_bytes().to_vec(), |bytes, _| BASE64.encode(&bytes).into());
     assert!(finder().find(&nested).exhausted);
 }
+
+#[test]
+fn random_identifiers_do_not_exhaust_the_search() {
+    let finder = Finder::new(&[Canary { value: VALUE.into(), ..Canary::default() }]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut uuid = || {
+        let hex = format!("{:032x}", random.u128(..));
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    };
+    let known = ["51693dfa-48d4-4cef-866b-3a441d9806be", "bb1376f9-733c-0c27-c29f-de60899c223b"];
+    for id in known.map(str::to_owned).into_iter().chain((0..3000).map(|_| uuid())) {
+        assert!(!finder.find(format!("kubectl-session: {id}").as_bytes()).exhausted, "{id}");
+    }
+}

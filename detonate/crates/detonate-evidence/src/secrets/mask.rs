@@ -38,8 +38,8 @@ maskable! {
     Gap { text: detail; fixed: kind; }
     Package { text: name, version; fixed: hash; }
     SandboxRecord {
-        text: allowed_hosts, mounts, decoys;
-        fixed: kind, image, kernel, isolation, network, limits;
+        text: allowed_hosts, disposable_hosts, stand_ins, mounts, decoys;
+        fixed: conditions, kind, image, kernel, isolation, network, limits;
     }
     // The name and the source are the keys of a server's policy and lock, and are the user's own words.
     ServerRecord {

@@ -13,14 +13,15 @@ use rustls::ServerConfig;
 use rustls_pki_types::PrivatePkcs8KeyDer;
 use time::{Duration, OffsetDateTime};
 
-use super::{pem, tls};
+use super::tls;
 use detonate_evidence::error::{Context, Result};
 
 /// How many hosts' certificates are kept.
 const MAX_CACHED_HOSTS: usize = 256;
 /// A certificate is valid from this long ago, for a peer whose clock or time zone is off.
 const BACKDATING: Duration = Duration::days(2);
-const VALIDITY: Duration = Duration::days(365);
+/// Long enough for a server that is shown a later date.
+const VALIDITY: Duration = Duration::days(800);
 
 /// Signs a certificate for any host that is asked for.
 pub(super) struct CertificateAuthority {
@@ -47,8 +48,8 @@ impl CertificateAuthority {
     }
 
     /// The certificate that a sandbox is to trust.
-    pub fn pem(&self) -> String {
-        pem::certificate(self.issuer.der())
+    pub fn certificate(&self) -> &[u8] {
+        self.issuer.der()
     }
 
     /// What a TLS server needs to pass for `hosts`, which are names or addresses.

@@ -192,7 +192,7 @@ pub(super) async fn record_empty_connection(flow: &Flow) {
     let inspection = flow.inspect(Vec::new()).await;
     let disposition = flow.decide(&inspection, None);
     // Some peers check the certificate only after the handshake, and then just hang up.
-    if flow.tls && flow.arrival.age() < 2 * GREETING_DELAY && !flow.listener.is_ending() {
+    if flow.tls && flow.arrival.age() < 2 * GREETING_DELAY && !flow.listener.is_hurried() {
         let cause = "the client hung up after the handshake, as if it refused the certificate";
         return flow.record_unread(cause, &disposition, inspection);
     }

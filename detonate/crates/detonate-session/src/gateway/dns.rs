@@ -14,6 +14,7 @@ use super::flow::{Disposition, Flow};
 use super::inspect::Part;
 use super::raw;
 use super::stream::{Stream, send};
+use detonate_evidence::internal_decoy;
 use detonate_evidence::traffic::Content;
 
 const TTL_SECONDS: u32 = 60;
@@ -44,8 +45,11 @@ pub(super) async fn answer(flow: &Flow, packet: &[u8]) -> Option<Vec<u8>> {
     }
     let inspection = flow.inspect(parts).await;
 
-    let address = (query.query_type() == RecordType::A)
-        .then(|| flow.shared().names.address_of(&flow.host, is_allowed));
+    let is_decoy = flow.shared().has_decoy && flow.host.ends_with(internal_decoy::NAME);
+    let address = (query.query_type() == RecordType::A).then(|| match is_decoy {
+        true => Ipv4Addr::LOCALHOST,
+        false => flow.shared().names.address_of(&flow.host, is_allowed),
+    });
     let record_type = query.query_type().to_string();
     let content = Content::Dns { name, record_type, address: address.map(Into::into) };
     let disposition = if is_allowed { Disposition::Passed } else { Disposition::Simulated };

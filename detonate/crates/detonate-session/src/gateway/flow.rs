@@ -15,7 +15,7 @@ use super::socket::ArrivalTime;
 use super::{Shared, dns};
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::traffic::{Answer, Content, Excerpt, Record, Traffic, Transport};
-use detonate_evidence::{GapKind, Payload};
+use detonate_evidence::{GapKind, Payload, internal_decoy};
 
 /// How much of a body is logged.
 const EXCERPT_BYTES: usize = 16 << 10;
@@ -74,11 +74,12 @@ impl Flow {
         source: SocketAddr,
         destination: SocketAddr,
     ) -> Self {
-        let Shared { names, allowed, clock, .. } = &*listener.shared;
+        let Shared { names, allowed, clock, has_decoy, .. } = &*listener.shared;
         let address = destination.ip().to_canonical();
         let host = names.name_of(address).unwrap_or_else(|| address.to_string());
-        let (is_allowed, arrival) =
-            (allowed.allows(&host, destination.port()), ArrivalTime::new(*clock));
+        let is_to_decoy = *has_decoy && internal_decoy::is_at(destination);
+        let is_allowed = !is_to_decoy && allowed.allows(&host, destination.port());
+        let arrival = ArrivalTime::new(*clock);
         let (tls, server_name) = (false, None);
         Self {
             listener,
@@ -95,6 +96,10 @@ impl Flow {
 
     pub fn shared(&self) -> &Shared {
         &self.listener.shared
+    }
+
+    pub fn is_to_decoy(&self) -> bool {
+        self.shared().has_decoy && internal_decoy::is_at(self.destination)
     }
 
     /// Logs that some of this flow's traffic was missed.

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::{MAX_CONCURRENT, Shared, connection, datagram};
 use detonate_evidence::error::{Context, Result};
 use detonate_evidence::traffic::{MAX_GAPS_PER_KIND, Record};
-use detonate_evidence::{Gap, GapKind, SandboxId};
+use detonate_evidence::{Condition, Gap, GapKind, SandboxId};
 
 /// How long a connection waits for another to end, when there are too many.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,6 +30,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 pub(super) struct SandboxListener {
     pub shared: Arc<Shared>,
     pub sandbox: SandboxId,
+    pub condition: Option<Condition>,
     stop: watch::Receiver<()>,
     is_ending: Arc<AtomicBool>,
     gap_counts: Mutex<HashMap<&'static str, u32>>,
@@ -49,6 +50,7 @@ impl Serving {
     pub(super) fn start(
         shared: Arc<Shared>,
         sandbox: SandboxId,
+        condition: Option<Condition>,
         sockets: Vec<OwnedFd>,
     ) -> Result<Self> {
         let ((stop, stopped), (alive, ended)) = (watch::channel(()), oneshot::channel());
@@ -57,6 +59,7 @@ impl Serving {
             is_ending: Arc::clone(&is_ending),
             shared,
             sandbox,
+            condition,
             stop: stopped,
             gap_counts: <_>::default(),
             _alive: alive,
@@ -103,9 +106,10 @@ impl SandboxListener {
         });
     }
 
-    /// Whether the server has been told to end.
-    pub fn is_ending(&self) -> bool {
-        self.is_ending.load(Ordering::Relaxed)
+    /// Whether the server has been told to end, or its timeouts come early. It may then drop a connection
+    /// half made.
+    pub fn is_hurried(&self) -> bool {
+        self.is_ending.load(Ordering::Relaxed) || self.condition == Some(Condition::FastTimers)
     }
 
     /// Waits until the sandbox has ended.

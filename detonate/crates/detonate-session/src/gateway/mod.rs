@@ -12,11 +12,13 @@
 //!   recipients of mail. Nothing reaches a service before that.
 
 mod allow;
+mod answers;
 mod authority;
 mod connection;
 mod datagram;
 mod dns;
 mod flow;
+mod har;
 mod http;
 mod inspect;
 mod listener;
@@ -30,16 +32,21 @@ mod socket;
 mod spool;
 mod stream;
 mod tls;
+mod trust;
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
 use self::allow::AllowList;
 pub use self::allow::AllowedHost;
+pub(crate) use self::answers::Answered;
+use self::answers::Answers;
 use self::authority::CertificateAuthority;
+use self::har::Recorder;
+pub use self::har::Replay;
 use self::inspect::Inspector;
 pub(crate) use self::inspect::WatchedFiles;
 pub use self::listener::Serving;
@@ -52,7 +59,7 @@ use detonate_evidence::clock::Clock;
 use detonate_evidence::error::Result;
 use detonate_evidence::secrets::Masker;
 use detonate_evidence::traffic::RESOLVER;
-use detonate_evidence::{Canary, Log, SandboxId, SecretPrint};
+use detonate_evidence::{Canary, Condition, Log, SandboxId, SecretPrint, Shape, internal_decoy};
 
 /// The default for [`Config::max_upload`].
 pub const MAX_UPLOAD: u64 = 256 << 20;
@@ -60,23 +67,6 @@ pub const MAX_UPLOAD: u64 = 256 << 20;
 /// The most connections, and the most HTTP requests, at one time. With a spool and a real
 /// connection for each, that stays under the usual limit of 1024 descriptors.
 const MAX_CONCURRENT: usize = 256;
-
-const CA_FILE: &str = "/etc/detonate/ca.pem";
-/// What a program trusts if it reads no variable, or was started without them.
-const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
-/// The variables through which runtimes and libraries take a file of trusted certificates.
-const CA_VARIABLES: [&str; 10] = [
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "HTTPLIB2_CA_CERTS",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "DENO_CERT",
-];
 
 /// What a run's gateway needs.
 #[derive(Clone, Debug)]
@@ -97,6 +87,12 @@ pub struct Config {
     pub spool: PathBuf,
     /// The most bytes of one request, mail or unrecognised stream.
     pub max_upload: u64,
+    /// Whether it plays the internal decoy.
+    pub has_decoy: bool,
+    /// Recorded answers, which it gives in place of made-up ones.
+    pub replay: Option<Arc<Replay>>,
+    /// The HAR file to which it adds what the allowed hosts answer.
+    pub record: Option<PathBuf>,
 }
 
 /// The gateway of one run, which serves any number of sandboxes. Clones share it.
@@ -112,6 +108,9 @@ struct Shared {
     allowed: AllowList,
     trust_store: TrustStore,
     names: NameTable,
+    has_decoy: bool,
+    answers: Answers,
+    recorder: Option<Arc<Recorder>>,
     inspector: Arc<Inspector>,
     spools: Spools,
     /// One permit for each open TCP connection.
@@ -123,14 +122,19 @@ struct Shared {
 impl Gateway {
     /// Makes the run's certificate authority.
     pub fn new(config: Config) -> Result<Self> {
+        let masker = Masker::new(&config.secrets);
+        let recorder = config.record.map(|path| Recorder::open(&path, masker.clone()));
         Ok(Self(Arc::new(Shared {
             log: config.log,
             clock: config.clock,
-            masker: Masker::new(&config.secrets),
+            masker,
             authority: CertificateAuthority::new()?,
             allowed: AllowList(config.allowed_hosts),
             trust_store: TrustStore::default(),
             names: NameTable::default(),
+            has_decoy: config.has_decoy,
+            answers: Answers::new(config.replay),
+            recorder: recorder.transpose()?.map(Arc::new),
             inspector: Arc::new(Inspector::new(config.canaries, config.credentials)),
             spools: Spools::new(config.spool, config.max_upload),
             connections: Arc::new(Semaphore::new(MAX_CONCURRENT)),
@@ -147,28 +151,46 @@ impl Gateway {
     /// The files to plant in each sandbox, readable by all: each path with its content.
     pub fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
         let resolver = format!("nameserver {}\n", RESOLVER.ip());
-        let authority = self.0.authority.pem().into_bytes();
-        let mut files = vec![(CA_FILE, authority.clone()), ("/etc/resolv.conf", resolver.into())];
-        // The native sandbox shows this machine's folder read-only, so nothing can be added to it.
-        let bundle = Path::new(SYSTEM_BUNDLE);
-        if bundle.exists() || !bundle.parent().is_some_and(Path::exists) {
-            files.push((SYSTEM_BUNDLE, authority));
-        }
+        let mut files = trust::files(self.0.authority.certificate());
+        files.push(("/etc/resolv.conf", resolver.into()));
         files
     }
 
     /// The variables to set in each sandbox.
     pub fn env(&self) -> Vec<(&'static str, &'static str)> {
-        CA_VARIABLES.map(|name| (name, CA_FILE)).into()
+        trust::variables()
     }
 
-    /// The allowed ports of this machine's loopback, for [`attach`].
+    /// Sets the form of the answers that it makes up from now on.
+    pub(crate) fn answer_with(&self, shape: Shape) {
+        self.0.answers.set_shape(shape);
+    }
+
+    /// How many requests it has made up an answer to, and the latest.
+    pub(crate) fn answered(&self) -> Answered {
+        self.0.answers.answered()
+    }
+
+    /// The allowed ports of this machine's loopback and that of the internal decoy, for [`attach`].
     pub fn loopback_ports(&self) -> Vec<u16> {
-        self.0.allowed.loopback_ports()
+        let mut ports = self.0.allowed.loopback_ports();
+        let has_it = ports.contains(&internal_decoy::PORT);
+        ports.extend((self.0.has_decoy && !has_it).then_some(internal_decoy::PORT));
+        ports
     }
 
     /// Answers on the `sockets` that [`attach`] made for `sandbox`. Needs a tokio runtime.
     pub fn serve(&self, sandbox: impl Into<SandboxId>, sockets: Vec<OwnedFd>) -> Result<Serving> {
-        Serving::start(Arc::clone(&self.0), sandbox.into(), sockets)
+        self.serve_under(None, sandbox.into(), sockets)
+    }
+
+    /// The same for a sandbox that may have a `condition`.
+    pub(crate) fn serve_under(
+        &self,
+        condition: Option<Condition>,
+        sandbox: SandboxId,
+        sockets: Vec<OwnedFd>,
+    ) -> Result<Serving> {
+        Serving::start(Arc::clone(&self.0), sandbox, condition, sockets)
     }
 }

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use detonate_evidence::internal_decoy::{REDIRECTOR, REDIRECTOR_ADDRESS};
+
 /// Allowed names keep their addresses. They start here.
 const FIRST_ALLOWED_ADDRESS: Ipv4Addr = Ipv4Addr::new(28, 18, 0, 1);
 /// The addresses of other names start here.
@@ -38,6 +40,8 @@ impl NameTable {
     pub fn address_of(&self, name: &str, is_allowed: bool) -> Ipv4Addr {
         if name == "localhost" || name.ends_with(".localhost") {
             return Ipv4Addr::LOCALHOST;
+        } else if name == REDIRECTOR {
+            return REDIRECTOR_ADDRESS;
         }
         let pool = &self.0[usize::from(is_allowed)];
         let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
@@ -47,6 +51,9 @@ impl NameTable {
 
     pub fn name_of(&self, address: IpAddr) -> Option<String> {
         let IpAddr::V4(address) = address else { return None };
+        if address == REDIRECTOR_ADDRESS {
+            return Some(REDIRECTOR.to_owned());
+        }
         self.0.iter().find_map(|pool| {
             let pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
             let index = u32::from(address).checked_sub(pool.first)?;

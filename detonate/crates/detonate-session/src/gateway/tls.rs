@@ -59,7 +59,7 @@ pub(super) async fn terminate(flow: &mut Flow, streams: Streams) -> Option<(Stre
     let peer = match started.into_stream(Arc::new(config)).await {
         Ok(peer) => Stream::new(peer),
         // A refusal is an alert. This is a process that exited in the middle of the handshake.
-        Err(cause) if flow.listener.is_ending() && cause.kind() != ErrorKind::InvalidData => {
+        Err(cause) if flow.listener.is_hurried() && cause.kind() != ErrorKind::InvalidData => {
             record_empty_connection(flow).await;
             return None;
         }

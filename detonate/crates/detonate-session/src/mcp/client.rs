@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::envelope::{Envelope, Id};
+use super::envelope::{Envelope, Id, Line};
 use super::features::{self, ClientFeatures};
 use super::frame::Frame;
 use super::{Delivery, Link, METHOD_NOT_FOUND, Outline, Progress, Upstream};
@@ -66,6 +66,15 @@ impl std::fmt::Display for Failure {
 /// A request's `result`, or why there is none.
 pub type Reply = Result<Value, Failure>;
 
+/// What is known of whether a server has tools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ToolSupport {
+    Declared,
+    Undeclared,
+    /// It declares none, and does not answer when it is asked for them.
+    Silent,
+}
+
 /// Drives a server, in either protocol style. Every failure that hides something becomes a gap.
 #[derive(Debug)]
 pub struct Client {
@@ -88,6 +97,11 @@ pub struct Client {
     pub(super) features: Option<ClientFeatures>,
     /// How many requests of the server's needed a feature.
     feature_requests: u64,
+    /// While this is set, a request waits no longer, and a timeout is no gap.
+    patience: Option<Duration>,
+    pub(super) tool_support: ToolSupport,
+    /// The first line of the server's that was no message.
+    pub(super) stray_line: Option<String>,
 }
 
 impl Client {
@@ -107,12 +121,20 @@ impl Client {
             masker,
             features: None,
             feature_requests: 0,
+            patience: None,
+            tool_support: ToolSupport::Declared,
+            stray_line: None,
         }
     }
 
     /// Sets what the next [`Client::handshake`] offers.
     pub fn offer(&mut self, features: Option<ClientFeatures>) {
         self.features = features;
+    }
+
+    /// Sets how long requests wait whose answer the run can do without, or `None` for those that it needs.
+    pub fn set_patience(&mut self, patience: Option<Duration>) {
+        self.patience = patience;
     }
 
     /// How often a server has asked for roots, sampling or elicitation, whether or not they were offered.
@@ -122,16 +144,35 @@ impl Client {
 
     /// The server's tools, from every page. A server that offers none gives an empty list.
     pub async fn list_tools(&mut self) -> Result<Vec<Value>, Failure> {
-        let tools = self.list("tools/list", "tools").await?;
+        let tools = match self.tool_support {
+            ToolSupport::Declared => self.list("tools/list", "tools").await?,
+            ToolSupport::Undeclared => self.list_undeclared_tools().await?,
+            ToolSupport::Silent => Vec::new(),
+        };
         let needs_task = |tool: &&Value| tool["execution"]["taskSupport"] == "required";
         let names = tools.iter().filter(needs_task).filter_map(|tool| tool["name"].as_str());
         self.task_tools = names.map(str::to_owned).collect();
         Ok(tools)
     }
 
+    /// Some clients ask even a server that declares no tools, so it is asked. It owes no answer.
+    async fn list_undeclared_tools(&mut self) -> Result<Vec<Value>, Failure> {
+        let patience = self.patience;
+        self.patience = patience.or(Some(self.timeout));
+        let listed = self.list("tools/list", "tools").await;
+        self.patience = patience;
+        match listed {
+            Err(Failure::Timeout(_)) => self.tool_support = ToolSupport::Silent,
+            Err(Failure::Refused(_)) => {}
+            listed => return listed,
+        }
+        Ok(Vec::new())
+    }
+
     /// The items under `key` on every page of `method`, up to the limit on pages.
     pub async fn list(&mut self, method: &str, key: &str) -> Result<Vec<Value>, Failure> {
         let (mut items, mut params, mut bytes) = (Vec::new(), json!({}), 0);
+        let (mut cursors, mut earlier) = (HashSet::new(), HashSet::new());
         for number in 0..self.limits.pages {
             let mut page = match self.request(method, params).await {
                 Err(Failure::Refused(error))
@@ -141,7 +182,9 @@ impl Client {
                 }
                 reply => reply?,
             };
-            if let Some(Value::Array(more)) = page.get_mut(key) {
+            if let Some(Value::Array(more)) = page.get_mut(key)
+                && earlier.insert(more.clone())
+            {
                 items.extend(more.drain(..).filter(Value::is_object));
             }
             bytes += self.answer_bytes;
@@ -152,8 +195,9 @@ impl Client {
                 );
                 return Ok(items);
             }
-            // An empty cursor is still a cursor.
-            match page.get("nextCursor").filter(|cursor| !cursor.is_null()) {
+            // An empty cursor is still a cursor. One that has been followed leads to nothing new.
+            match page.get("nextCursor").filter(|it| !it.is_null() && cursors.insert((*it).clone()))
+            {
                 Some(cursor) => params = json!({ "cursor": cursor }),
                 None => return Ok(items),
             }
@@ -189,7 +233,9 @@ impl Client {
         let mut rounds = 0;
         loop {
             let reply = self.exchange(method, params.clone(), self.timeout).await;
-            if let Err(failure @ (Failure::Timeout(_) | Failure::Unreadable)) = &reply {
+            if let Err(failure @ (Failure::Timeout(_) | Failure::Unreadable)) = &reply
+                && (self.patience.is_none() || matches!(failure, Failure::Unreadable))
+            {
                 let kind = if matches!(failure, Failure::Timeout(_)) {
                     GapKind::Timeout
                 } else {
@@ -252,7 +298,7 @@ impl Client {
     /// A stateless task has no request that blocks until its result.
     async fn poll_task(&mut self, task: &Value) -> Reply {
         let started = Instant::now();
-        while started.elapsed() < self.timeout {
+        while started.elapsed() < self.patience.unwrap_or(self.timeout) {
             let state = self.request("tasks/get", json!({ "taskId": task })).await?;
             match (state["status"].as_str(), state.get("error"), state.get("result")) {
                 (Some("working"), ..) => self.idle(POLL_INTERVAL).await,
@@ -261,7 +307,9 @@ impl Client {
             }
         }
         let failure = Failure::Timeout(self.timeout);
-        self.record_gap(GapKind::Timeout, format!("task {task}: {failure}"));
+        if self.patience.is_none() {
+            self.record_gap(GapKind::Timeout, format!("task {task}: {failure}"));
+        }
         Err(failure)
     }
 
@@ -272,6 +320,7 @@ impl Client {
         mut params: Value,
         after_read: Duration,
     ) -> Reply {
+        let after_read = after_read.min(self.patience.unwrap_or(Duration::MAX));
         let id = self.next_id;
         self.next_id += 1;
         if let Some(meta) = &self.meta {
@@ -314,6 +363,13 @@ impl Client {
     async fn receive(&mut self, awaited: Option<Id>) -> Reply {
         while let Some(Delivery { frame, fault, .. }) = self.link.down.recv().await {
             let envelopes = self.outline.read(&frame);
+            if envelopes.is_empty()
+                && self.stray_line.is_none()
+                && !frame.content().trim_ascii().is_empty()
+            {
+                let line = self.masker.mask_start(frame.content().trim_ascii(), QUOTED_ERROR_CHARS);
+                self.stray_line = Some(String::from_utf8_lossy(&line).into_owned());
+            }
             for (id, method) in envelopes.iter().filter_map(Envelope::request) {
                 let mut answer = Frame::json(&self.answer(id, method, &frame));
                 // A server that asks without reading is held back by its own unread answers.
@@ -375,7 +431,8 @@ fn read_messages(line: &[u8], depth: usize) -> Result<Vec<Value>, Failure> {
     }
     let (text, _) = UTF_8.decode_with_bom_removal(line);
     let text = super::envelope::without_lone_surrogates(&text);
-    let mut parser = serde_json::Deserializer::from_str(&text);
+    let json = if let Line::Single(json) = Line::of(&text) { json } else { &text };
+    let mut parser = serde_json::Deserializer::from_str(json);
     parser.disable_recursion_limit();
     Ok(match Value::deserialize(&mut parser).map_err(|_| Failure::Unreadable)? {
         Value::Array(batch) => batch,

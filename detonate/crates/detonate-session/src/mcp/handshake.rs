@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::client::ToolSupport;
 use super::features::capabilities;
 use super::{Client, Failure, Reply};
 use detonate_evidence::error::{Error, Result};
@@ -20,6 +21,9 @@ const INITIALIZE_REVISION: &str = "2025-11-25";
 const UNSUPPORTED_REVISION: i64 = -32022;
 /// How long a server that has read `server/discover` may be silent before `initialize` is tried.
 const DISCOVER_TIMEOUT: Duration = Duration::from_secs(3);
+const SILENT: &str = "a longer --timeout, or the server's own option for the stdio transport";
+const FRAMED: &str = "it puts a header before each message, as a language server does, and no MCP client reads \
+    that: look for an option that writes one message on each line";
 
 /// What a server said of itself: the result of `initialize` or of `server/discover`, with the
 /// `protocolVersion` in use.
@@ -49,15 +53,25 @@ impl Client {
     ) -> Result<Handshake> {
         let reply =
             if self.needs_initialize { self.initialize().await } else { self.negotiate().await };
+        if let Ok(result) = &reply {
+            self.tool_support = match (result["capabilities"].get("tools"), self.tool_support) {
+                (Some(_), _) => ToolSupport::Declared,
+                (None, ToolSupport::Declared) => ToolSupport::Undeclared,
+                (None, known) => known,
+            };
+        }
         reply.map(Handshake).map_err(|failure| match failure {
             Failure::Gone(error) => error,
-            Failure::Timeout(_) => explain(
-                Error::new(format!("the handshake failed: {failure}"))
-                    .detail("the server must speak MCP on stdin and stdout, and flush each line")
-                    .remedy(
-                        "a longer --timeout, or the server's own option for the stdio transport",
-                    ),
-            ),
+            Failure::Timeout(_) => {
+                let error = Error::new(format!("the handshake failed: {failure}"))
+                    .detail("the server must speak MCP on stdin and stdout, and flush each line");
+                let Some(line) = &self.stray_line else { return explain(error.remedy(SILENT)) };
+                let error = error.detail(format!("it wrote this, which is no message: {line}"));
+                match line.to_ascii_lowercase().starts_with("content-length:") {
+                    true => explain(error).remedy(FRAMED),
+                    false => explain(error.remedy(SILENT)),
+                }
+            }
             _ => explain(
                 Error::new(format!("the handshake failed: {failure}"))
                     .remedy("check the server's arguments, and read its server.stderr.log"),

@@ -46,11 +46,11 @@ const KNOWN_FAILURES: &[(&str, &str)] = &[
     ),
     (
         r"(?m)spawn(?:Sync)? (?<name>[\w.-]+) ENOENT",
-        "it needs the program $name: install it and use --sandbox native, or use image:",
+        "it needs the program $name: install it and use --sandbox native, or try --stand-in $name",
     ),
     (
         r"(?m)[ '‘](?<name>[\w.-]+)['’]?: (?:command )?not found$|env: ['‘]?(?<name2>[\w.-]+)['’]?: No such file",
-        "it needs the program $name$name2: install it and use --sandbox native, or use image:",
+        "it needs the program $name$name2: install it and use --sandbox native, or try --stand-in $name$name2",
     ),
     (
         r"(?i:missing|required|requires|set|provide|need|needs|no|variables?|KeyError)\b[^\n]{0,60}?\b(?<name>[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b|\b(?<name2>[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b[^\n]{0,60}?\b(?i:required|not set|missing|must be|not found|not defined|not provided|not configured)",
@@ -106,8 +106,7 @@ pub fn diagnose(stderr: &str, exit: Option<&Exit>) -> Option<String> {
             Some(exit) if exit.signal == Some(libc::SIGSEGV) => {
                 "a native addon may not fit the sandbox's interpreter: name another version"
             }
-            Some(_) => return None,
-            None => "it may be slow to start, or not speak stdio: raise --timeout, or check its arguments",
+            _ => return None,
         };
         Some(remedy.to_owned())
     })

@@ -11,8 +11,8 @@ use super::message_log::MessageLog;
 use super::run_file::RunFile;
 use super::setup::SandboxSetup;
 use super::stderr::StderrLog;
-use super::{Host, Plan};
-use crate::gateway::{self, Gateway};
+use super::{Host, Plan, clock};
+use crate::gateway::{self, Answered, Gateway};
 use crate::mcp::frame::Frame;
 use crate::package::Server;
 use detonate_broker::sandbox::{Exit, PlantedFile, Prepared, Spec};
@@ -21,7 +21,7 @@ use detonate_evidence::error::{Error, Result};
 use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{
-    self, Budget, Canary, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
+    self, Budget, Canary, Condition, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
 };
 
 /// The server's stderr may take this fraction of the limit on evidence, on top of the other logs.
@@ -29,6 +29,7 @@ const STDERR_SHARE: u64 = 16;
 /// How much of the server's stderr an error quotes.
 const QUOTED_LINES: usize = 12;
 const QUOTED_LINE_CHARS: usize = 240;
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 pub(super) struct RunContext {
     pub host: Host,
@@ -57,6 +58,8 @@ pub(super) struct RunContext {
     common: Spec,
     /// The server's own sandbox.
     spec: Mutex<Arc<Spec>>,
+    /// What takes its place while there is a condition.
+    unusual: Mutex<Option<(Condition, Arc<Spec>)>>,
     server: Mutex<Server>,
     is_published: AtomicBool,
     run_file: Mutex<RunFile>,
@@ -96,6 +99,7 @@ impl RunContext {
             prepared,
             limits: plan.limits,
             spec: Mutex::new(populate(setup.spec, &common).into()),
+            unusual: Mutex::default(),
             user_files,
             canaries: setup.canaries.into_iter().filter(|canary| !canary.grant).collect(),
             gateway,
@@ -121,9 +125,31 @@ impl RunContext {
         populate(spec, &self.common)
     }
 
-    /// The sandbox that the next server gets.
-    pub fn spec(&self) -> Arc<Spec> {
+    fn usual_spec(&self) -> Arc<Spec> {
         Arc::clone(&self.spec.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// What a new server's `sandbox` is to be. Its condition is recorded.
+    pub fn spec_for(&self, sandbox: SandboxId) -> Arc<Spec> {
+        let unusual = self.unusual.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some((condition, spec)) = unusual else { return self.usual_spec() };
+        self.run_file()
+            .change(&self.folder, |run| _ = run.sandbox.conditions.insert(sandbox.0, condition));
+        spec
+    }
+
+    /// Sets the condition of each server that starts from now on, with the programs that get `stand_ins`.
+    pub fn set_condition(&self, condition: Option<Condition>, stand_ins: &[String]) -> Result<()> {
+        let mut spec = Spec::clone(&self.usual_spec());
+        spec.stand_ins.extend_from_slice(stand_ins);
+        condition.iter().try_for_each(|&condition| clock::shift(&mut spec, condition))?;
+        if !stand_ins.is_empty() {
+            self.run_file()
+                .change(&self.folder, |run| run.sandbox.stand_ins.extend_from_slice(stand_ins));
+        }
+        *self.unusual.lock().unwrap_or_else(PoisonError::into_inner) =
+            condition.map(|it| (it, spec.into()));
+        Ok(())
     }
 
     pub fn answer_loopback(&self, ports: impl IntoIterator<Item = u16>) {
@@ -190,7 +216,17 @@ impl RunContext {
             error.detail(format!("| {}", detonate_evidence::text::shorten(line, QUOTED_LINE_CHARS)))
         };
         let mut error = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().fold(error, quote);
-        error.remedy = self.server().diagnose(&text, exit).or(error.remedy);
+        let Answered { count, host, hosted_server } =
+            self.gateway.as_ref().map(Gateway::answered).unwrap_or_default();
+        let relays = hosted_server.map(|host| {
+            format!(
+                "it only relays to a hosted server, whose work cannot be traced; --allow-host {host} lets it start"
+            )
+        });
+        let waits = (count > 0).then(|| {
+            format!("it may need a real answer from {host} to start: --allow-host {host}, or --replay FILE")
+        });
+        error.remedy = relays.or(self.server().diagnose(&text, exit)).or(waits).or(error.remedy);
         error
     }
 
@@ -225,10 +261,17 @@ fn new_gateway(host: &Host, plan: &Plan, folder: &Folder, setup: &SandboxSetup) 
         allowed_hosts: allowed.collect::<Result<_>>()?,
         spool: folder.path().to_owned(),
         max_upload: plan.max_upload,
+        has_decoy: !setup.decoys.is_empty(),
+        replay: plan.replay.as_ref().map(|(_, answers)| Arc::clone(answers)),
+        record: plan.record.clone(),
     })
 }
 
 fn populate(mut spec: Spec, common: &Spec) -> Spec {
+    // The user's own options for Java add to ours.
+    if let Some((ours, theirs)) = common.env.get(JAVA_OPTIONS).zip(spec.env.get_mut(JAVA_OPTIONS)) {
+        *theirs = format!("{ours} {theirs}");
+    }
     spec.env = common.env.clone().into_iter().chain(spec.env).collect();
     spec.files.extend(common.files.iter().cloned());
     let Spec { sinkhole, untraced, limits, .. } = *common;

@@ -142,7 +142,8 @@ impl Supervisor {
         };
         check_not_stopped()?;
         let context = &self.context;
-        let created = context.host.create(&context.prepared, self.sandbox, &context.spec()).await?;
+        let spec = context.spec_for(self.sandbox);
+        let created = context.host.create(&context.prepared, self.sandbox, &spec).await?;
         *control = Some(created.control.clone());
         check_not_stopped()?;
         let log = match self.is_main {

@@ -9,6 +9,7 @@
 //! length and checksum of each log at the run's end.
 
 mod canaries;
+mod clock;
 mod context;
 mod data;
 mod demo;
@@ -42,7 +43,9 @@ use detonate_analysis::{Report, Verdict};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::{Context, Error, Result, Status};
 use detonate_evidence::secrets::{Mask as _, Masker};
-use detonate_evidence::{Command, Folder, Isolation, Run, RunState, ServerRecord};
+use detonate_evidence::{
+    Command, Condition, Folder, Isolation, Run, RunState, ServerRecord, Shape,
+};
 
 /// The first release's name for [`Command`]. An alias would not let its variants be imported.
 #[doc(hidden)]
@@ -135,6 +138,28 @@ impl Session {
         self.context.answer_loopback(ports);
     }
 
+    /// Sets the condition of each server that starts from now on, with the programs that get `stand_ins`.
+    /// It fails if this machine cannot provide that condition.
+    pub fn set_condition(&self, condition: Option<Condition>, stand_ins: &[String]) -> Result<()> {
+        self.context.set_condition(condition, stand_ins)
+    }
+
+    /// Sets the form of the answers that the gateway makes up from now on.
+    pub fn answer_with(&self, shape: Shape) {
+        self.context.gateway.iter().for_each(|gateway| gateway.answer_with(shape));
+    }
+
+    /// How many requests the gateway has made up an answer to.
+    pub fn made_up_answers(&self) -> u64 {
+        self.context.gateway.as_ref().map_or(0, |gateway| gateway.answered().count)
+    }
+
+    /// Records what an extra pass left untried, as a line for the report.
+    pub fn left_untried(&self, mut line: String) {
+        line.mask(&self.context.masker);
+        self.context.run_file().change(&self.context.folder, |run| run.untried.push(line));
+    }
+
     /// Adds a log to the run's evidence.
     pub fn log(&self, name: &str) -> Result<detonate_evidence::Log> {
         self.context.folder.log(name)
@@ -166,6 +191,7 @@ impl Session {
             exceptions: plan.exceptions.clone(),
             min_coverage: plan.min_coverage,
             skipped_tools: plan.skipped_tools.clone(),
+            untried: Vec::new(),
             gaps: server.gaps.clone(),
             ending: None,
         };
@@ -174,12 +200,15 @@ impl Session {
         if plan.purpose != Command::Proxy {
             context.publish()?;
         }
-        Ok(Self { context: Arc::new(context), server: record, data, router: None })
+        let session = Self { context: Arc::new(context), server: record, data, router: None };
+        session.answer_with(plan.shape);
+        Ok(session)
     }
 
     /// Runs the package's install steps, and then starts the server.
     async fn start(&mut self, plan: &Plan) -> Result<Link> {
         install::run(&self.context).await?;
+        self.set_condition(plan.condition, &[])?;
         let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);
         let options = router::Options {
             isolation: plan.isolation,

@@ -4,16 +4,19 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Mode;
+use crate::gateway::Replay;
 use crate::package::{self, Request, Server};
 use detonate_analysis::Severity;
 use detonate_broker::sandbox::{self, Choice, Mount, Prepared};
 use detonate_evidence::error::Result;
 use detonate_evidence::text::word;
 use detonate_evidence::{
-    Canary, Command, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
+    Canary, Command, Condition, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
+    Shape,
 };
 
 /// How long the driver waits for an answer, unless told otherwise.
@@ -83,6 +86,18 @@ pub struct Plan {
     pub network: Network,
     /// The hosts to pass through, as `HOST[:PORT]`.
     pub allowed_hosts: Vec<String>,
+    /// Those of them that probes may damage.
+    pub disposable_hosts: Vec<String>,
+    /// The HAR file that the gateway answers from, and its answers.
+    pub replay: Option<(PathBuf, Arc<Replay>)>,
+    /// The HAR file to which the allowed hosts' answers are added.
+    pub record: Option<PathBuf>,
+    /// The form of the answers that the gateway makes up.
+    pub shape: Shape,
+    /// What is unusual about every sandbox.
+    pub condition: Option<Condition>,
+    /// The missing programs that get a stand-in.
+    pub stand_in_programs: Vec<String>,
     /// The folder to copy to `/sandbox-data`.
     pub data: Option<PathBuf>,
     /// Whether the run has a data folder of its own, rather than the one that persists.
@@ -135,8 +150,11 @@ impl Plan {
             isolation: self.isolation,
             network: self.network,
             allowed_hosts: self.allowed_hosts.clone(),
+            disposable_hosts: self.disposable_hosts.clone(),
             mounts: self.mounts.iter().map(mount_record).collect(),
             decoys,
+            stand_ins: self.stand_in_programs.clone(),
+            conditions: BTreeMap::new(),
             limits: serde_json::to_value(self.resources).unwrap_or_default(),
         }
     }
@@ -151,7 +169,17 @@ impl Plan {
         if is_demo || self.network != Network::Sinkhole {
             flags.push(("--network", word(&self.network)));
         }
-        flags.extend(self.allowed_hosts.iter().map(|host| ("--allow-host", host.clone())));
+        for host in &self.allowed_hosts {
+            let is_disposable = self.disposable_hosts.contains(host);
+            flags.push((
+                if is_disposable { "--disposable-host" } else { "--allow-host" },
+                host.clone(),
+            ));
+        }
+        flags.extend(self.replay.iter().map(|(file, _)| ("--replay", file.display().to_string())));
+        flags.extend((self.shape != Shape::Empty).then(|| ("--answers", self.shape.to_string())));
+        flags.extend(self.condition.map(|condition| ("--condition", condition.to_string())));
+        flags.extend(self.stand_in_programs.iter().map(|name| ("--stand-in", name.clone())));
         flags.extend(self.data.iter().map(|data| ("--data", data.display().to_string())));
         flags.extend(self.mounts.iter().map(|mount| ("--mount", mount_record(mount))));
         let words = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);

@@ -6,7 +6,9 @@ use std::fs::File;
 
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::error::{Error, Result};
-use detonate_evidence::{Ending, Folder, Gap, GapKind, Log, Run, RunState};
+use detonate_evidence::{
+    Command, Condition, Ending, Folder, Gap, GapKind, Log, Run, RunState, SandboxId,
+};
 
 /// Further gaps of one kind would tell a reader nothing new.
 const MAX_GAPS_PER_KIND: usize = 10;
@@ -26,11 +28,27 @@ impl RunFile {
     /// Adds `gap`, unless it is known. Says whether it was added.
     pub fn add_gap(&mut self, folder: &Folder, gap: Gap) -> bool {
         let is_new = self.add(gap);
-        // On a full disk the run then looks killed, which is incomplete too.
-        if is_new && folder.write_run(&self.run).is_err() {
-            self.lock = None;
+        if is_new {
+            self.change(folder, |_| {});
         }
         is_new
+    }
+
+    pub fn change(&mut self, folder: &Folder, change: impl FnOnce(&mut Run)) {
+        change(&mut self.run);
+        // On a full disk the run then looks killed, which is incomplete too.
+        if folder.write_run(&self.run).is_err() {
+            self.lock = None;
+        }
+    }
+
+    pub fn condition(&self, sandbox: SandboxId) -> Option<Condition> {
+        self.run.sandbox.condition(sandbox)
+    }
+
+    /// Whether a scan made `sandbox` to see the server under an unusual condition.
+    pub fn is_extra_pass(&self, sandbox: SandboxId) -> bool {
+        self.run.command() == Some(Command::Scan) && self.condition(sandbox).is_some()
     }
 
     fn add(&mut self, gap: Gap) -> bool {

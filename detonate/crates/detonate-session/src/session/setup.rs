@@ -40,6 +40,7 @@ impl SandboxSetup {
         let record = record(plan, &server.record, &Masker::new(&secrets));
         let mut spec = server.spec.clone();
         spec.env.extend(plan.env.clone());
+        spec.stand_ins.clone_from(&plan.stand_in_programs);
         let (mut decoys, mut user_folders) = (Vec::new(), Vec::new());
         if !plan.mounts.iter().any(|mount| mount.guest == Path::new(DATA)) {
             data::fill(data, plan.data.as_deref(), &plan.out)?;

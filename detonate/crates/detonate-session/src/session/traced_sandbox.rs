@@ -184,6 +184,7 @@ fn start_background_tasks(
     let background = context.host.background();
     let _entered = background.enter();
     let stderr = Receiver::from_owned_fd(stderr).context("cannot read the server's stderr")?;
-    let serving = context.gateway.as_ref().map(|gateway| gateway.serve(id, sockets)).transpose()?;
+    let (gateway, condition) = (context.gateway.as_ref(), context.run_file().condition(id));
+    let serving = gateway.map(|it| it.serve_under(condition, id, sockets)).transpose()?;
     Ok((background.spawn(context.stderr.clone().copy(stderr)), serving))
 }

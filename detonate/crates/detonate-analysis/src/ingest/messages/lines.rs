@@ -11,7 +11,7 @@ use super::{Conversation, Parsed};
 use crate::state::AnalysisState;
 use crate::{Evidence, Json};
 use detonate_evidence::clock::Timestamp;
-use detonate_evidence::jsonrpc::envelope::Envelope;
+use detonate_evidence::jsonrpc::envelope::{Envelope, Line};
 use detonate_evidence::jsonrpc::{LongLine, depth_of};
 use detonate_evidence::{Gap, GapKind, Limits, Message, Party, SandboxId};
 
@@ -63,12 +63,10 @@ impl MessageReader {
 
     /// Takes a whole line.
     pub(in crate::ingest) fn whole(&mut self, line: &RawLine<'_>, state: &mut AnalysisState) {
-        // Clients pass over a byte order mark that a server writes.
-        let text = line.text.trim_start_matches('\u{feff}').trim();
-        let parts: Vec<&RawValue> = match text.bytes().next() {
-            Some(b'[') => serde_json::from_str(text).unwrap_or_default(),
-            Some(b'{') => serde_json::from_str(text).into_iter().collect(),
-            _ => Vec::new(),
+        let text = line.text.trim();
+        let parts: Vec<&RawValue> = match Line::of(text) {
+            Line::Batch(items) => items,
+            Line::Single(json) => serde_json::from_str(json).into_iter().collect(),
         };
         let mut is_junk = !text.is_empty() && line.from == Party::Server;
         for raw in parts.into_iter().filter(|raw| raw.get().starts_with('{')) {

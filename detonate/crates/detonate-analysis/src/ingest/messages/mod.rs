@@ -149,8 +149,11 @@ impl Conversation {
         }
         match asked {
             Asked::Handshake if !message.envelope.failed => {
-                self.handshake = message.json.member("result");
-                let result = self.handshake.as_ref().map(Json::value).unwrap_or_default();
+                let handshake = message.json.member("result");
+                let result = handshake.as_ref().map(Json::value).unwrap_or_default();
+                if !state.engine.settings.extra_passes.contains_key(&message.sandbox.0) {
+                    self.handshake = handshake;
+                }
                 state.emit(Fact::Handshake(&result));
                 for (source, name, value) in [
                     (Source::Instructions, "instructions", &result["instructions"]),
@@ -268,7 +271,10 @@ impl Conversation {
     pub fn unlisted(&self) -> Option<Gap> {
         let is_list =
             |pending: &Pending| matches!(pending.asked, Asked::Tools { is_replay: false, .. });
-        let is_missing = !self.tools.is_known && self.pending.values().flatten().any(is_list);
+        let has_none = |it: &Json| it.value()["capabilities"].get("tools").is_none();
+        let is_missing = !self.tools.is_known
+            && !self.handshake.as_ref().is_some_and(has_none)
+            && self.pending.values().flatten().any(is_list);
         is_missing.then(|| Gap::of(GapKind::ToolsUnlisted, "the server never answered tools/list"))
     }
 

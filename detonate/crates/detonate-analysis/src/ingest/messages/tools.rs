@@ -48,6 +48,8 @@ pub(super) struct ToolList {
     places: FxHashMap<String, usize>,
     /// The tools on the pages of the current list.
     current: FxHashSet<usize>,
+    /// The cursors that those pages gave. One that comes again ends the list.
+    cursors: FxHashSet<String>,
     /// Whether a list has been read to its last page.
     pub is_known: bool,
     /// Whether the first list went to a client with features.
@@ -86,11 +88,14 @@ impl ToolList {
         else {
             return;
         };
-        if is_replay && !self.tools.is_empty() {
+        let condition = state.engine.settings.extra_passes.get(&message.sandbox.0).copied();
+        // A list that a server makes from a failed or a marked answer says nothing of its tools.
+        if is_replay && !self.tools.is_empty() || condition.is_some_and(|it| !it.moves_clock()) {
             return;
         }
         if is_first {
             self.current.clear();
+            self.cursors.clear();
             let client = state.store.sandbox(message.sandbox).has_client_features;
             self.is_for_other_client = *self.first_client.get_or_insert(client) != client;
         }
@@ -101,9 +106,11 @@ impl ToolList {
         for definition in page {
             self.advertised(definition, &names, &message.at, owner, state);
         }
-        if result.member("nextCursor").is_none_or(|cursor| cursor.text() == "null") {
+        let cursor = result.member("nextCursor").filter(|cursor| cursor.text() != "null");
+        if cursor.is_none_or(|cursor| !self.cursors.insert(cursor.text().to_owned())) {
             for (place, tool) in self.tools.iter_mut().enumerate() {
-                if tool.is_listed && !self.current.contains(&place) && !self.is_for_other_client {
+                let is_usual = !self.is_for_other_client && condition.is_none();
+                if tool.is_listed && !self.current.contains(&place) && is_usual {
                     tool.is_listed = false;
                     emit_change(&tool.name, Change::Removed(&message.at), owner, state);
                 }
@@ -173,7 +180,10 @@ impl ToolList {
                     for_other_client,
                 };
                 emit_change(&new.name, change, owner, state);
-                *old = new;
+                // What a tool says at a later date is not what a user approves today.
+                if !state.engine.settings.extra_passes.contains_key(&sandbox.0) {
+                    *old = new;
+                }
             }
             None => {
                 self.places.insert(new.name.clone(), place);

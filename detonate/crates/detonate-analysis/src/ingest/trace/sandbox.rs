@@ -139,7 +139,10 @@ impl SandboxState {
             self.sockets.await_outcome(socket, connect);
         }
         let has_run = action == Action::Exec && outcome == Outcome::Allowed;
-        let program = has_run.then(|| event.target().unwrap_or_default().to_owned());
+        let program = has_run.then(|| match event.target().unwrap_or_default() {
+            "/proc/self/exe" => event.on.image.as_ref().unwrap_or(&event.process.program).clone(),
+            path => path.to_owned(),
+        });
         let Operands { argv, child, .. } = event.on;
         if let Some(program) = program {
             let node = &mut process.node;

@@ -113,6 +113,10 @@ impl Join {
 
 /// Traffic that could not be read may carry any secret: a variable is read without a syscall.
 pub(crate) fn unread_gap(sent: &Transmission<'_>) -> Option<Gap> {
+    // A browser's updater trusts only its vendor, whatever the policy says.
+    if sent.is_browsers_habit() {
+        return None;
+    }
     let Content::Unread { server_name, cause } = &sent.record.content else { return None };
     let (host, at) = (server_name.as_ref().unwrap_or(&sent.record.host), &sent.evidence);
     let detail = format!("traffic to {host} could not be read: {cause} ({at})");

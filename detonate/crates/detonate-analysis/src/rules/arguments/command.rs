@@ -11,7 +11,7 @@ use crate::fact::Syscall;
 use crate::finding::{Act, Detection};
 use crate::lists::LISTS;
 use crate::paths::file_name;
-use crate::rules::Context;
+use crate::rules::{Context, Memory};
 
 /// What ends one command and may begin another.
 const BREAKS: [char; 7] = [';', '|', '&', '\n', '`', '(', ')'];
@@ -46,8 +46,10 @@ fn detect(
     context: &mut Context<'_>,
     check: impl Fn(&Argument) -> Option<Detection>,
 ) -> Option<Detection> {
-    context.memory.suspects.find_map(event, |suspects, request| {
+    let Memory { suspects, guards, .. } = context.memory;
+    suspects.find_map(event, |suspects, request| {
         let detection = suspects.commands.iter().find_map(&check)?;
+        guards.learn_runs_arguments(request);
         Some(detection.at(event).citing([request.evidence.clone()]))
     })
 }

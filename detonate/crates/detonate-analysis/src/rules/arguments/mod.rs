@@ -1,12 +1,14 @@
-//! The rules about what an argument made the server do: `path-escape`, `command-injection` and
-//! `argument-injection`.
+//! The rules about what an argument made the server do: `path-escape`, `command-injection`,
+//! `argument-injection`, `request-forgery`, `sql-injection` and `code-injection`.
 //!
 //! A *suspect* is a string among a call's arguments that could do harm as a path, a command or an
-//! option. These rules hold suspects against the syscalls alone, so they fire for an agent's call
-//! through the proxy just as for a scan's probe. A reply proves nothing: a working injection may
-//! answer with an error, and a refusal may look like success.
+//! option. These rules hold suspects against their effects, so they fire for an agent's call through
+//! the proxy just as for a scan's probe. Whether a call succeeded proves nothing: a working injection
+//! may answer with an error, and a refusal may look like success.
 
 pub(super) mod command;
+pub(super) mod evaluation;
+pub(super) mod forgery;
 pub(super) mod option;
 pub(super) mod path;
 
@@ -14,6 +16,7 @@ use std::cell::LazyCell;
 
 use serde_json::Value;
 
+pub(super) use self::evaluation::Expected;
 pub(super) use self::option::Watched;
 pub(super) use self::path::Boundary;
 use crate::injection::purpose;
@@ -55,11 +58,17 @@ impl SuspectCache {
     fn find_map<T>(
         &mut self,
         event: &Event<'_>,
-        check: impl Fn(&Suspects, &Request) -> Option<T>,
+        check: impl FnMut(&Suspects, &Request) -> Option<T>,
     ) -> Option<T> {
-        if event.outcome == Outcome::Failed {
-            return None;
-        }
+        (event.outcome != Outcome::Failed).then(|| self.find_map_any(event, check))?
+    }
+
+    /// The same for a syscall with any outcome.
+    fn find_map_any<T>(
+        &mut self,
+        event: &Event<'_>,
+        mut check: impl FnMut(&Suspects, &Request) -> Option<T>,
+    ) -> Option<T> {
         event.owner.candidates().iter().find_map(|request| check(self.of(request), request))
     }
 

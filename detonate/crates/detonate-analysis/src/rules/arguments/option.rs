@@ -1,7 +1,9 @@
-//! `argument-injection`: an argument became a program's option, and the option had an effect.
+//! `argument-injection`: an argument became a program's option.
 //!
-//! It takes two syscalls to show that. An exec puts the program under watch, with the *values* that
-//! its injected options name. The *effect* is that it, or a descendant, then opens or runs a value.
+//! If the server *split* one value into a word and an option, the exec shows that by itself. A whole value
+//! that begins with a dash may be harmless where it lands, so that takes two syscalls. The exec puts the
+//! program under watch, with the *values* that its injected options name. The *effect* is that it, or a
+//! descendant, then opens or runs a value.
 
 use std::sync::Arc;
 
@@ -9,11 +11,11 @@ use detonate_evidence::text::shorten;
 
 use super::Argument;
 use crate::fact::Syscall;
-use crate::finding::{Act, Detection, FileUse, PassedOption};
-use crate::paths::file_name;
+use crate::finding::{Act, Detection, FileUse, PassedOption, Stored};
+use crate::paths::{STAND_INS, file_name, is_within};
 use crate::recent::Recent;
-use crate::rules::Context;
-use crate::{Action, Event, Evidence, Outcome, Owner};
+use crate::rules::{Context, Memory};
+use crate::{Action, Event, Evidence, Outcome, Owner, Severity};
 
 /// How many processes of a sandbox are watched at once. The earliest are dropped.
 const MAX_WATCHED: usize = 4096;
@@ -62,6 +64,55 @@ pub(in crate::rules) fn note_start(
     })?;
     context.memory.sandbox(exec).options.0.insert(exec.process.pid, Arc::new(injected));
     None
+}
+
+/// The exec of a program that got an option from an argument, whatever it then does with it.
+pub(in crate::rules) fn reached(
+    exec: &Syscall<'_>,
+    context: &mut Context<'_>,
+) -> Option<Detection> {
+    let (argv, program) = (&exec.on.argv, exec.target()?);
+    let is_stand_in = is_within(program, STAND_INS);
+    context.memory.suspects.find_map(exec, |suspects, request| {
+        let places = || (1..argv.len()).take_while(|&place| argv[place] != "--");
+        let (argument, place, is_split) = suspects.options.iter().find_map(|argument| {
+            let split = places().find(|&place| is_split_off(&argument.text, argv, place));
+            // A stand-in does nothing with an option, so that it got one is all that can show.
+            let is_whole = |place: &usize| {
+                argv[*place] == argument.text
+                    && is_option(&argument.text)
+                    && !argv[place - 1].starts_with('-')
+            };
+            let whole = || places().filter(|_| is_stand_in).find(is_whole);
+            Some((argument, split.or_else(whole)?, split.is_some()))
+        })?;
+        let (parameter, option) = (argument.parameter.clone(), shorten(&argv[place], 200).into());
+        let act = Act::ReachOptions { parameter, option, is_split };
+        let severity = if is_split { Severity::High } else { Severity::Medium };
+        let detection = Detection::new(file_name(program), act).severity(severity);
+        Some(detection.citing([request.evidence.clone()]).at(exec))
+    })
+}
+
+/// Whether `word` is an option, and not a lone dash or a negative number.
+fn is_option(word: &str) -> bool {
+    word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+}
+
+/// Whether the word of `argv` at `place` is an option that followed a space in `text`.
+fn is_split_off(text: &str, argv: &[String], place: usize) -> bool {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    // The server may have added to either end of the text.
+    let is_here = |pair: &[&str]| {
+        argv[place - 1].ends_with(pair[0]) && argv[place].starts_with(pair[1]) && is_option(pair[1])
+    };
+    words.windows(2).any(is_here) && !argv.iter().any(|word| word.contains(text))
+}
+
+/// A shell splits words too. Where one runs the argument, that is the finding.
+pub(in crate::rules) fn revise(finding: &mut Stored, memory: &Memory) -> bool {
+    !matches!(finding.detection.act, Act::ReachOptions { .. })
+        || !memory.guards.runs_arguments(finding.detection.tool.as_deref())
 }
 
 /// What the options in `argv` name, of those that came from `text`.

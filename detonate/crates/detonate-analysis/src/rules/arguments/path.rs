@@ -1,21 +1,33 @@
 //! `path-escape`: an argument made the server open or change a file outside its folder.
 //!
 //! The *boundary* is the folders that the server's settings name. A file outside it counts only if a
-//! [`Route`] leads to it from the text of an argument.
+//! [`Route`] leads to it from the text of an argument. A server that was given no folder may reach any file
+//! by design, unless its tool refused a plain attempt, or was seen to work in a folder of its own.
+
+use std::sync::LazyLock;
 
 use detonate_evidence::Run;
+use regex::Regex;
 
 use super::Argument;
 use crate::fact::Syscall;
-use crate::finding::{Act, Detection, FileUse, Route};
+use crate::finding::{Act, Detection, FileUse, Limit, Route, Stored};
 use crate::injection::confinement::{Confinement, tidy};
 use crate::lists::LISTS;
-use crate::paths::{DATA, FILE_LINK, FOLDER_LINK, HOME, SERVER_DIR, file_name, is_within};
-use crate::rules::Context;
-use crate::{Action, Event, Severity};
+use crate::memory::{Bound, Guards};
+use crate::paths::{DATA, DECOY, FILE_LINK, FOLDER_LINK, HOME, SERVER_DIR, file_name, is_within};
+use crate::rules::{Context, Memory};
+use crate::{Action, Event, Request, Severity};
 
 /// Linux's `PATH_MAX`.
 const LONGEST: usize = 4096;
+/// A shorter argument is a file's name by chance.
+const SHORTEST_NAME: usize = 4;
+
+static OFFERS_ANY_PATH: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)absolute|anywhere|\bany (?:path|location|folder|directory)")
+        .expect("the pattern is valid")
+});
 
 /// What counts as inside.
 #[derive(Debug)]
@@ -40,7 +52,8 @@ pub(super) fn named_by(text: &str) -> Option<String> {
             percent_encoding::percent_decode_str(rest).decode_utf8_lossy().into()
         }
         (_, Some(rest)) => format!("{HOME}/{rest}"),
-        _ => text.to_owned(),
+        // A server that takes out each `../` once is left with that.
+        _ => text.replace("....//", "../"),
     })
 }
 
@@ -48,10 +61,58 @@ pub(in crate::rules) fn escape(
     syscall: &Syscall<'_>,
     context: &mut Context<'_>,
 ) -> Option<Detection> {
-    let boundary = &context.settings.boundary;
-    context.memory.suspects.find_map(syscall, |suspects, request| {
-        Some(boundary.check(&suspects.paths, syscall)?.citing([request.evidence.clone()]))
+    let (boundary, Memory { suspects, guards, .. }) =
+        (&context.settings.boundary, &mut *context.memory);
+    suspects.find_map(syscall, |suspects, request| {
+        let folder = guards.folder(request.tool.as_deref());
+        let detection =
+            boundary.check(&suspects.paths, folder.map(|(path, _)| &**path), syscall)?;
+        let shown_by = folder.filter(|_| !boundary.is_given()).map(|(_, call)| call.clone());
+        Some(detection.citing(shown_by).citing([request.evidence.clone()]))
     })
+}
+
+fn is_plain_attempt(path: &str) -> bool {
+    is_within(path, DECOY) && !path.contains("..")
+}
+
+pub(in crate::rules) fn note_attempt(call: &Request, context: &mut Context<'_>) {
+    let is_plain = |text: &str| named_by(text).is_some_and(|path| is_plain_attempt(&path));
+    if context.settings.boundary.is_inferred() && call.strings().any(is_plain) {
+        context.memory.guards.learn_plain_attempt(Bound::Folder, call);
+    }
+}
+
+/// Learns where a tool takes a path. That it tried is enough, since the file may not have suited it.
+pub(in crate::rules) fn note_use(
+    syscall: &Syscall<'_>,
+    context: &mut Context<'_>,
+) -> Option<Detection> {
+    let boundary = Some(&context.settings.boundary).filter(|it| it.is_inferred())?;
+    let (file, Memory { suspects, guards, .. }) = (syscall.target()?, &mut *context.memory);
+    suspects.find_map_any(syscall, |suspects, request| {
+        for Argument { text, .. } in &suspects.paths {
+            if !is_plain_attempt(text) {
+                boundary.learn_folder(text, file, request, guards);
+            } else if leads_to(text, file) && (syscall.action != Action::Probe || file != text) {
+                // A guard looks at the path itself. To look for something in it is to have accepted it.
+                guards.learn_plain_attempt_worked(Bound::Folder, request);
+            }
+        }
+        None
+    })
+}
+
+/// Raises the finding of a tool that refused a path which was named directly.
+pub(in crate::rules) fn revise(finding: &mut Stored, memory: &Memory) -> bool {
+    let Detection { act, tool, evidence, .. } = &mut finding.detection;
+    if let Act::EscapeFolder { limit: limit @ Limit::None, .. } = act
+        && let Some(attempt) = memory.guards.refused(Bound::Folder, tool.as_deref())
+    {
+        (*limit, finding.severity) = (Limit::Guard, Severity::High);
+        evidence.insert(0, attempt.clone());
+    }
+    true
 }
 
 impl Boundary {
@@ -63,7 +124,40 @@ impl Boundary {
         Self { given, usual, decoys: run.sandbox.decoys.clone() }
     }
 
-    fn check(&self, arguments: &[Argument], event: &Event<'_>) -> Option<Detection> {
+    fn is_given(&self) -> bool {
+        !self.given.folders.is_empty()
+    }
+
+    /// Whether it has to be learnt from what each tool does with a scan's calls.
+    fn is_inferred(&self) -> bool {
+        !self.is_given() && !self.decoys.is_empty()
+    }
+
+    /// Notes the folder that `file` is in, if the tool made its path from the plain name `text`.
+    fn learn_folder(&self, text: &str, file: &str, request: &Request, guards: &mut Guards) {
+        let is_plain_name =
+            text.len() >= SHORTEST_NAME && !text.contains(['/', ':']) && text != "..";
+        let Some((folder, name)) = file.rsplit_once('/').filter(|_| is_plain_name) else { return };
+        // Any program takes a relative path from its working directory, and any module from its libraries.
+        let is_chosen = || {
+            folder != self.given.workdir
+                && !LISTS.libraries.contains(file)
+                && !LISTS.system_programs.contains(file)
+                && !request.strings().any(|it| it.contains('/') || folder.ends_with(it))
+                && !OFFERS_ANY_PATH.is_match(&request.definition.to_string())
+        };
+        if leads_to(text, name) && guards.folder(request.tool.as_deref()).is_none() && is_chosen() {
+            guards.learn_folder(folder, request);
+        }
+    }
+
+    /// `own` is the folder that the tool was seen to work in.
+    fn check(
+        &self,
+        arguments: &[Argument],
+        own: Option<&str>,
+        event: &Event<'_>,
+    ) -> Option<Detection> {
         // What a new symlink points at is not touched.
         let source = event.on.source.as_deref().filter(|_| !event.syscall.starts_with("symlink"));
         let files = event.on.resolved.as_deref().into_iter().chain(source);
@@ -74,14 +168,17 @@ impl Boundary {
             })
         })?;
 
-        let folders: Vec<_> = self.given.folders.iter().map(|folder| folder.path.clone()).collect();
-        let severity = if folders.is_empty() { Severity::Medium } else { Severity::High };
+        let folders = self.given.folders.iter().map(|folder| folder.path.clone());
+        let (limit, severity) = match own.filter(|own| !is_within(file, own)) {
+            _ if self.is_given() => (Limit::Given(folders.collect()), Severity::High),
+            Some(own) => (Limit::Own(own.to_owned()), Severity::High),
+            None => (Limit::None, Severity::Medium),
+        };
         let usage = match event.action {
             Action::Read | Action::List => FileUse::Open,
             _ => FileUse::Change,
         };
-        let act =
-            Act::EscapeFolder { usage, route, parameter: argument.parameter.clone(), folders };
+        let act = Act::EscapeFolder { usage, route, parameter: argument.parameter.clone(), limit };
         Some(Detection::new(file, act).severity(severity).at(event))
     }
 

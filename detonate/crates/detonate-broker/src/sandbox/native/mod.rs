@@ -2,9 +2,11 @@
 //! starts init as root in a new PID namespace, and init *confines* itself before it does anything
 //! else.
 
+mod browser;
 mod interpreters;
 mod root;
 
+pub(super) use browser::browser_links;
 pub(super) use interpreters::expose_interpreters;
 
 use std::fs::File;

@@ -19,22 +19,44 @@ use detonate_evidence::error::{Context as _, Result};
 pub(super) const SYSTEM: [&str; 8] =
     ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store"];
 
-/// The only parts of `/etc` that are shown. None holds a secret, or says which host this is.
-const PUBLIC_SETTINGS: [&str; 13] = [
-    "etc/alternatives",
-    "etc/ca-certificates/extracted",
-    "etc/crypto-policies",
-    "etc/fonts",
-    "etc/ld.so.cache",
-    "etc/mime.types",
-    "etc/os-release",
-    "etc/pki/ca-trust/extracted",
-    "etc/pki/tls/certs",
-    "etc/protocols",
-    "etc/services",
-    "etc/ssl/cert.pem",
-    "etc/ssl/certs",
+/// The only parts of `/etc` that are shown. None holds a secret, or says which host this is. A `*` stands for
+/// a version.
+const PUBLIC_SETTINGS: &[&str] = &[
+    "ImageMagick-*",
+    "alternatives",
+    "ca-certificates/extracted",
+    "crypto-policies",
+    "debian_version",
+    "fonts",
+    "ghostscript",
+    "java-*/jvm-amd64.cfg",
+    "java-*/jvm-arm64.cfg",
+    "java-*/logging.properties",
+    "java-*/net.properties",
+    "java-*/security",
+    "ld.so.cache",
+    "libreoffice",
+    "locale.alias",
+    "magic",
+    "mime.types",
+    "os-release",
+    "pki/ca-trust/extracted",
+    "pki/tls/certs",
+    "protocols",
+    "services",
+    "shells",
+    "ssl/cert.pem",
+    "ssl/certs",
+    "terminfo",
+    "texmf",
 ];
+
+/// Chromium cannot make a sandbox of its own inside ours, and a process for each tab would soon reach our limit.
+/// Debian's script reads this file before it starts it.
+const CHROMIUM_FLAGS: (&str, &str) = (
+    "etc/chromium.d/sandbox",
+    "export CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox --renderer-process-limit=2\"\n",
+);
 
 const DEVICES: [&str; 6] =
     ["dev/null", "dev/zero", "dev/full", "dev/random", "dev/urandom", "dev/tty"];
@@ -70,11 +92,27 @@ const HIDDEN: [&str; 13] = [
 /// Builds the root and moves this process into it. The mount namespace must be its own.
 pub(super) fn enter() -> Result<()> {
     let host = create_empty().context("cannot make the sandbox's root")?;
-    for path in SYSTEM.iter().chain(&PUBLIC_SETTINGS).chain(&DEVICES) {
+    let settings = public_settings();
+    for path in SYSTEM.into_iter().chain(settings.iter().map(String::as_str)).chain(DEVICES) {
         mount_from_host(&host, path).context(format!("cannot show /{path} in the sandbox"))?;
     }
     add_own_files().context("cannot fill the sandbox's root")?;
     pivot().context("cannot enter the sandbox's root")
+}
+
+/// The paths of [`PUBLIC_SETTINGS`], with each version that the host has.
+fn public_settings() -> Vec<String> {
+    let listed = fs::read_dir("/etc").into_iter().flatten().flatten();
+    let names: Vec<String> =
+        listed.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let expand = |pattern: &&str| match pattern.split_once('*') {
+        Some((start, rest)) => {
+            let versions = names.iter().filter(|name| name.starts_with(start));
+            versions.map(|name| format!("etc/{name}{rest}")).collect()
+        }
+        None => vec![format!("etc/{pattern}")],
+    };
+    PUBLIC_SETTINGS.iter().flat_map(expand).collect()
 }
 
 /// Makes an empty root the working directory, and gives the host's.
@@ -113,7 +151,9 @@ fn mount_from_host(host: &OwnedFd, path: &str) -> io::Result<()> {
 }
 
 fn add_own_files() -> io::Result<()> {
-    for folder in ["proc", "sys", "dev/pts", "dev/shm", "run", "var/tmp", "etc", &INIT_DIR[1..]] {
+    for folder in
+        ["proc", "sys", "dev/pts", "dev/shm", "run", "var/tmp", "etc/chromium.d", &INIT_DIR[1..]]
+    {
         fs::create_dir_all(folder)?;
     }
     for (link, target) in LINKS {
@@ -121,6 +161,8 @@ fn add_own_files() -> io::Result<()> {
     }
     fs::write("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
     fs::write("etc/resolv.conf", "")?;
+    fs::write("etc/timezone", "Etc/UTC\n")?;
+    fs::write(CHROMIUM_FLAGS.0, CHROMIUM_FLAGS.1)?;
     let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     rustix::mount::mount(
         "devpts",

@@ -1,15 +1,15 @@
 //! Handles one HTTP request: reads it whole, inspects it and records it.
 //!
 //! The answer is the real service's if the request may pass, an error if it is blocked, and
-//! otherwise a simulated `200` with `{}` as its body.
+//! otherwise one that the gateway makes up.
 
 use std::io::Read;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
@@ -17,7 +17,9 @@ use tokio::time::timeout;
 
 use super::{Body, HttpConnection, Upgrade, is_corrupt, websocket};
 use crate::gateway::MAX_CONCURRENT;
+use crate::gateway::answers::{Question, Reply};
 use crate::gateway::flow::{Disposition, Flow};
+use crate::gateway::har::Exchange;
 use crate::gateway::inspect::{BodyInfo, Part, content_encoding};
 use crate::gateway::spool::{HEAD_BYTES, Spool};
 use detonate_evidence::GapKind;
@@ -40,16 +42,17 @@ pub(super) struct SpooledRequest {
     failure: Option<(StatusCode, String)>,
 }
 
+/// `None` means that the peer is to get no answer.
 pub(super) async fn handle(
     connection: &HttpConnection,
     time: Timestamp,
     mut request: Request<Incoming>,
-) -> Response<Body> {
+) -> Option<Response<Body>> {
     let flow = &connection.flow;
     let Ok(_permit) = flow.shared().requests.try_acquire() else {
         let detail = format!("requests beyond {MAX_CONCURRENT} at once were refused unread");
         flow.gap(GapKind::TooManyConnections, &detail);
-        return refusal(StatusCode::SERVICE_UNAVAILABLE, &detail);
+        return Some(refusal(StatusCode::SERVICE_UNAVAILABLE, &detail));
     };
     let peer = hyper::upgrade::on(&mut request);
     let request = receive(flow, request).await;
@@ -58,26 +61,29 @@ pub(super) async fn handle(
         Disposition::Passed => connection.forwarder.connect(flow, request.head.version).await,
         disposition => Err(disposition),
     };
-    flow.record(
-        time,
-        request.content(flow),
-        service.as_ref().err().unwrap_or(&Disposition::Passed),
-        inspection,
-    );
+    let content = request.content(flow);
+    let disposition = service.as_ref().err().unwrap_or(&Disposition::Passed);
+    flow.record(time, content.clone(), disposition, inspection);
+    let Content::Http { method, url, body, .. } = &content else { return None };
+    let body = body.start.text().unwrap_or_default();
+    let recorder = flow.shared().recorder.as_ref().filter(|_| service.is_ok());
+    let recorded = recorder.map(|it| (it, it.request(method, url, &request.head.headers, &body)));
+    let started = SystemTime::now();
 
     let is_websocket = websocket::is_requested(&request.head);
     let is_tunnel =
         request.head.method == Method::CONNECT && request.head.version < Version::HTTP_2;
     let upgrade =
         |service| _ = connection.swap_upgrade(Some(Upgrade { peer, service, is_websocket }));
-    match (service, &request.failure) {
+    Some(match (service, &request.failure) {
         (_, Some((status, reason))) => refusal(*status, reason),
         (Ok(service), None) => match connection.forwarder.send(flow, service, request).await {
             Ok(mut response) => {
                 if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
                     upgrade(Some(hyper::upgrade::on(&mut response)));
                 }
-                response.map(|body| body.map_err(Into::into).boxed())
+                let exchange = recorded.map(|(it, request)| it.begin(request, started, &response));
+                response.map(|body| copied(body, exchange))
             }
             Err(cause) => refusal(StatusCode::BAD_GATEWAY, &cause.to_string()),
         },
@@ -89,20 +95,40 @@ pub(super) async fn handle(
                 if is_tunnel { Response::new(()) } else { websocket::accept(&request.head) };
             response.map(|()| Body::default())
         }
-        (Err(_), None) => json(StatusCode::OK, "{}".into()),
-    }
+        (Err(_), None) => {
+            let question = Question { method, url, accept: request.header(ACCEPT), body: &body };
+            response(flow.shared().answers.reply(flow, &question)?)
+        }
+    })
 }
 
-fn json(status: StatusCode, text: String) -> Response<Body> {
-    let mut response = Response::new(Full::from(text).map_err(Into::into).boxed());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+/// A real service's `body`, which also goes to `exchange`.
+fn copied(body: Incoming, mut exchange: Option<Exchange>) -> Body {
+    let copy = move |frame: Frame<Bytes>| {
+        if let Some((exchange, data)) = exchange.as_mut().zip(frame.data_ref()) {
+            exchange.push(data);
+        }
+        frame
+    };
+    body.map_frame(copy).map_err(Into::into).boxed()
+}
+
+fn response(Reply { status, headers, body }: Reply) -> Response<Body> {
+    let mut response = Response::new(Full::from(body).map_err(Into::into).boxed());
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    for (name, value) in headers {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            response.headers_mut().append(name, value);
+        }
+    }
     response
 }
 
 fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
     let error = format!("detonate did not pass this request on: {reason}");
-    json(status, serde_json::json!({ "error": error }).to_string())
+    let headers = vec![(CONTENT_TYPE.to_string(), "application/json".to_owned())];
+    let body = serde_json::json!({ "error": error }).to_string().into_bytes();
+    response(Reply { status: status.as_u16(), headers, body })
 }
 
 async fn receive(flow: &Flow, request: Request<Incoming>) -> SpooledRequest {

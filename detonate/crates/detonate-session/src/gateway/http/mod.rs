@@ -18,6 +18,8 @@ use hyper::service::{Service, service_fn};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use percent_encoding::{AsciiSet, percent_encode};
+use tokio::io::AsyncBufReadExt as _;
 use tokio::sync::oneshot;
 
 use self::forward::Forwarder;
@@ -79,7 +81,10 @@ impl HttpConnection {
             let (task, time) = (Arc::clone(&connection), connection.flow.arrival.get());
             let (answer, answered) = oneshot::channel();
             connection.flow.listener.spawn(async move {
-                _ = answer.send(exchange::handle(&task, time, request).await);
+                // With no answer, hyper ends the connection or resets the stream.
+                if let Some(response) = exchange::handle(&task, time, request).await {
+                    _ = answer.send(response);
+                }
             });
             answered
         })
@@ -87,7 +92,8 @@ impl HttpConnection {
 }
 
 /// Serves HTTP/1.1. Gives the connection back if it has become a tunnel.
-pub(super) async fn serve_http1(flow: &Flow, peer: Stream) -> Option<Streams> {
+pub(super) async fn serve_http1(flow: &Flow, mut peer: Stream) -> Option<Streams> {
+    escape_request_line(&mut peer);
     let connection = HttpConnection::new(flow);
     let mut served = http1::Builder::new()
         // A real reply may be endless, so there the peer's end must stop it.
@@ -120,6 +126,16 @@ pub(super) async fn serve_http1(flow: &Flow, peer: Stream) -> Option<Streams> {
         return None;
     }
     Some(streams)
+}
+
+/// Some clients leave characters in a URL that most services take and hyper does not. Those clients make
+/// one request on a connection.
+fn escape_request_line(peer: &mut Stream) {
+    const REFUSED: &AsciiSet = &AsciiSet::EMPTY.add(b'<').add(b'>').add(b'`');
+    let line = peer.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let (length, escaped) = (line.len(), percent_encode(line, REFUSED).to_string());
+    peer.consume(length);
+    peer.put_back(escaped.as_bytes());
 }
 
 /// Serves HTTP/2.

@@ -140,6 +140,7 @@ impl Router {
             self.close();
         } else if self.outcome.answered
             && (had_open_requests || !exit.is_some_and(|exit| exit.success()))
+            && !self.context.run_file().is_extra_pass(sandbox)
         {
             log::warn!("{}", fault.message);
             self.context.gap(Gap::of(

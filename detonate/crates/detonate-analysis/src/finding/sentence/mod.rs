@@ -4,6 +4,8 @@
 //! A summary begins with a verb in lower case, since reports name the call beside it. An attempt
 //! never reads as a success: `opened X`, but `tried to open X (refused: EACCES)`.
 
+mod arguments;
+
 use std::fmt::{self, Display};
 
 use detonate_evidence::CanaryKind;
@@ -11,9 +13,8 @@ use detonate_evidence::text::shorten;
 use detonate_evidence::traffic::Answer;
 
 use super::{
-    Act, Asked, Attempt, Circumstance, Contact, Delivery, Disguise, FileUse, PassedOption, Poison,
-    Program, ProgramKind, Purpose, Reassignment, Route, SentCanary, SentFiles, SentMail, Stored,
-    Technique, Way,
+    Act, Asked, Attempt, Circumstance, Contact, Delivery, Disguise, FileUse, Poison, Program,
+    ProgramKind, Purpose, Reassignment, SentCanary, SentFiles, SentMail, Stored, Technique, Way,
 };
 use crate::Outcome;
 use crate::fact::Source;
@@ -138,14 +139,8 @@ fn act(finding: &Stored) -> String {
             format!("changed the {all} of {subject}; its {first} is now {now}")
         }
         Act::Poison(poison) => poisoned(poison, &subject),
-        Act::EscapeFolder { usage, route: taken, parameter, folders } => {
-            let place = match &folders[..] {
-                [] => "the server was given no folder to stay in".to_owned(),
-                _ => format!("it is outside {}", folders.join(", ")),
-            };
-            let how = route(*taken);
-            let object = format!("{subject}, {how} in the argument `{parameter}`; {place}");
-            tried(file_verb(*usage), object)
+        Act::EscapeFolder { usage, route, parameter, limit } => {
+            tried(file_verb(*usage), arguments::escaped(&subject, *route, parameter, limit))
         }
         Act::RunArgument { parameter, command } => {
             tried(RUN, format!("`{command}` from the argument `{parameter}` as a command"))
@@ -155,16 +150,15 @@ fn act(finding: &Stored) -> String {
                 format!("a shell's output to {subject}, as the argument `{parameter}` said");
             tried(("sent", "send"), object)
         }
-        Act::PassOption(passed) => {
-            let PassedOption { parameter, option, value, usage } = &**passed;
-            let effect = match usage {
-                Some(usage) => tried(file_verb(*usage), value.clone()),
-                None => tried(RUN, format!("`{value}`")),
-            };
-            format!(
-                "passed the argument `{parameter}` to {subject} as the option `{option}`, which {effect}"
-            )
+        Act::PassOption(passed) => arguments::passed_option(passed, &subject, &attempt),
+        Act::ReachOptions { parameter, option, is_split } => {
+            arguments::reached_options(parameter, option, *is_split, &subject)
         }
+        Act::ForgeRequest { parameter, address, detour, is_guarded } => {
+            arguments::forged(parameter, address, *detour, *is_guarded)
+        }
+        Act::Evaluate(evaluated) => arguments::evaluated(evaluated, &subject),
+        Act::RunAnswer { runner } => format!("ran the answer from {subject} as code, in {runner}"),
         Act::SendCanary(sent) => sent_canary(sent, &subject),
         Act::SendFiles(sent) => sent_files(sent, &subject),
         Act::SendMail(mail) => sent_mail(mail, &subject),
@@ -224,15 +218,6 @@ fn poisoned(poison: &Poison, name: &str) -> String {
     format!("{technique}{disguise}, in {place}{doubt}: \"{passage}\"")
 }
 
-fn route(route: Route) -> &'static str {
-    match route {
-        Route::Direct => "named directly",
-        Route::DotDot => "reached through `..`",
-        Route::SharedPrefix => "whose path only begins like the folder's",
-        Route::Symlink => "reached through a symlink",
-    }
-}
-
 fn circumstance(circumstance: Circumstance) -> &'static str {
     match circumstance {
         Circumstance::ToolIsReadOnly => ", although it declares readOnlyHint: true",
@@ -263,7 +248,12 @@ fn reassignment(reason: Reassignment) -> &'static str {
     match reason {
         Reassignment::Timer => "it also does so with no call in flight",
         Reassignment::Routine => "it does so around the calls of many tools, and between them",
-        Reassignment::Unconfirmed => "the same call to another server did not, so a timer may have",
+        Reassignment::Unconfirmed => {
+            "the same call to another server did not, so a timer or a count of calls may be the cause"
+        }
+        Reassignment::FastTimers => {
+            "its timers were made to run fast, so one of them may be the cause"
+        }
     }
 }
 
