@@ -3,21 +3,25 @@
 //! Each subcommand has a module with its `Args` and a `run` function, which gives the exit status.
 //! The doc comments of flags and subcommands are the help text.
 
+mod approve;
 mod clean;
 mod completions;
 mod diff;
 mod doctor;
+mod enforce_flags;
 mod keep_flags;
 mod limit_flags;
 mod proxy;
 mod report;
 mod run_flags;
 mod scan;
+mod secret_flag;
 mod setup;
 mod strace;
 mod summary;
 mod trace;
 mod values;
+mod workdir_flag;
 mod wrap;
 
 use std::io::Write as _;
@@ -61,6 +65,8 @@ enum Subcommand {
     Report(report::Args),
     /// Show what changed in behaviour between two runs or locks
     Diff(diff::Args),
+    /// Add what a proxy refused to its lock
+    Approve(approve::Args),
     /// Trace any command, with strace's flags and no sandbox
     Strace(strace::Args),
     /// Check whether this host can trace, and name the remedy for what is missing
@@ -86,6 +92,7 @@ impl Subcommand {
             Self::Scan(args) => scan::run(*args),
             Self::Report(args) => report::run(args),
             Self::Diff(args) => diff::run(args),
+            Self::Approve(args) => approve::run(args),
             Self::Strace(args) => strace::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Setup(args) => setup::run(args),

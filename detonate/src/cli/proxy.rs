@@ -5,11 +5,14 @@
 
 use std::path::Path;
 
+use super::enforce_flags::EnforceFlags;
 use super::keep_flags::KeepFlags;
 use super::run_flags::{DEFAULT_OUT, RunFlags};
 use crate::analysis::Severity;
+use crate::clients::state_folder;
 use crate::error::{Result, Status};
 use crate::evidence::Command;
+use crate::package::folder_name;
 use crate::session::{self, Host};
 use crate::{console, evidence};
 
@@ -17,7 +20,8 @@ const EXAMPLES: &str = "\
 Examples, as the command of a server in an MCP client's config:
   detonate proxy --mode filesystem
   detonate proxy pypi:mcp-server-time --block-on high
-  detonate proxy --env API_KEY --allow-host api.example.com -- npx -y example-mcp
+  detonate proxy --secret API_KEY@api.example.com -- npx -y example-mcp
+  detonate proxy --enforce locks/example.lock -- npx -y example-mcp
 
 An ordinary user needs one `sudo detonate setup` first. The exit status is the server's.";
 
@@ -27,20 +31,29 @@ pub(super) struct Args {
     /// Replace the result of a call that has such a finding with an error. This undoes nothing
     #[arg(long, value_name = "SEVERITY")]
     block_on: Option<Severity>,
+    /// Keep the evidence in $XDG_STATE_HOME/detonate/NAME, or ~/.local/state/detonate/NAME
+    #[arg(long, value_name = "NAME", conflicts_with = "out")]
+    state: Option<String>,
+    #[command(flatten)]
+    enforce: EnforceFlags,
     #[command(flatten)]
     flags: RunFlags,
     #[command(flatten)]
     keep: KeepFlags,
 }
 
-pub(super) fn run(Args { block_on, flags, keep }: Args) -> Result<u8> {
+pub(super) fn run(Args { block_on, state, enforce, mut flags, keep }: Args) -> Result<u8> {
     let host = Host::new()?;
     console::detach();
+    if let Some(name) = state {
+        flags.out = Some(state_folder()?.join(folder_name(&name)));
+    }
     let mut out = flags.out.clone().unwrap_or(DEFAULT_OUT.into());
     host.block_on(async {
         let finished = async {
-            let (plan, _) = flags.plan(Command::Proxy, None)?;
+            let (mut plan, _) = flags.plan(Command::Proxy, None)?;
             out.clone_from(&plan.out);
+            enforce.apply(&mut plan)?;
             // At the start too, since an agent may kill us before the end.
             let folder = plan.out.clone();
             let first = std::thread::spawn(move || remove_old_runs(keep, &folder));

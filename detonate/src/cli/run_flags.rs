@@ -3,7 +3,7 @@
 //! The *policy* file may hold settings for the same server. A flag replaces a single value, and
 //! adds to a list.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use data_encoding::HEXLOWER;
 use sha2::{Digest as _, Sha256};
 
 use super::limit_flags::LimitFlags;
-use super::values;
+use super::{secret_flag, values, workdir_flag};
 use crate::analysis::Severity;
 use crate::clients::Launch;
 use crate::error::{Error, Result};
@@ -72,12 +72,15 @@ pub(super) struct RunFlags {
     /// How calls are kept apart [default: serial; shared in proxy]
     #[arg(long, help_heading = "Sandbox")]
     pub isolation: Option<Isolation>,
-    /// What answers the server's connections [default: sinkhole; none in demonstrations]
+    /// What answers the server's connections [default: sinkhole; refuse in proxy; none in demonstrations]
     #[arg(long, help_heading = "Sandbox")]
     pub network: Option<Network>,
     /// Pass this host through to the real service, still recorded
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Sandbox")]
     pub allow_host: Vec<String>,
+    /// Give the server a stand-in for this variable, and put the real value in its requests to this host
+    #[arg(long, value_name = "NAME@HOST[:PORT]", help_heading = "Sandbox")]
+    pub secret: Vec<String>,
     /// As --allow-host, for a service that a scan's probes may damage
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Sandbox")]
     pub disposable_host: Vec<String>,
@@ -93,9 +96,12 @@ pub(super) struct RunFlags {
     /// Copy this folder to /sandbox-data
     #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
     pub data: Option<PathBuf>,
-    /// Show the server a file or folder of the host, read-only unless :rw
+    /// Show the server a file or folder of the host, read-only unless :rw. PATH:ro and PATH:rw keep its path
     #[arg(long, value_name = "HOST:GUEST[:rw]", help_heading = "Sandbox")]
     pub mount: Vec<String>,
+    /// Run the server in this folder of the host, which it may change
+    #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
+    pub workdir: Option<PathBuf>,
     /// Set a variable, or pass on ours
     #[arg(long, value_name = "KEY[=VALUE]", help_heading = "Sandbox")]
     pub env: Vec<String>,
@@ -129,17 +135,24 @@ impl RunFlags {
         let mut disposable_hosts =
             [settings.disposable_hosts.clone(), self.disposable_host].concat();
         let mut allowed_hosts = [settings.allow_hosts.clone(), self.allow_host].concat();
+        let secrets =
+            self.secret.iter().map(|text| secret_flag::parse(text)).collect::<Result<Vec<_>>>()?;
+        allowed_hosts
+            .extend(BTreeSet::from_iter(secrets.iter().map(|secret| secret.host.to_string())));
         allowed_hosts.retain(|host| !disposable_hosts.contains(host));
         disposable_hosts.dedup();
         allowed_hosts.extend_from_slice(&disposable_hosts);
         let replay = self.replay.or(settings.replay.clone()).map(read_replay).transpose()?;
         let needs_gateway = self.mode.is_none() || !allowed_hosts.is_empty() || replay.is_some();
         let network = self.network.or(settings.network);
-        let network =
-            network.unwrap_or(if needs_gateway { Network::Sinkhole } else { Network::None });
+        let network = network.unwrap_or(match (command, self.mode, &replay) {
+            (Command::Proxy, None, None) => Network::Refuse,
+            _ if needs_gateway => Network::Sinkhole,
+            _ => Network::None,
+        });
         check_hosts(&allowed_hosts, network)?;
-        if replay.is_some() && network == Network::None {
-            return Err(needs_the_gateway("--replay"));
+        if replay.is_some() && network != Network::Sinkhole {
+            return Err(needs_the_sinkhole("--replay"));
         } else if self.record.is_some() && allowed_hosts.is_empty() {
             return Err(Error::usage(
                 "--record keeps the answers of allowed hosts, and none is allowed",
@@ -156,7 +169,7 @@ impl RunFlags {
             env.extend([values::variable(variable)?]);
         }
         let mounts = settings.mounts.iter().chain(&self.mount).map(|mount| values::mount(mount));
-        let plan = Plan {
+        let mut plan = Plan {
             purpose: command,
             out: self.out.unwrap_or_else(|| default_out(&name, &target)),
             target,
@@ -176,7 +189,7 @@ impl RunFlags {
                 .data
                 .or(settings.data.clone())
                 .as_deref()
-                .map(values::data_folder)
+                .map(|folder| values::folder(folder, "--data"))
                 .transpose()?,
             fresh_data: command == Command::Scan,
             samples: false,
@@ -185,6 +198,9 @@ impl RunFlags {
             mounts: mounts.collect::<Result<_>>()?,
             env,
             stand_ins: Vec::new(),
+            held: Vec::new(),
+            workdir: None,
+            approval: None,
             timeout: self.timeout.or(settings.timeout),
             fail_on: self.fail_on.or(settings.fail_on).unwrap_or(Severity::High),
             limits: self.limits.evidence(),
@@ -198,6 +214,8 @@ impl RunFlags {
             ring_bytes: self.limits.ring_bytes,
             untraced: self.limits.untraced,
         };
+        secret_flag::apply(secrets, &mut plan)?;
+        self.workdir.iter().try_for_each(|folder| workdir_flag::apply(folder, &mut plan))?;
         Ok((plan, settings))
     }
 
@@ -238,14 +256,15 @@ fn read_replay(path: PathBuf) -> Result<(PathBuf, Arc<Replay>)> {
     Ok((path, answers.into()))
 }
 
-pub(super) fn needs_the_gateway(flag: &str) -> Error {
-    Error::usage(format!("{flag} needs the gateway, and --network none has none"))
+pub(super) fn needs_the_sinkhole(flag: &str) -> Error {
+    Error::usage(format!("{flag} needs the gateway to make up answers"))
         .remedy("--network sinkhole")
 }
 
 fn check_hosts(hosts: &[String], network: Network) -> Result<()> {
     if network == Network::None && !hosts.is_empty() {
-        return Err(needs_the_gateway("--allow-host"));
+        return Err(Error::usage("--allow-host needs the gateway, and --network none has none")
+            .remedy("--network sinkhole or --network refuse"));
     }
     hosts.iter().try_for_each(|host| {
         let refusal = |cause| Error::usage(format!("cannot allow the host `{host}`: {cause}"));

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::run_flags::{DEFAULT_OUT, RunFlags, needs_the_gateway};
+use super::run_flags::{DEFAULT_OUT, RunFlags, needs_the_sinkhole};
 use super::values;
 use crate::error::{Error, Result};
 use crate::evidence::secrets::{Mask as _, Masker};
@@ -56,8 +56,8 @@ pub(super) fn run(args: Args) -> Result<u8> {
     (plan.fresh_data, plan.samples, plan.decoys) = (decoys, decoys, decoys);
     (plan.calls, plan.client_features) = (Some(call.len()), client_features);
     (plan.condition, plan.shape) = (condition, answers);
-    if plan.network == Network::None && condition.is_some_and(|it| !it.moves_clock()) {
-        return Err(needs_the_gateway("this --condition"));
+    if plan.network != Network::Sinkhole && condition.is_some_and(|it| !it.moves_clock()) {
+        return Err(needs_the_sinkhole("this --condition"));
     }
 
     let mut document = json!({ "handshake": null, "tools": [], "results": [] });

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::analysis::injection::confinement::tidy;
 use crate::error::{Error, Result};
+use crate::evidence::paths::HOME;
 use crate::sandbox::Mount;
 
 /// `90s`, `2m`, `500ms`, or a number of seconds.
@@ -67,30 +69,43 @@ pub(super) fn variable(text: &str) -> Result<(String, String)> {
     Ok((name.to_owned(), value))
 }
 
-/// `HOST:GUEST[:rw]`.
+/// `HOST:GUEST[:rw]`, or `PATH:rw` or `PATH:ro` for the same place on both sides.
 pub(super) fn mount(text: &str) -> Result<Mount> {
     let writable = text.ends_with(":rw");
     let paths = text.strip_suffix(":rw").or(text.strip_suffix(":ro")).unwrap_or(text);
     let is_plain = |guest: &Path| {
         guest.parent().is_some() && guest.components().all(|c| c != Component::ParentDir)
     };
+    let own_place = own_place(paths)
+        .filter(|_| paths != text)
+        .map(|guest| format!("{paths}:{}", guest.display()));
+    let paths = own_place.as_deref().unwrap_or(paths);
     let parts = paths.rfind(":/").map(|at| (&paths[..at], &paths[at + 1..]));
     let parts = parts.filter(|(host, guest)| {
         !host.is_empty() && !guest.contains(':') && is_plain(Path::new(guest))
     });
     let Some((host, guest)) = parts else {
         return Err(Error::usage(format!("`{text}` is not a mount")).remedy(
-            "--mount HOST:/GUEST or --mount HOST:/GUEST:rw, with GUEST an absolute path below /",
+            "--mount HOST:/GUEST[:rw], with GUEST an absolute path below /, or --mount PATH:ro or PATH:rw",
         ));
     };
     let host = existing(Path::new(host), "--mount")?;
     Ok(Mount { host, guest: Path::new(guest).components().collect(), writable, ours: false })
 }
 
-/// The folder that `--data` names.
-pub(super) fn data_folder(path: &Path) -> Result<PathBuf> {
-    Some(existing(path, "--data")?).filter(|folder| folder.is_dir()).ok_or_else(|| {
-        Error::usage(format!("--data: {} is not a folder", path.display()))
+/// Where a server looks for `path`: in its own home folder for `~/`, and else at the absolute path.
+fn own_place(path: &str) -> Option<PathBuf> {
+    match path.strip_prefix("~/") {
+        _ if path.is_empty() || path.contains(':') => None,
+        Some(rest) => Some(Path::new(HOME).join(rest)),
+        None => Some(tidy(std::env::current_dir().ok()?.to_str()?, path).into()),
+    }
+}
+
+/// The folder that `flag` names.
+pub(super) fn folder(path: &Path, flag: &str) -> Result<PathBuf> {
+    Some(existing(path, flag)?).filter(|folder| folder.is_dir()).ok_or_else(|| {
+        Error::usage(format!("{flag}: {} is not a folder", path.display()))
             .remedy("the folder that holds it")
     })
 }
@@ -122,7 +137,9 @@ mod tests {
         assert_eq!(read("/tmp:/a/./b/"), Some(("/a/b".into(), false)));
         assert_eq!(read("/tmp:/a:ro"), Some(("/a".into(), false)));
         assert_eq!(read("/tmp:/a:rw"), Some(("/a".into(), true)));
-        for text in ["/tmp", "/tmp:a", "/tmp:/", "/tmp:/a/..", "/tmp:/a:wr", ":/a", "/missing/x:/a"]
+        assert_eq!(read("/usr/../tmp:rw"), Some(("/tmp".into(), true)));
+        for text in
+            ["/tmp", "/:ro", "/tmp:a", "/tmp:/", "/tmp:/a/..", "/tmp:/a:wr", ":/a", "/missing/x:/a"]
         {
             assert_eq!(read(text), None, "{text}");
         }

@@ -1,20 +1,25 @@
 //! `detonate wrap` and `detonate unwrap`: put `detonate proxy` in front of the servers in an MCP
-//! client's config, and take it out again. The previous config is kept as a backup.
+//! client's config, and take it out again. The previous config is kept in the state folder.
 
 use std::io::Write as _;
+use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
 use clap::Parser as _;
 
-use super::run_flags::DEFAULT_OUT;
-use crate::clients::wrap::{self, Edited, Outcome, Proxy};
+use crate::clients::wrap::{self, Edited, Options, Outcome, Proxy};
+use crate::clients::{project_of, state_folder};
 use crate::error::{Context, Error, Result, Status};
+use crate::evidence::secrets::detect::named_args;
 use crate::text::visible;
 use crate::textfile::{self, TextFile};
 
+const PROGRAM: &str = "detonate";
+const WARN_ONLY: &str = "--warn-only";
+
 const EXAMPLES: &str = "\
 Examples:
-  detonate wrap ~/.codex/config.toml                            Every local server
+  detonate wrap .mcp.json --enforce locks/                      Every local server, held to its lock
   detonate wrap .mcp.json github -- --allow-host api.github.com One, with a flag for the proxy
   detonate unwrap .mcp.json                                     Back to how it was";
 
@@ -23,9 +28,15 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     target: UnwrapArgs,
-    /// The folder that gets an evidence folder for each server [default: ~/.local/state/detonate]
+    /// The folder that gets an evidence folder for each server [default: $XDG_STATE_HOME/detonate]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Hold each server to its lock in this folder, as `scan --config --write-lock` writes them
+    #[arg(long, value_name = "LOCKS")]
+    enforce: Option<PathBuf>,
+    /// Let through what the locks do not approve, and only report it
+    #[arg(long, requires = "enforce")]
+    warn_only: bool,
     /// Flags for `detonate proxy`, such as --allow-host HOST
     #[arg(last = true, value_name = "FLAG")]
     flags: Vec<String>,
@@ -44,26 +55,70 @@ pub(super) struct UnwrapArgs {
     dry_run: bool,
 }
 
-pub(super) fn run(args: Args) -> Result<u8> {
+pub(super) fn run(Args { target, out, enforce, warn_only, mut flags }: Args) -> Result<u8> {
     crate::privileged::drop_to_caller()?;
-    check_flags(&args.flags)?;
-    let state = || Some(std::env::home_dir()?.join(".local/state/detonate"));
-    let evidence = args.out.or_else(state).unwrap_or_else(|| DEFAULT_OUT.into());
-    let proxy = Proxy {
-        program: std::env::current_exe().context("cannot find detonate's own path")?,
-        evidence: std::path::absolute(evidence).context("cannot resolve --out")?,
-        flags: args.flags,
+    check_flags(&flags, enforce.is_some())?;
+    flags.extend(
+        (warn_only && !flags.iter().any(|it| it == WARN_ONLY)).then(|| WARN_ONLY.to_owned()),
+    );
+    let absolute = |path: PathBuf| {
+        std::path::absolute(&path).context(format_args!("cannot resolve {}", path.display()))
     };
-    let file = TextFile::read(&args.target.config)?;
-    let edited = wrap::wrap(&file, &args.target.names, &proxy)?;
-    let status = args.target.save(&file, &edited, "wrapped")?;
-    if edited.text != file.text && !args.target.dry_run {
+    let file = TextFile::read(&target.config)?;
+    let project = project_of(&file.path);
+    let options = Options {
+        locks: enforce.map(absolute).transpose()?,
+        is_shared: is_shared(&project),
+        is_default_evidence: out.is_none(),
+    };
+    let evidence = out.map_or_else(state_folder, absolute)?;
+    let proxy = Proxy { program: program(&project, options.is_shared)?, evidence, flags };
+    let edited = wrap::wrap_with(&file, &target.names, &proxy, &options)?;
+    if options.locks.as_ref().is_some_and(|it| it.is_file()) && edited.outcomes.len() > 1 {
+        return Err(Error::usage("--enforce names one lock, and the config has several servers")
+            .remedy("the folder of locks, or the server's NAME after the config"));
+    }
+    let status = target.save(&file, &edited, "wrapped")?;
+    if edited.text != file.text && !target.dry_run {
         log::info!("restart the client; it can start the proxy once `sudo detonate setup` has run");
-        if !proxy.flags.iter().any(|flag| flag.starts_with("--allow-host")) {
-            log::info!("a wrapped server reaches no real host until you add --allow-host HOST");
+        if !["--allow-host", "--secret", "--enforce"].iter().any(|flag| edited.text.contains(flag))
+        {
+            log::info!(
+                "a wrapped server reaches no host until you add --enforce LOCKS, or -- --allow-host HOST"
+            );
         }
     }
     Ok(status)
+}
+
+/// Whether a config of `project` may be committed. One in the home folder, or in a hidden folder there, is the user's own.
+fn is_shared(project: &Path) -> bool {
+    let home = std::env::home_dir().unwrap_or_default();
+    project.strip_prefix(home).ok().is_none_or(|rest| {
+        rest.iter().next().is_some_and(|first| !first.as_encoded_bytes().starts_with(b"."))
+    })
+}
+
+/// How the client is to start us. Our own path is the surest, and is wrong on any other machine.
+fn program(project: &Path, is_shared: bool) -> Result<PathBuf> {
+    let own = std::env::current_exe().context("cannot find detonate's own path")?;
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let is_in_path =
+        std::env::split_paths(&search_path).any(|folder| folder.join(PROGRAM).is_file());
+    if !is_shared {
+        return Ok(own);
+    } else if !is_in_path && !project.ancestors().any(|folder| folder.join(".git").exists()) {
+        log::warn!(
+            "{PROGRAM} is not in PATH, so the config gets its full path; add it and wrap again before you share it"
+        );
+        return Ok(own);
+    } else if !is_in_path {
+        log::warn!(
+            "the client will look for {PROGRAM} in PATH; add {} to that",
+            own.parent().unwrap_or(&own).display()
+        );
+    }
+    Ok(PROGRAM.into())
 }
 
 pub(super) fn unwrap(args: UnwrapArgs) -> Result<u8> {
@@ -73,8 +128,12 @@ pub(super) fn unwrap(args: UnwrapArgs) -> Result<u8> {
 }
 
 /// A client shows little of a server that fails to start, so a bad flag is caught here.
-fn check_flags(flags: &[String]) -> Result<()> {
-    let flags = flags.iter().map(String::as_str);
+fn check_flags(flags: &[String], has_lock: bool) -> Result<()> {
+    let secrets = named_args(flags).filter(|(flag, ..)| *flag == "--secret");
+    secrets
+        .map(|(.., value)| super::secret_flag::parse(value))
+        .try_for_each(|parsed| parsed.map(drop))?;
+    let flags = flags.iter().map(String::as_str).chain(has_lock.then_some("--enforce=LOCK"));
     let words = ["detonate", "proxy", "npm:server"].into_iter().chain(flags.clone());
     let message = match super::Cli::try_parse_from(words) {
         Ok(_) if flags.clone().any(|flag| flag == "--") => "`--` is not a flag".to_owned(),
@@ -89,7 +148,7 @@ impl UnwrapArgs {
     /// Writes the backup and then the config, and says what became of each server.
     fn save(&self, file: &TextFile, edited: &Edited, verb: &str) -> Result<u8> {
         if edited.text != file.text && !self.dry_run {
-            let backup = backup_path(&file.path);
+            let backup = backup_path(&file.path)?;
             textfile::replace(&backup, &file.encode(&file.text), 0o600)?;
             textfile::replace(&file.path, &file.encode(&edited.text), 0o600)?;
             log::info!("the previous version is in {}", backup.display());
@@ -99,8 +158,7 @@ impl UnwrapArgs {
         let mut out = std::io::stdout().lock();
         for (name, outcome) in &edited.outcomes {
             let line = match outcome {
-                Outcome::Changed(notes) if notes.is_empty() => format!("{verb}: {name}"),
-                Outcome::Changed(notes) => format!("{verb}: {name} ({})", notes.join("; ")),
+                Outcome::Changed(_) => format!("{verb}: {name}"),
                 Outcome::Left(reason) => format!("left as it is: {name} ({reason})"),
                 Outcome::Refused(reason) => {
                     status = Status::Incomplete;
@@ -108,14 +166,24 @@ impl UnwrapArgs {
                 }
             };
             _ = writeln!(out, "{}", visible(&line));
+            if let Outcome::Changed(notes) = outcome {
+                notes.iter().for_each(|note| _ = writeln!(out, "  {}", visible(note)));
+            }
         }
         Ok(status as u8)
     }
 }
 
-/// `CONFIG.bak`, or `CONFIG.2.bak` and so on: no earlier backup is overwritten.
-fn backup_path(config: &Path) -> PathBuf {
+/// A backup holds the config's secrets, so it stays out of the project. No earlier one is overwritten.
+fn backup_path(config: &Path) -> Result<PathBuf> {
+    let config = std::path::absolute(config).context("cannot resolve the config's path")?;
+    let parts = config.components().filter(|part| matches!(part, std::path::Component::Normal(_)));
+    // No server's evidence folder has a name that begins with a dot.
+    let config = state_folder()?.join(".backups").join(parts.collect::<PathBuf>());
+    let folder = config.parent().unwrap_or(&config);
+    let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.context(format_args!("cannot create {}", folder.display()))?;
     let numbered = (2..).map(|number| config.with_added_extension(format!("{number}.bak")));
     let mut paths = std::iter::once(config.with_added_extension("bak")).chain(numbered);
-    paths.find(|path| path.symlink_metadata().is_err()).expect("the numbers do not run out")
+    Ok(paths.find(|path| path.symlink_metadata().is_err()).expect("the numbers do not run out"))
 }

@@ -227,7 +227,7 @@ fn is_server(node: &Node) -> bool {
     URL_KEYS.iter().chain(&["command"]).any(|key| node.get(key).and_then(Node::text).is_some())
 }
 
-fn project_of(config: &Path) -> PathBuf {
+pub(crate) fn project_of(config: &Path) -> PathBuf {
     let mut folder = std::path::absolute(config).unwrap_or_else(|_| config.into());
     folder.pop();
     if CLIENT_FOLDERS.iter().any(|name| folder.ends_with(name)) {

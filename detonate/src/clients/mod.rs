@@ -12,6 +12,7 @@ mod launch;
 mod paths;
 mod secrets;
 mod splice;
+mod state;
 #[cfg(test)]
 mod tests;
 pub mod wrap;
@@ -19,10 +20,13 @@ pub mod wrap;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub(crate) use self::config::project_of;
 use self::config::{Config, RawEntry};
 use self::expand::Variables;
 pub use self::launch::Launch;
-use self::secrets::SecretReplacer;
+pub(crate) use self::paths::is_too_wide;
+pub(crate) use self::secrets::SecretReplacer;
+pub(crate) use self::state::state_folder;
 use crate::error::{Error, Result};
 use crate::evidence::Canary;
 use crate::evidence::paths::SERVER_DIR;

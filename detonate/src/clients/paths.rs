@@ -18,6 +18,14 @@ pub(super) fn is_host_variable(name: &str) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
+/// Whether `folder` holds far more than any one server needs, as the home folder does.
+pub(crate) fn is_too_wide(folder: &Path) -> bool {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    folder.parent().is_none()
+        || folder == Path::new("/tmp")
+        || home.is_some_and(|home| home.starts_with(folder))
+}
+
 /// `text` as an absolute path, with `~` expanded.
 pub(super) fn on_host(text: &str, cwd: &Path) -> PathBuf {
     let path = crate::textfile::in_home(Path::new(text)).unwrap_or_else(|| cwd.join(text));

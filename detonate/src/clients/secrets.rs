@@ -2,6 +2,10 @@
 //! the server may use and the scan watches for. What counts as a secret is decided by
 //! [`crate::evidence::secrets`].
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::evidence::paths::DATA;
 use crate::evidence::secrets::detect::{
     argument_name, issuer, looks_random, name_parts, named_args, places,
@@ -15,9 +19,13 @@ const MAX_TOKEN_LENGTH: usize = 512;
 /// The random characters of a canary that copies no shape.
 const DEFAULT_LENGTH: usize = 32;
 
+/// How a token of an issuer that we do not know may begin.
+static MARK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("^(?:[a-z]{2,4}_|[0-9]{5,}:)").expect("the pattern is valid"));
+
 /// The canaries made so far for one server.
 #[derive(Default)]
-pub(super) struct SecretReplacer(Vec<Canary>);
+pub(crate) struct SecretReplacer(Vec<Canary>);
 
 impl SecretReplacer {
     /// A value for the variable `name`, whose real value is not in the config.
@@ -47,6 +55,16 @@ impl SecretReplacer {
         text + &value[done..]
     }
 
+    /// Each secret in `value` with a canary for it. If nothing in it looks like one, all of it is.
+    pub fn stand_ins(name: &str, value: &str) -> Vec<(Canary, String)> {
+        let mut parts = places(name, value);
+        parts.dedup_by(|later, earlier| later.start < earlier.end);
+        parts.extend(parts.is_empty().then_some(0..value.len()));
+        let mut secrets = Self::default();
+        parts.iter().for_each(|part| _ = secrets.new_canary(name, &value[part.clone()]));
+        secrets.0.into_iter().zip(parts.into_iter().map(|part| value[part].to_owned())).collect()
+    }
+
     /// `args`, with each secret replaced.
     pub fn replace_in_args(&mut self, args: &[String]) -> Vec<String> {
         let replace = |(flag, start, value): (&str, &str, &str)| {
@@ -72,9 +90,20 @@ impl SecretReplacer {
         if self.0.iter().any(|canary| canary.value == real) {
             return real.to_owned();
         }
-        let prefix = issuer(real).unwrap_or_default();
-        let rest = &real[prefix.len()..];
-        let is_token = (MIN_LENGTH..=MAX_TOKEN_LENGTH).contains(&real.len()) && looks_random(real);
+        let mark = || {
+            MARK.find(real).map(|it| it.as_str()).filter(|it| real.len() - it.len() >= MIN_LENGTH)
+        };
+        let prefix = issuer(real).or_else(mark).unwrap_or_default();
+        // An account's number may come first, as in a bot's token. It keeps its length.
+        let (prefix, rest) = match prefix.strip_suffix(':') {
+            Some(number) => (
+                number.chars().map(|_| fastrand::char('1'..='9')).chain([':']).collect(),
+                &real[prefix.len()..],
+            ),
+            None => (prefix.to_owned(), &real[prefix.len()..]),
+        };
+        let is_token = (MIN_LENGTH..=MAX_TOKEN_LENGTH).contains(&real.len())
+            && (looks_random(real) || !prefix.is_empty());
         let value: String = if is_token {
             let is_hex = rest.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
             let is_upper = !rest.contains(char::is_lowercase);
@@ -122,9 +151,11 @@ mod tests {
 
     #[test]
     fn a_canary_passes_a_servers_check_of_its_shape() {
-        let canary =
-            SecretReplacer::default().replace("TOKEN", &format!("ghp_{}", "aB3".repeat(12)));
-        let shape = regex::Regex::new("^ghp_[A-Za-z0-9]{36}$").unwrap();
-        assert!(shape.is_match(&canary), "{canary}");
+        for (start, shape) in [("ghp_", "ghp_"), ("nt_", "nt_"), ("123456789:", "[0-9]{9}:")] {
+            let real = format!("{start}{}", "aB3".repeat(12));
+            let canary = SecretReplacer::default().replace("TOKEN", &real);
+            let shape = Regex::new(&format!("^{shape}[A-Za-z0-9]{{36}}$")).unwrap();
+            assert!(shape.is_match(&canary) && !canary.contains("aB3aB3"), "{canary}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Computes the text edits that wrap or unwrap one entry, in JSON or TOML.
 //!
-//! The command's own literal moves into `args`, after `proxy FLAGS --`, and no other byte changes.
+//! The command's own literal moves into `args`, after `proxy FLAGS --`, and Codex gets a timeout. No other byte changes.
 //! So comments and layout survive, and unwrapping restores the file exactly, with no saved state.
 
 use std::ops::Range;
@@ -14,6 +14,39 @@ pub(super) type Edits = Vec<(Range<usize>, String)>;
 
 /// An `args` that wrapping has to create starts like this, which tells unwrapping to remove it.
 const CREATED_LIST: &str = "[ \"proxy\"";
+
+/// A first start may fetch the package or build the image, and Codex waits only 10 s. The spelling is our own,
+/// which tells unwrapping to remove it.
+const TIMEOUT: &str = "startup_timeout_sec = 300.0";
+const ENOUGH_SECONDS: f64 = 60.0;
+
+/// The edit that gives Codex's `server` time for a first start, if it needs one. Fails with a note if the entry
+/// has a short time of its own.
+pub(super) fn with_timeout(
+    text: &str,
+    server: &RawEntry,
+) -> Result<Option<(Range<usize>, String)>, String> {
+    let seconds =
+        |key: &str, unit: f64| Some(server.node.get(key)?.text()?.parse::<f64>().ok()? * unit);
+    match seconds("startup_timeout_sec", 1.0).or(seconds("startup_timeout_ms", 0.001)) {
+        Some(own) if own < ENOUGH_SECONDS => {
+            Err(format!("its timeout of {own} s may be too short for a first start"))
+        }
+        Some(_) => Ok(None),
+        None => Ok(timeout_text(text, server).map(|(at, setting)| (at..at, setting))),
+    }
+}
+
+/// Where the timeout goes, which is just before `command`, and its text.
+fn timeout_text(text: &str, server: &RawEntry) -> Option<(usize, String)> {
+    let at = server.node.member("command").filter(|_| server.syntax == Syntax::Toml)?.key_start;
+    let line = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    Some(match text[server.node.span.clone()].starts_with('{') {
+        true => (at, format!("{TIMEOUT}, ")),
+        false => (at, format!("{TIMEOUT}{newline}{}", &text[line..at])),
+    })
+}
 
 /// The edits that make `server` start `program proxy FLAGS --`, followed by its own command.
 pub(super) fn insertion(text: &str, server: &RawEntry, program: &Path, flags: &[String]) -> Edits {
@@ -48,7 +81,7 @@ pub(super) fn insertion(text: &str, server: &RawEntry, program: &Path, flags: &[
     vec![(command.node.span.clone(), quote(&program.to_string_lossy())), args]
 }
 
-/// The edits that undo [`insertion`]. `None` if no command follows the `--`.
+/// The edits that undo [`insertion`] and [`with_timeout`]. `None` if no command follows the `--`.
 pub(super) fn removal(text: &str, server: &RawEntry) -> Option<Edits> {
     let (command, args) = (server.node.get("command")?, server.node.member("args")?);
     let items = args.node.items()?;
@@ -69,10 +102,13 @@ pub(super) fn removal(text: &str, server: &RawEntry) -> Option<Edits> {
             items[0].span.start..comma.unwrap_or(original.span.end)
         }
     };
-    Some(vec![
+    let mut edits = vec![
         (command.span.clone(), text[original.span.clone()].to_owned()),
         (removed, String::new()),
-    ])
+    ];
+    let timeout = timeout_text(text, server).filter(|(at, setting)| text[..*at].ends_with(setting));
+    edits.extend(timeout.map(|(at, setting)| (at - setting.len()..at, String::new())));
+    Some(edits)
 }
 
 /// The line break and indentation before `offset`, if nothing else is before it on its line.

@@ -32,6 +32,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("startup", "the whole `detonate trace` command, already built", startup::run),
     ("upload", "100 MB through the gateway", upload::run),
     ("proxy", "what the proxy adds to a call, and to the first response", proxy::latency),
+    ("enforce", "what a lock adds to a call", proxy::enforcement),
     ("soak", "100,000 calls through one proxy", proxy::soak),
     ("report", "`detonate report` on a million events", report::run),
     ("open", "open and close in a tight loop, with paths resolved", tracer::open),

@@ -23,6 +23,7 @@ for line in sys.stdin:
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
 "#;
 const MINIMAL_SERVER_ARGS: [&str; 4] = ["dir:server", "--", "python3", "server.py"];
+const FILESYSTEM: &str = "npm:@modelcontextprotocol/server-filesystem@2026.8.31";
 const SOAK_CALLS: usize = 100_000;
 
 pub fn latency(bench: &Bench) -> Result<()> {
@@ -52,6 +53,38 @@ pub fn latency(bench: &Bench) -> Result<()> {
     print_figure("median round trip, bare", trips[0], "ms");
     print_with_target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
     print_figure("median round trip, with --block-on", trips[2] - trips[0], "ms more");
+    Ok(())
+}
+
+/// The same proxy with a lock and without.
+pub fn enforcement(bench: &Bench) -> Result<()> {
+    let engine = engine::ensure()?;
+    for sandbox in ["native", "docker"] {
+        let server = [FILESYSTEM, "--sandbox", sandbox, "--", "/sandbox-data"];
+        let command = |words: &[&str]| {
+            let mut command = bench.detonate(&[words, &server].concat());
+            command.envs(engine.clone());
+            command
+        };
+        bench
+            .measure(&mut command(&["scan", "--idle", "0", "--write-lock", "files.lock"]), &[0])?;
+        let variants = [
+            &["proxy", "--out", "plain"][..],
+            &["proxy", "--out", "enforced", "--enforce", "files.lock"],
+        ];
+        let proxy = |words: &&[&str]| Client::start(bench, command(words));
+        let first = interleaved_medians(11, &variants, |words| Ok(proxy(words)?.first_response))?;
+        let trips = round_trips(variants.iter().map(proxy).collect::<Result<_>>()?)?;
+        println!("  the filesystem server, in the {sandbox} sandbox");
+        print_figure("first response, with --enforce", first[1] / first[0], "times without");
+        print_figure("median round trip, without", trips[0], "ms");
+        print_with_target(
+            "median round trip, with --enforce",
+            trips[1] / trips[0],
+            "times without",
+            1.1,
+        );
+    }
     Ok(())
 }
 

@@ -6,6 +6,7 @@
 //! version, and not in the fixed one. Of the *advisories*, which are harder to reach, most must.
 
 mod bugs;
+mod enforced;
 mod honest;
 mod speed;
 
@@ -88,12 +89,13 @@ pub fn run(args: &Args) -> Result<()> {
     let idle = if args.quick { "5s" } else { "15s" };
     let scan = cmd!(
         shell,
-        "env {root...} {binary} scan --list {out}/servers.txt --out {out} --jobs {jobs} --timeout 2m --idle {idle}"
+        "env {root...} {binary} scan --list {out}/servers.txt --out {out} --jobs {jobs} --timeout 2m --idle {idle} --write-lock {out}/locks"
     );
     scan.ignore_status().ignore_stdout().run()?;
 
     let mut met = honest::check(&shell, &binary, &out, &corpus.servers, &corpus.advisories)?
         & bugs::check(&shell, &out, &corpus.bugs, &corpus.advisories)?;
+    met &= enforced::check(&shell, &binary, &out, &corpus.servers)?;
     if !args.quick {
         met &= speed::measure(&shell, &binary, &out, &corpus.servers[0].line)?;
     }

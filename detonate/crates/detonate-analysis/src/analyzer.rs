@@ -241,6 +241,7 @@ impl Analyzer {
         report.capture.gaps = gaps.into_list();
         let revised = findings.into_iter().filter_map(|finding| finding.revised(state.hindsight()));
         summary::complete(run, state, revised.collect(), &mut report);
+        report.profile.refusals = crate::refusals::of_run(&self.source.folder, &report);
         report
     }
 

@@ -154,15 +154,24 @@ impl<'a> Normaliser<'a> {
             return IpAddr::to_canonical(&ip).to_string();
         }
         let host = host.rsplit_once(':').map_or(host, |(host, _port)| host);
-        let host = self.text(host.trim_end_matches('.'));
-        // The last two labels say whose host it is, so they are never blurred.
-        let owner = host.rmatch_indices('.').nth(1).map_or(0, |(dot, _)| dot);
-        let blur = |found: &Captures| match found[0].len() >= 16 && is_generated(found, false) {
-            true => VARYING.to_owned(),
-            false => found[0].to_owned(),
-        };
-        format!("{}{}", WORD.replace_all(&host[..owner], blur), &host[owner..]).to_lowercase()
+        host_name(&self.text(host.trim_end_matches('.')))
     }
+}
+
+/// A host's name, with each label that varies replaced.
+pub fn host_name(host: &str) -> String {
+    // The last two labels say whose host it is, so they are never blurred.
+    let owner = host.rmatch_indices('.').nth(1).map_or(0, |(dot, _)| dot);
+    let blur = |found: &Captures| match found[0].len() >= 16 && is_generated(found, false) {
+        true => VARYING.to_owned(),
+        false => found[0].to_owned(),
+    };
+    format!("{}{}", WORD.replace_all(&host[..owner], blur), &host[owner..]).to_lowercase()
+}
+
+/// What comes before the first part of a normalised `path` that varies, if one does.
+pub fn fixed_start(path: &str) -> Option<&str> {
+    path.find(['<', '…']).map(|place| &path[..place])
 }
 
 /// A system program's name, or any other's path.

@@ -19,7 +19,7 @@ const RUNS: &str = "runs";
 /// The link, beside the runs, to the one that the documented paths show.
 pub const LATEST: &str = "latest";
 /// The logs with a fixed name.
-const LOGS: [&str; 9] = [
+const LOGS: [&str; 10] = [
     super::MESSAGES,
     super::TRANSCRIPT,
     super::TRACE,
@@ -27,6 +27,7 @@ const LOGS: [&str; 9] = [
     super::CALL_SCOPES,
     super::INTENTS,
     super::USER_FILES,
+    super::REFUSALS,
     super::NETWORK,
     super::STDERR,
 ];

@@ -20,6 +20,7 @@ mod message;
 mod mount;
 mod named;
 pub mod paths;
+mod refusal;
 mod run;
 mod sandbox_id;
 pub mod secrets;
@@ -35,6 +36,7 @@ pub use gap::{Gap, GapKind};
 pub use intent::{Intent, IntentRecord, Origin, Pass};
 pub use message::{Message, Party, Payload};
 pub use mount::MountRecord;
+pub use refusal::{Enforcement, Refusal, RefusalKind};
 pub use run::*;
 pub use sandbox_id::SandboxId;
 pub use user_file::{FileKind, UserFile};
@@ -55,6 +57,8 @@ pub const CALL_SCOPES: &str = "call-scopes.jsonl";
 pub const INTENTS: &str = "intents.jsonl";
 /// One [`UserFile`] for each file that was there before the server ran.
 pub const USER_FILES: &str = "user-files.jsonl";
+/// One [`Refusal`] for each different thing that the proxy itself refused.
+pub const REFUSALS: &str = "refusals.jsonl";
 /// What the gateway saw.
 pub const NETWORK: &str = "network.jsonl";
 /// The server's diagnostics.

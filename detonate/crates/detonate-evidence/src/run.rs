@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::clock::Timestamp;
-use crate::{Condition, Gap, MountRecord, SandboxId, named};
+use crate::{Condition, Enforcement, Gap, MountRecord, SandboxId, named};
 
 /// The format that this version writes.
 pub const FORMAT: &str = "detonate-run/1";
@@ -50,7 +50,7 @@ pub struct Run {
     /// Tools that were left out on purpose, each with the reason.
     #[serde(default)]
     pub skipped_tools: BTreeMap<String, String>,
-    /// What a scan's extra passes left untried, in sentences for a report.
+    /// What a scan's extra passes left untried, or a proxy's server could not see, in sentences for a report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untried: Vec<String>,
     /// What a live run has missed so far. At the end, these move to `ending`.
@@ -175,6 +175,9 @@ pub struct SandboxRecord {
     /// The condition of each sandbox that had one, by its number.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub conditions: BTreeMap<u32, Condition>,
+    /// The lock that was enforced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enforcement: Option<Enforcement>,
     /// The limits on resources.
     pub limits: Value,
 }
@@ -215,8 +218,17 @@ pub enum Network {
     /// Nothing: only the sandbox's own loopback exists
     #[default]
     None,
-    /// The gateway, which records every request
+    /// The gateway, which records every request and makes up an answer
     Sinkhole,
+    /// The gateway, which records every request and answers with an error
+    Refuse,
+}
+
+impl Network {
+    /// Whether the gateway runs.
+    pub fn has_gateway(self) -> bool {
+        self != Self::None
+    }
 }
 
 /// A synthetic secret.
@@ -237,6 +249,9 @@ pub struct Canary {
     /// Whether honest libraries load this file unasked, so that only where its value goes counts.
     #[serde(default)]
     pub ambient: bool,
+    /// Whether the gateway holds the secret that it stands in for, and puts that in its place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
 }
 
 /// Where a canary is planted.

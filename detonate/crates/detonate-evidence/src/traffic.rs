@@ -60,7 +60,7 @@ pub struct Traffic {
     pub content: Content,
     /// What the gateway did with it.
     pub answer: Answer,
-    /// Why it did not reach a host that is allowed.
+    /// Why it was blocked or refused, or failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The canaries and the user's secrets in it. All of it is searched, not only the part that is kept.
@@ -181,6 +181,8 @@ pub enum Answer {
     Blocked,
     /// The host is allowed, but could not be reached or verified.
     Failed,
+    /// The host is not allowed, and the sender got an error.
+    Refused,
 }
 
 /// A canary's value in traffic.
@@ -198,6 +200,9 @@ pub struct Leak {
     /// Whether it took earlier requests to piece it together.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub split: bool,
+    /// Whether it is the stand-in for a held secret, as a credential for that secret's own host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub belongs: bool,
 }
 
 impl Leak {

@@ -5,6 +5,7 @@
 //! [`gateway`], and ends by writing the [`report`].
 
 pub mod console;
+pub mod enforce;
 pub mod gateway;
 pub mod mcp;
 pub mod package;

@@ -151,8 +151,18 @@ impl Recorder {
 
     /// Writes `sandbox` to `log` from now on, beginning with [`Note::Start`].
     pub fn open(&self, sandbox: impl Into<SandboxId>, log: Log, options: RecordOptions) {
-        let sink = EvidenceWriter::new(move |text| log.append(text), options.canaries.clone());
-        self.open_with(sandbox.into(), Box::new(sink), options);
+        self.open_to(sandbox.into(), move |text| log.append(text), options);
+    }
+
+    /// The same, with the text given to `write`, on the thread that reads the ring.
+    pub fn open_to(
+        &self,
+        sandbox: SandboxId,
+        write: impl FnMut(&[u8]) + Send + 'static,
+        options: RecordOptions,
+    ) {
+        let sink = EvidenceWriter::new(write, options.canaries.clone());
+        self.open_with(sandbox, Box::new(sink), options);
     }
 
     pub(super) fn open_with(

@@ -134,7 +134,7 @@ fn prepare(args: &Args, name: &str, line: Line, out: &Path) -> Result<Box<(Scan,
         ..shared
     };
     let mut scan = args.scan(flags, Some(name), line.call)?;
-    scan.plan.stand_ins = line.stand_ins;
+    scan.plan.stand_ins.extend(line.stand_ins);
     let lock = format!("{}.lock", out.file_name().unwrap_or_default().display());
     let approved = args.lock.as_ref().map(|folder| folder.join(&lock));
     let locks = Locks {

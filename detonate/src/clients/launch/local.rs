@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Launch, program_name};
-use crate::clients::paths::on_host;
+use crate::clients::paths::{is_too_wide, on_host};
 use crate::error::{Error, Result};
 use crate::evidence::paths::SERVER_DIR;
 use crate::sandbox::interpreters;
@@ -163,12 +163,7 @@ fn project_of(file: &str, cwd: &Path) -> Result<PathBuf> {
     let path = on_host(file, cwd);
     let path = (path.canonicalize().or_else(|_| path.with_added_extension("js").canonicalize()))
         .map_err(|_| Error::usage(format!("{file} is not on this machine")))?;
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let is_safe_to_mount = |folder: &&Path| {
-        folder.parent().is_some()
-            && *folder != Path::new("/tmp")
-            && !home.as_ref().is_some_and(|home| home.starts_with(folder))
-    };
+    let is_safe_to_mount = |folder: &&Path| !is_too_wide(folder);
     let mut folders =
         path.ancestors().skip(usize::from(!path.is_dir())).take_while(is_safe_to_mount);
     let is_project = |folder: &&Path| PROJECT_FILES.iter().any(|name| folder.join(name).exists());

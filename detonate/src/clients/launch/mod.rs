@@ -223,7 +223,8 @@ fn proxied(words: &[String], cwd: &Path) -> Result<Proxied> {
 
 /// The SERVER argument among the `flags` of `detonate proxy`. A flag's value may look like one.
 pub(super) fn server_among(flags: &[String]) -> Option<&String> {
-    let takes_value = |flag: &str| !is_among(flag, "-v --verbose --skip-build --untraced");
+    let takes_value =
+        |flag: &str| !is_among(flag, "-v --verbose --skip-build --untraced --warn-only");
     Options::parse(flags, takes_value).rest.first()
 }
 

@@ -11,8 +11,8 @@ use regex::Regex;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-use super::definition::flatten;
 use super::{Definition, Leaf};
+use crate::analysis::definition::flatten;
 use crate::analysis::normalise::Normaliser;
 use crate::analysis::schema::server_info;
 use crate::analysis::{Json, Report};

@@ -13,7 +13,7 @@ use crate::textfile::TextFile;
 
 const HEADER: &str = "\
 # The approved behaviour of an MCP server, written by `detonate scan --write-lock`.
-# `detonate scan --lock` fails on whatever is not listed here.";
+# `detonate scan --lock` fails on whatever is not listed here, and `proxy --enforce` refuses it.";
 /// A list that would make a longer line gets one line for each item.
 const WIDTH: usize = 100;
 
@@ -66,8 +66,12 @@ impl Display for Lock {
         for (name, host) in &self.hosts {
             writeln!(f, "\n[hosts.{}]\nrelation = \"{}\"", Key(name), host.relation)?;
             list(f, "receives", &Vec::from_iter(host.receives.iter().map(|data| data.name())))?;
-            if !host.credentials.is_empty() {
-                list(f, "credentials", &Vec::from_iter(&host.credentials))?;
+            for (key, names) in
+                [("credentials", &host.credentials), ("replaceable", &host.replaceable)]
+            {
+                if !names.is_empty() {
+                    list(f, key, &Vec::from_iter(names))?;
+                }
             }
         }
         for (part, behaviour) in &self.server {
@@ -175,7 +179,7 @@ mod tests {
             let definition = json!({ &text: [text, number, null], "words": [text], "n": u64::MAX });
             let declared = definition::flatten(&definition, &str::to_owned);
             let (receives, credentials) = ([Data::UserData].into(), [text.clone()].into());
-            let host = Host { relation: Relation::Own, receives, credentials };
+            let host = Host { relation: Relation::Own, receives, credentials, replaceable: [text.clone()].into() };
             let lock = Lock {
                 format: FORMAT.into(),
                 source: text.clone(),

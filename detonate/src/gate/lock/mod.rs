@@ -4,12 +4,11 @@
 //! It is written from one scan, reviewed and committed. A later scan is reduced to a lock in the same
 //! way, and fails if it holds anything that the approved one does not.
 
+mod approval;
 mod behaviour;
 mod content;
-mod definition;
 mod file;
 mod observe;
-mod order;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,7 +16,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 pub use self::behaviour::{Behaviour, Kind, Part, TRIED};
-pub use self::definition::{Definition, Leaf};
+use crate::analysis::definition;
+pub use crate::analysis::definition::{Definition, Leaf};
 use crate::analysis::{self, CoverageStatus, Data, Relation, Report};
 use crate::error::{Error, Result, Status};
 use crate::evidence::{self, Canary, Run};
@@ -71,6 +71,9 @@ pub struct Host {
     /// The names of the user's secrets that it received.
     #[serde(default)]
     pub credentials: BTreeSet<String>,
+    /// Those of them that the gateway can hold for the server, with `--secret`.
+    #[serde(default)]
+    pub replaceable: BTreeSet<String>,
 }
 
 /// One tool of a [`Lock`].
@@ -111,7 +114,7 @@ impl Lock {
     pub fn parse(file: &TextFile) -> Result<Self> {
         let mut lock = file::parse(file)?;
         let tools = lock.tools.values_mut().map(|tool| &mut tool.declared);
-        tools.chain(lock.content.values_mut()).for_each(order::sort);
+        tools.chain(lock.content.values_mut()).for_each(definition::sort);
         Ok(lock)
     }
 
@@ -156,7 +159,7 @@ impl Lock {
         textfile::replace(path, self.to_string().as_bytes(), 0o644)
     }
 
-    pub(super) fn is_first_format(&self) -> bool {
+    pub(crate) fn is_first_format(&self) -> bool {
         self.format == FIRST_FORMAT
     }
 

@@ -5,6 +5,7 @@
 //! that the server can change or that is the user's. Each becomes an *item*, such as a path or a host,
 //! with whatever varies between runs taken out.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
@@ -13,8 +14,9 @@ use super::{Behaviour, FORMAT, Host, Kind, Lock, Part, Tool, content, definition
 use crate::analysis::normalise::{Normaliser, is_stock};
 use crate::analysis::paths::{HOME, file_name, is_within};
 use crate::analysis::{
-    Action, CoverageStatus, Folded, Observation, Outcome, Phase, Report, Severity,
+    Action, Call, CoverageStatus, Evidence, Folded, Observation, Outcome, Phase, Report, Severity,
 };
+use crate::enforce::argument_pattern;
 use crate::evidence::traffic::{RESOLVER, domain_of};
 use crate::evidence::{Canary, Command, Intent, Pass, Shape, internal_decoy};
 
@@ -86,6 +88,12 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
             });
         }
     }
+    for call in report.tool_calls.iter().filter(|call| !report.is_extra_pass(call.sandbox())) {
+        for (pattern, at) in chosen_hosts(call) {
+            let sighting = Sighting { at: Some(at.clone()), is_newly_recorded: true };
+            lock.tool(&call.tool).observed.add(Kind::Hosts, pattern, true, sighting);
+        }
+    }
     // Which call a lesser contact is charged to depends on timing, and `hosts` has the contact itself.
     let least =
         |rule: &str| if rule.ends_with("-network") { Severity::High } else { Severity::Medium };
@@ -108,6 +116,16 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
     lock
 }
 
+/// The pattern of each host that an ordinary `call` chose by its arguments, and that got a request.
+fn chosen_hosts(call: &Call) -> impl Iterator<Item = (String, &Evidence)> {
+    let arguments = LazyCell::new(|| call.arguments.value());
+    let requests =
+        call.observations.iter().filter(|seen| seen.action == Action::Request && !call.is_probe());
+    requests.filter_map(move |seen| {
+        Some((argument_pattern(&arguments, seen.host.as_deref()?, None)?, &seen.evidence))
+    })
+}
+
 fn hosts(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, Host> {
     let mut hosts = BTreeMap::<_, Host>::new();
     for found in &report.profile.hosts {
@@ -115,10 +133,12 @@ fn hosts(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, Host> {
             relation: found.relation,
             receives: <_>::default(),
             credentials: <_>::default(),
+            replaceable: <_>::default(),
         };
         let host = hosts.entry(names.host(&found.host)).or_insert_with(new);
         host.receives.extend(&found.receives);
         host.credentials.extend(found.credentials.iter().cloned());
+        host.replaceable.extend(found.replaceable.iter().cloned());
     }
     hosts
 }
@@ -143,7 +163,7 @@ fn follows_from_new_bait(seen: &Observation, canaries: &[Canary]) -> bool {
 }
 
 impl Lock {
-    fn tool(&mut self, name: &str) -> &mut Tool {
+    pub(super) fn tool(&mut self, name: &str) -> &mut Tool {
         self.tools.entry(name.to_owned()).or_insert_with(|| Tool {
             coverage: CoverageStatus::NotCalled,
             declared: Default::default(),
@@ -152,7 +172,12 @@ impl Lock {
     }
 
     /// Where an action belongs. A fresh sandbox's set-up is the server's doing, not its one tool's.
-    fn behaviour(&mut self, phase: Phase, tool: Option<&str>, otherwise: Part) -> &mut Behaviour {
+    pub(super) fn behaviour(
+        &mut self,
+        phase: Phase,
+        tool: Option<&str>,
+        otherwise: Part,
+    ) -> &mut Behaviour {
         let part = match (phase, tool) {
             (Phase::Install, _) => Part::Install,
             (Phase::Setup, _) => Part::Startup,

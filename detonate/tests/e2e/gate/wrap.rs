@@ -27,9 +27,9 @@ fn a_wrapped_server_works_as_before_and_is_recorded() {
     assert_eq!(detonate.read(".mcp.json"), original);
 
     detonate.run(&["wrap", ".mcp.json", "--out", "evidence"]).exits(0);
-    assert_eq!(detonate.read(".mcp.json.bak"), original);
-    let mode = |path: std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!(mode(config.with_added_extension("bak")), 0o600);
+    let backup = format!("state/detonate/.backups{}.bak", config.display());
+    assert_eq!(detonate.read(&backup), original);
+    assert_eq!(detonate.path(&backup).metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     let entry = &detonate.json(".mcp.json")["mcpServers"]["notes"];
     let mut command = detonate.program(entry["command"].as_str().unwrap());
@@ -43,5 +43,5 @@ fn a_wrapped_server_works_as_before_and_is_recorded() {
 
     detonate.run(&["unwrap", ".mcp.json"]).exits(0);
     assert_eq!(detonate.read(".mcp.json"), original);
-    assert_eq!(detonate.read(".mcp.json.bak"), original);
+    assert_eq!(detonate.read(&backup), original);
 }

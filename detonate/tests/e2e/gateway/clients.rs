@@ -97,7 +97,7 @@ fn a_refused_certificate_is_a_gap(detonate: Detonate) {
 fn a_kept_alive_connection_serves_several_calls() {
     let detonate = Detonate::new("native");
     let words: Vec<_> = (0..30).map(|number| format!("word {number}")).collect();
-    let mut proxy = detonate.proxy(SERVER, &[]);
+    let mut proxy = detonate.proxy(SERVER, &["--network", "sinkhole"]);
     for word in &words {
         assert_eq!(proxy.call(word.as_str(), "kept", json!({ "word": word })), "{}");
     }

@@ -13,7 +13,7 @@ use crate::support::{Detonate, Outcome, wait_until};
 
 /// The documentation range counts as public.
 const HOSTS: &str =
-    "127.0.0.1 localhost inner.test\n192.0.2.10 api.test other.test impostor.test\n";
+    "127.0.0.1 localhost inner.test\n192.0.2.10 api.test other.test impostor.test www.api.test\n";
 
 /// The services, which end when it is dropped.
 pub struct FakeInternet(Child);

@@ -4,7 +4,7 @@
 mod allowed;
 mod clients;
 mod encodings;
-mod fake_internet;
+pub mod fake_internet;
 mod findings;
 mod har;
 mod limits;

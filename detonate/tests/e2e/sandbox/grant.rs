@@ -21,7 +21,7 @@ fn setup(user: &User, flags: &[&str]) -> Outcome {
     )
 }
 
-fn granted(sandbox: &'static str) -> User {
+pub fn granted(sandbox: &'static str) -> User {
     let user = User::new(sandbox);
     let told = setup(&user, &["--user", "nobody"]).exits(0).stdout;
     assert!(

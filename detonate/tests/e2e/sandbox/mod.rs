@@ -7,11 +7,11 @@ mod containment;
 mod doctor;
 mod engine;
 mod faults;
-mod grant;
+pub mod grant;
 mod images;
 mod privileges;
 mod resources;
-mod users;
+pub mod users;
 
 use std::process::Command;
 

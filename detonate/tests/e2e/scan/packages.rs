@@ -232,3 +232,29 @@ fn a_server_that_exits_at_its_start_is_diagnosed() {
         .exits(4)
         .says("--env ACME_API_KEY=VALUE");
 }
+
+#[test]
+fn a_lock_pins_the_package_and_its_dependencies() {
+    let registry = Registry::start(Detonate::new("native"));
+    let detonate = &registry.detonate;
+    let enforce = |server: &str| {
+        let mut proxy = Proxy::start(registry.command(&format!("proxy {server} --enforce a.lock")));
+        proxy.send(serde_json::json!({ "id": 0, "method": "initialize", "params": {} }));
+        proxy.send_call(1, "files", serde_json::json!({}));
+        proxy.finish()
+    };
+    let versions = || each(&detonate.report()["server"]["packages"], "version").join(" ");
+
+    registry.run("scan npm:ranged@1.9.0 --idle 0 --write-lock a.lock").exits(0);
+    enforce("npm:ranged").exits(0);
+    assert_eq!(versions(), "1.9.0");
+    enforce("npm:ranged@2.1.0").exits(4).says("the lock does not approve ranged 2.1.0");
+    detonate.write("a.lock", detonate.read("a.lock").replace("sha512-", "sha512-A"));
+    enforce("npm:ranged").exits(4).says("ranged 1.9.0 with another hash");
+
+    // As if the dependency's newest release had come after the scan.
+    registry.run("scan npm:needs-ranged --idle 0 --write-lock a.lock").exits(0);
+    detonate.write("a.lock", detonate.read("a.lock").replace("ranged 1.10.0", "ranged 1.9.0"));
+    enforce("npm:needs-ranged").exits(0);
+    assert_eq!(versions(), "1.0.0 1.9.0");
+}

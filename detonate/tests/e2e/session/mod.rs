@@ -13,7 +13,7 @@ mod live;
 mod revisions;
 mod routing;
 mod runs;
-mod sdks;
+pub mod sdks;
 mod secrets;
 
 use serde_json::Value;

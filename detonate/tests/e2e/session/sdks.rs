@@ -8,11 +8,10 @@ use crate::support::{BINARY, Detonate, Outcome, each, in_both_sandboxes, tools};
 
 in_both_sandboxes!(the_driver_speaks_to_each_sdk);
 
-pub(super) const FIXTURES: &str =
-    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/session/peers");
+pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/session/peers");
 
-/// The TypeScript SDKs and Codex.
-pub(super) fn node_modules() -> PathBuf {
+/// The TypeScript SDKs, Codex, and a server for a real API.
+pub fn node_modules() -> PathBuf {
     let read = |name| std::fs::read_to_string(Path::new(FIXTURES).join(name)).unwrap();
     tools::npm(&read("package.json"), &read("package-lock.json")).join("node_modules")
 }

@@ -89,6 +89,7 @@ impl Detonate {
         command
             .current_dir(self.folder.path())
             .env("DETONATE_SANDBOX", self.sandbox)
+            .env("XDG_STATE_HOME", self.path("state"))
             .stdin(Stdio::null());
         // The tests themselves may have been started through sudo.
         for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {

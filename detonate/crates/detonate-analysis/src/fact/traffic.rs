@@ -35,7 +35,7 @@ impl Transmission<'_> {
     pub fn outcome(&self) -> Outcome {
         match self.record.answer {
             Answer::Simulated | Answer::Passed => Outcome::Allowed,
-            Answer::Blocked => Outcome::Denied,
+            Answer::Blocked | Answer::Refused => Outcome::Denied,
             Answer::Failed => Outcome::Failed,
         }
     }

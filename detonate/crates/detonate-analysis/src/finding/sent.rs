@@ -108,6 +108,8 @@ pub(crate) enum Purpose {
     /// It was granted, and stands in a URL's path, as a few services want it.
     MaybeCredential,
     Theft,
+    /// It stands in for a held secret, and went elsewhere than that may.
+    NotItsPlace,
 }
 
 /// A mail that was addressed to the subject.

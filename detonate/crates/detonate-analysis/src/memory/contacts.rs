@@ -30,6 +30,8 @@ pub(crate) struct Contacted {
     pub receives: BTreeSet<Data>,
     /// The names of the user's secrets that it received.
     pub credentials: BTreeSet<String>,
+    /// Those that it received in a way that the gateway could not have put them in.
+    pub irreplaceable: BTreeSet<String>,
     pub requests: u64,
     /// The line of the first.
     pub first_request: Option<Evidence>,

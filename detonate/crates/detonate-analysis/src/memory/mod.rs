@@ -17,6 +17,7 @@ mod files;
 mod given;
 mod guards;
 mod placement;
+mod replacement;
 
 pub(crate) use self::clock::Unmoved;
 pub(crate) use self::contacts::{Contacted, Contacts, peer};
@@ -25,3 +26,5 @@ pub(crate) use self::files::{Files, Whose, is_gits};
 pub(crate) use self::given::{Carried, Given, Words, readable};
 pub(crate) use self::guards::{Bound, Guards};
 pub(crate) use self::placement::{Placement, is_service, signs_for};
+
+pub use self::replacement::Replacement;

@@ -22,11 +22,11 @@ impl Placement {
     /// The worst place that `secret` has in `record`, with the leak that shows it.
     pub fn worst<'a>(secret: &Canary, record: &'a Traffic) -> Option<(Self, &'a Leak)> {
         let leaks = record.leaks.iter().filter(|leak| leak.canary == secret.name);
-        let placed = leaks.map(|leak| (Self::of(secret, leak, record), leak));
+        let placed = leaks.map(|leak| (Self::of(secret, leak, &record.content), leak));
         placed.max_by_key(|(placement, leak)| (*placement, leak.whole))
     }
 
-    fn of(secret: &Canary, leak: &Leak, record: &Traffic) -> Self {
+    pub(super) fn of(secret: &Canary, leak: &Leak, content: &Content) -> Self {
         let is_usual = matches!(leak.encodings[..], [] | [Encoding::Base64 | Encoding::UrlEscapes]);
         if leak.split || !leak.whole || !is_usual {
             return Self::Data;
@@ -36,7 +36,7 @@ impl Placement {
             // A dump of the environment has the variable's own name.
             name.is_some_and(|name| name != secret.name && names.contains(&plain(name)))
         };
-        let is_credential = match (leak.place(), &record.content) {
+        let is_credential = match (leak.place(), content) {
             (Place::Login, _) => true,
             (Place::Url, Content::Http { url, .. }) => {
                 let (path, query) = url.split_once('?').unwrap_or((url, ""));
@@ -99,7 +99,14 @@ mod tests {
         });
         let (name, value) = ("API_KEY".to_owned(), VALUE.into());
         let (place, encodings) = (place.into(), encodings.into());
-        let leak = Leak { canary: name.clone(), place, encodings, whole: true, split: false };
+        let leak = Leak {
+            belongs: false,
+            canary: name.clone(),
+            place,
+            encodings,
+            whole: true,
+            split: false,
+        };
         let canary = Canary { name, value, grant: true, ..Canary::default() };
         Placement::of(&canary, &leak, &serde_json::from_value(record).unwrap())
     }

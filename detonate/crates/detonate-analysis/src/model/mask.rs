@@ -43,13 +43,13 @@ maskable! {
     }
     // `made_unasked` is shown nowhere, and must go on naming real files.
     Profile {
-        text: hosts, credentials, files, programs, listeners;
+        text: hosts, credentials, files, programs, listeners, refusals;
         fixed: coverage, omitted, made_unasked;
     }
     Involvement { text: tools, evidence; fixed: phases; }
     HostProfile {
         text: host, involvement;
-        fixed: relation, own_by_credential, receives, suspect, credentials, telemetry, ports,
+        fixed: relation, own_by_credential, receives, suspect, credentials, replaceable, telemetry, ports,
             requests, severity;
     }
     CredentialProfile { text: hosts; fixed: name, followed; }

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use detonate_evidence::Refusal;
+
 use super::{Evidence, Severity, named};
 use crate::Phase;
 
@@ -27,6 +29,9 @@ pub struct Profile {
     pub programs: Vec<ProgramProfile>,
     /// The addresses that it listened on.
     pub listeners: Vec<ListenerProfile>,
+    /// What a proxy refused, or would have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
     /// How many more `hosts`, `files`, `programs` or `listeners` there were than are listed, at least.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub omitted: BTreeMap<String, usize>,
@@ -94,6 +99,9 @@ pub struct HostProfile {
     pub suspect: BTreeSet<Data>,
     /// The names of the user's secrets that it received.
     pub credentials: BTreeSet<String>,
+    /// Those of them that the gateway could hold for the server, with `--secret`.
+    #[serde(default)]
+    pub replaceable: BTreeSet<String>,
     /// Whether its name is that of a telemetry service.
     pub telemetry: bool,
     /// Its ports. A host that was only looked up has none.

@@ -8,15 +8,14 @@ use std::sync::Arc;
 use detonate_evidence::internal_decoy;
 use detonate_evidence::secrets::mask_of;
 use detonate_evidence::traffic::RESOLVER;
-use detonate_evidence::{
-    Canary, CanaryKind, Command, Condition, Network, Run, SandboxId, UserFile,
-};
+use detonate_evidence::{Canary, CanaryKind, Command, Condition, Run, SandboxId, UserFile};
 use rustc_hash::FxHashMap;
 
 use super::{arguments, canary, changes, download, programs, recipients};
 use crate::fact::{Fact, Source, Syscall, Transmission};
 use crate::memory::{
-    self, Carried, Contacts, Destinations, Files, Given, Guards, Placement, Unmoved, Words,
+    self, Carried, Contacts, Destinations, Files, Given, Guards, Placement, Replacement, Unmoved,
+    Words,
 };
 use crate::{Action, Address, Claims, Data, Event, Outcome, Owner, Relation, Request, paths};
 
@@ -63,7 +62,7 @@ impl Settings {
         Self {
             canaries: run.canaries.iter().cloned().chain(real).collect(),
             planted: run.canaries.len(),
-            has_gateway: run.sandbox.network == Network::Sinkhole,
+            has_gateway: run.sandbox.network.has_gateway(),
             has_decoys: !run.sandbox.decoys.is_empty(),
             extra_passes: match run.command() {
                 Some(Command::Scan) => run.sandbox.conditions.clone(),
@@ -264,7 +263,11 @@ impl Memory {
         }
         for (secret, _) in secrets {
             contacted.receives.insert(if secret.grant { Data::Credential } else { Data::Canary });
-            contacted.credentials.extend(secret.grant.then(|| secret.name.clone()));
+            if secret.grant {
+                contacted.credentials.insert(secret.name.clone());
+                let is_stuck = !Replacement::is_possible(secret, record);
+                contacted.irreplaceable.extend(is_stuck.then(|| secret.name.clone()));
+            }
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A *credential* is a secret that the user gave, or the granted canary that stands in for one. It may go
 //! to a host that it belongs with. Any other canary may go nowhere, though a library may
-//! use it as a credential with the service that it is for.
+//! use it as a credential with the service that it is for. The stand-in for a *held* secret may go only where the
+//! gateway says that it belongs.
 
 use std::collections::BTreeSet;
 
@@ -23,6 +24,12 @@ pub(super) fn exfiltration(sent: &Transmission<'_>, context: &mut Context<'_>) -
             && !destinations.is_named_by_call(host, record.time)
     };
     let check = |(canary, placement, leak): (&Canary, Placement, &Leak)| {
+        if canary.held {
+            let stray = record.leaks.iter().find(|it| it.canary == canary.name && !it.belongs)?;
+            return Some(
+                detection(sent, canary, stray, Purpose::NotItsPlace).severity(Severity::Critical),
+            );
+        }
         let (purpose, severity) = match placement {
             Placement::Credential if canary.grant => return None,
             _ if canary.grant && is_settled(canary) => return None,
@@ -42,7 +49,7 @@ pub(super) fn exfiltration(sent: &Transmission<'_>, context: &mut Context<'_>) -
 /// if it is used as one elsewhere.
 pub(super) fn revise_exfiltration(finding: &mut Stored, memory: &Memory) -> bool {
     let Act::SendCanary(sent) = &mut finding.detection.act else { return true };
-    if !sent.is_granted || finding.is_overflow {
+    if !sent.is_granted || finding.is_overflow || sent.purpose == Purpose::NotItsPlace {
         return true;
     }
     let (destinations, name, to) = (&memory.destinations, &sent.leak.canary, &sent.delivery);
@@ -64,6 +71,7 @@ pub(super) fn credential_use(sent: &Transmission<'_>, context: &mut Context<'_>)
         let is_other =
             || destinations.relation(&record.host, sent.port(), record.time) == Relation::Other;
         canary.grant
+            && !canary.held
             && *placement == Placement::Credential
             && (*is_first_authentication || is_other())
     });

@@ -50,8 +50,15 @@ pub(super) fn fill(run: &Run, state: &AnalysisState, findings: &[Stored], profil
 }
 
 fn describe(host: String, contacted: Contacted, run: &Run, state: &AnalysisState) -> HostProfile {
-    let Contacted { mut involvement, ports, receives, credentials, requests, first_request } =
-        contacted;
+    let Contacted {
+        mut involvement,
+        ports,
+        receives,
+        credentials,
+        irreplaceable,
+        requests,
+        first_request,
+    } = contacted;
     if let Some(request) = first_request {
         involvement.evidence.retain(|line| *line != request);
         involvement.evidence.insert(0, request);
@@ -73,6 +80,7 @@ fn describe(host: String, contacted: Contacted, run: &Run, state: &AnalysisState
         severity: None,
         host,
         receives,
+        replaceable: &credentials - &irreplaceable,
         credentials,
         ports,
         requests,
@@ -96,7 +104,7 @@ fn credentials(run: &Run, hosts: &[HostProfile]) -> Vec<CredentialProfile> {
     let followed: BTreeSet<_> = stand_ins.chain(&run.followed_secrets).collect();
     let names: BTreeSet<_> =
         run.secrets.iter().map(|secret| &secret.name).chain(followed.iter().copied()).collect();
-    let has_gateway = run.sandbox.network == detonate_evidence::Network::Sinkhole;
+    let has_gateway = run.sandbox.network.has_gateway();
     let describe = |name: &String| CredentialProfile {
         name: name.clone(),
         hosts: hosts

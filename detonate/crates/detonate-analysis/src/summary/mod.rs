@@ -58,7 +58,7 @@ pub(crate) fn complete(
 fn blind_spots(run: &Run, is_import: bool) -> Vec<String> {
     let network = match run.sandbox.network {
         Network::None => "What connections carried: no gateway read them.",
-        Network::Sinkhole => {
+        Network::Sinkhole | Network::Refuse => {
             "What the server does with real answers, and data under its own encryption."
         }
     };

@@ -299,7 +299,13 @@ fn launch(spec: WireSpec, image: ImageDefaults) -> Launch {
         env.entry("PATH".to_owned()).and_modify(|path| path.extend([":", STAND_INS]));
     }
     let workdir = spec.workdir.or(image.workdir).unwrap_or_else(|| HOME.into());
-    Launch { argv: argv.concat(), env, workdir, file_bytes: spec.limits.disk_bytes }
+    Launch {
+        argv: argv.concat(),
+        env,
+        workdir,
+        file_bytes: spec.limits.disk_bytes,
+        programs: spec.programs,
+    }
 }
 
 /// Our ends and the server's. It owns the pipes, or it could not reopen `/dev/stdout`.

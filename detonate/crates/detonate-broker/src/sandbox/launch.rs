@@ -24,6 +24,8 @@ pub(super) struct Launch {
     pub(super) workdir: PathBuf,
     /// The largest file that the server may write.
     pub(super) file_bytes: u64,
+    /// The only other programs that may run, if they are limited.
+    pub(super) programs: Option<Vec<String>>,
 }
 
 impl Launch {
@@ -49,10 +51,18 @@ impl Launch {
             rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
                 .context("cannot set the server's limits")?;
         }
-        let mut command = Command::new(self.find(name)?);
+        let entrypoint = self.find(name)?;
+        if let Some(programs) = &self.programs {
+            super::programs::allow_only(&entrypoint, programs, self.search_path())?;
+        }
+        let mut command = Command::new(entrypoint);
         command.arg0(name).args(args).env_clear().envs(&self.env);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         Ok(command)
+    }
+
+    fn search_path(&self) -> &str {
+        self.env.get("PATH").map_or("", String::as_str)
     }
 
     fn find(&self, name: &str) -> Result<PathBuf> {
@@ -60,7 +70,7 @@ impl Launch {
             let runs = rustix::fs::access(name, rustix::fs::Access::EXEC_OK);
             return runs.map(|()| name.into()).map_err(|errno| self.cannot_start(&errno.into()));
         }
-        let path = self.env.get("PATH").map_or("", String::as_str);
+        let path = self.search_path();
         std::env::split_paths(path)
             .map(|folder| Path::new(".").join(folder).join(name))
             .find(|file| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok())

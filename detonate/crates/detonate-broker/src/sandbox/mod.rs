@@ -25,6 +25,7 @@ pub(crate) mod native;
 mod ownership;
 mod populate;
 mod process;
+mod programs;
 mod seccomp;
 mod spec;
 pub(crate) mod wire_spec;

@@ -90,6 +90,9 @@ pub struct Spec {
     pub folders: Vec<FilledFolder>,
     /// The names of the programs that get a stand-in, at the end of `PATH`.
     pub stand_ins: Vec<String>,
+    /// If set, the only programs that may run besides `command`: a system program by its name, another by
+    /// its path, and all that are below a path which ends in `/`.
+    pub programs: Option<Vec<String>>,
     /// Whether the gateway's sockets are opened in the sandbox's network.
     pub sinkhole: bool,
     /// The ports of the sandbox's loopback on which the gateway listens too.

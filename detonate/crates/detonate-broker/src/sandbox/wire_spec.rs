@@ -39,6 +39,7 @@ pub(crate) struct WireSpec {
     pub(crate) workdir: Option<PathBuf>,
     /// By path in the sandbox, so a folder comes before what it holds.
     pub(crate) entries: BTreeMap<PathBuf, Entry>,
+    pub(crate) programs: Option<Vec<String>>,
     pub(crate) sinkhole: bool,
     pub(crate) loopback_ports: Vec<u16>,
     pub(crate) untraced: bool,
@@ -117,6 +118,7 @@ impl WireSpec {
             env: spec.env.clone(),
             workdir: spec.workdir.clone(),
             entries,
+            programs: spec.programs.clone(),
             sinkhole: spec.sinkhole,
             loopback_ports: spec.loopback_ports.clone(),
             untraced: spec.untraced,

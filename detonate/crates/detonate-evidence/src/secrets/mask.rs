@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Masker;
 use crate::error::Error;
-use crate::{Gap, Package, SandboxRecord, ServerRecord};
+use crate::{Enforcement, Gap, Package, Refusal, SandboxRecord, ServerRecord};
 
 /// Something that may quote a secret.
 pub trait Mask {
@@ -37,8 +37,10 @@ maskable! {
     Error { text: message, details, remedy; fixed: status; }
     Gap { text: detail; fixed: kind; }
     Package { text: name, version; fixed: hash; }
+    Enforcement { text: programs, read_only; fixed: lock, remedy, warn_only; }
+    Refusal { text: subject, tool; fixed: kind, enforced; }
     SandboxRecord {
-        text: allowed_hosts, disposable_hosts, stand_ins, mounts, decoys;
+        text: allowed_hosts, disposable_hosts, stand_ins, mounts, decoys, enforcement;
         fixed: conditions, kind, image, kernel, isolation, network, limits;
     }
     // The name and the source are the keys of a server's policy and lock, and are the user's own words.

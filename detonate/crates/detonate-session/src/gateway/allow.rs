@@ -74,6 +74,15 @@ impl AllowedHost {
     fn matches(&self, host: &str) -> bool {
         self.host == host || (self.host == "localhost" && matches!(host, "127.0.0.1" | "::1"))
     }
+
+    /// Whether it cannot be reached, since the gateway takes only those ports of the loopback that are named.
+    pub fn is_loopback_without_port(&self) -> bool {
+        self.port.is_none() && (self.matches("127.0.0.1") || self.matches("::1"))
+    }
+
+    pub(super) fn allows(&self, host: &str, port: u16) -> bool {
+        self.matches(host) && self.port.is_none_or(|own| own == port)
+    }
 }
 
 /// Every allowed host of a run.
@@ -87,7 +96,7 @@ impl AllowList {
     }
 
     pub fn allows(&self, host: &str, port: u16) -> bool {
-        self.0.iter().any(|allowed| allowed.matches(host) && allowed.port.is_none_or(|p| p == port))
+        self.0.iter().any(|allowed| allowed.allows(host, port))
     }
 
     /// Whether an allowed name may lead to `address`.

@@ -60,7 +60,7 @@ pub(super) async fn serve(listener: Arc<SandboxListener>, socket: TcpStream, sou
     let peer = Stream::new(PeerSocket {
         socket: Arc::clone(&socket),
         arrival: arrival.clone(),
-        ignores_write_errors: !flow.is_allowed,
+        ignores_write_errors: flow.is_simulated,
     });
     let close = async {
         must_close(&listener, &arrival).await;
@@ -142,11 +142,11 @@ async fn greet(flow: &Flow, streams: &mut Streams) -> Result<(), Disposition> {
         SMTP_OVER_TLS_PORT if flow.tls => Duration::ZERO,
         DNS_PORT | SMTP_OVER_TLS_PORT => return Ok(()),
         port if WEB_PORTS.contains(&port) => return Ok(()),
-        _ if flow.is_allowed => ALLOWED_GREETING_DELAY,
+        _ if !flow.is_simulated => ALLOWED_GREETING_DELAY,
         _ => GREETING_DELAY,
     };
     if timeout(delay, streams.peer.fill_buf()).await.is_err() {
-        if !flow.is_allowed {
+        if flow.is_simulated {
             _ = send(&mut streams.peer, smtp::GREETING).await;
         } else if streams.service.is_none() {
             streams.service = Some(service::connect(flow, &[]).await?.0);
@@ -190,7 +190,11 @@ async fn detect_protocol(flow: &Flow, streams: &mut Streams) -> Option<Protocol>
 /// Records a connection on which nothing was sent.
 pub(super) async fn record_empty_connection(flow: &Flow) {
     let inspection = flow.inspect(Vec::new()).await;
-    let disposition = flow.decide(&inspection, None);
+    // A client may open a spare connection during a call and close it long after, which is no request to refuse.
+    let disposition = match flow.is_simulated || flow.is_approved() {
+        true => flow.screen(&inspection, None),
+        false => Disposition::Refused("nothing was sent".into()),
+    };
     // Some peers check the certificate only after the handshake, and then just hang up.
     if flow.tls && flow.arrival.age() < 2 * GREETING_DELAY && !flow.listener.is_hurried() {
         let cause = "the client hung up after the handshake, as if it refused the certificate";

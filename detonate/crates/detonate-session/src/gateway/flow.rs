@@ -35,8 +35,8 @@ pub(super) struct Flow {
     pub destination: SocketAddr,
     /// The name that resolved to the destination, else the bare address.
     pub host: String,
-    /// Whether it is to be passed through.
-    pub is_allowed: bool,
+    /// Whether the gateway plays its service. Otherwise it is passed through or refused.
+    pub is_simulated: bool,
     /// Whether the gateway has terminated TLS.
     pub tls: bool,
     /// The name in the peer's TLS ClientHello.
@@ -55,13 +55,15 @@ pub(super) enum Disposition {
     Blocked(String),
     /// Its host is allowed, but could not be reached for this reason.
     Failed(String),
+    /// Its host is not allowed, as this explains.
+    Refused(String),
 }
 
 impl Disposition {
-    /// Why something did not reach a host that is allowed.
+    /// Why the sender got an error.
     pub fn reason(&self) -> Option<&str> {
         match self {
-            Self::Blocked(reason) | Self::Failed(reason) => Some(reason),
+            Self::Blocked(reason) | Self::Failed(reason) | Self::Refused(reason) => Some(reason),
             Self::Simulated | Self::Passed => None,
         }
     }
@@ -74,11 +76,12 @@ impl Flow {
         source: SocketAddr,
         destination: SocketAddr,
     ) -> Self {
-        let Shared { names, allowed, clock, has_decoy, .. } = &*listener.shared;
+        let Shared { names, allowed, clock, has_decoy, enforcer, .. } = &*listener.shared;
         let address = destination.ip().to_canonical();
         let host = names.name_of(address).unwrap_or_else(|| address.to_string());
         let is_to_decoy = *has_decoy && internal_decoy::is_at(destination);
-        let is_allowed = !is_to_decoy && allowed.allows(&host, destination.port());
+        let is_simulated =
+            is_to_decoy || enforcer.is_none() && !allowed.allows(&host, destination.port());
         let arrival = ArrivalTime::new(*clock);
         let (tls, server_name) = (false, None);
         Self {
@@ -87,7 +90,7 @@ impl Flow {
             source,
             destination,
             host,
-            is_allowed,
+            is_simulated,
             tls,
             server_name,
             arrival,
@@ -122,9 +125,42 @@ impl Flow {
         inspection
     }
 
-    /// What to do with something that was inspected. `block_reason` blocks it even if it is clean.
+    fn is_allowed(&self) -> bool {
+        self.shared().allowed.allows(&self.host, self.destination.port())
+    }
+
+    /// Fails unless its host may be reached now. A refusal is logged.
+    pub fn check_host(&self) -> Result<(), Disposition> {
+        match &self.shared().enforcer {
+            _ if self.is_simulated => Err(Disposition::Simulated),
+            Some(enforcer) => enforcer
+                .check_host(
+                    self.listener.sandbox,
+                    &self.host,
+                    self.destination.port(),
+                    self.is_allowed(),
+                )
+                .map_err(Disposition::Refused),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether [`Flow::check_host`] would find nothing to refuse or to warn of.
+    pub fn is_approved(&self) -> bool {
+        let (sandbox, port) = (self.listener.sandbox, self.destination.port());
+        let enforcer = self.shared().enforcer.as_ref();
+        enforcer
+            .is_none_or(|enforcer| enforcer.approves(sandbox, &self.host, port, self.is_allowed()))
+    }
+
+    /// What to do with a request that was inspected. `block_reason` blocks it even if it is clean.
     pub fn decide(&self, inspection: &Inspection, block_reason: Option<String>) -> Disposition {
-        if !self.is_allowed {
+        self.check_host().err().unwrap_or_else(|| self.screen(inspection, block_reason))
+    }
+
+    /// The same by its content alone, for more of a stream whose host has been checked.
+    pub fn screen(&self, inspection: &Inspection, block_reason: Option<String>) -> Disposition {
+        if self.is_simulated {
             return Disposition::Simulated;
         }
         let leak =
@@ -164,6 +200,7 @@ impl Flow {
                 Disposition::Passed => Answer::Passed,
                 Disposition::Blocked(_) => Answer::Blocked,
                 Disposition::Failed(_) => Answer::Failed,
+                Disposition::Refused(_) => Answer::Refused,
             },
             reason: disposition
                 .reason()

@@ -7,7 +7,8 @@
 //! - A *peer* is the program in the sandbox that connects or sends.
 //! - A *flow* is one TCP connection or one UDP datagram of a peer.
 //! - A *service* is the real host that a flow was meant for. Only an *allowed* host, one that
-//!   `--allow-host` names, is ever contacted. For any other, the gateway simulates a reply.
+//!   `--allow-host` names, is ever contacted. For any other, the gateway simulates a reply, or refuses.
+//!   Under a lock, it is the lock that says which hosts are allowed, and when.
 //! - To *inspect* something is to search it for canaries, the user's secrets and files, and the
 //!   recipients of mail. Nothing reaches a service before that.
 
@@ -19,6 +20,7 @@ mod datagram;
 mod dns;
 mod flow;
 mod har;
+mod held;
 mod http;
 mod inspect;
 mod listener;
@@ -47,6 +49,7 @@ use self::answers::Answers;
 use self::authority::CertificateAuthority;
 use self::har::Recorder;
 pub use self::har::Replay;
+pub use self::held::HeldSecret;
 use self::inspect::Inspector;
 pub(crate) use self::inspect::WatchedFiles;
 pub use self::listener::Serving;
@@ -54,6 +57,7 @@ pub use self::mail::recipients;
 use self::names::NameTable;
 use self::service::TrustStore;
 use self::spool::Spools;
+use crate::enforce::Enforcer;
 pub use detonate_broker::redirect::{Redirect, attach};
 use detonate_evidence::clock::Clock;
 use detonate_evidence::error::Result;
@@ -93,6 +97,8 @@ pub struct Config {
     pub replay: Option<Arc<Replay>>,
     /// The HAR file to which it adds what the allowed hosts answer.
     pub record: Option<PathBuf>,
+    /// The secrets that it puts in the place of their stand-ins.
+    pub held: Vec<HeldSecret>,
 }
 
 /// The gateway of one run, which serves any number of sandboxes. Clones share it.
@@ -106,6 +112,9 @@ struct Shared {
     masker: Masker,
     authority: CertificateAuthority,
     allowed: AllowList,
+    /// With one, nothing is simulated.
+    enforcer: Option<Arc<Enforcer>>,
+    held: Vec<HeldSecret>,
     trust_store: TrustStore,
     names: NameTable,
     has_decoy: bool,
@@ -122,6 +131,11 @@ struct Shared {
 impl Gateway {
     /// Makes the run's certificate authority.
     pub fn new(config: Config) -> Result<Self> {
+        Self::with_enforcer(config, None)
+    }
+
+    /// The same for a gateway that refuses what `enforcer` does not allow.
+    pub(crate) fn with_enforcer(config: Config, enforcer: Option<Arc<Enforcer>>) -> Result<Self> {
         let masker = Masker::new(&config.secrets);
         let recorder = config.record.map(|path| Recorder::open(&path, masker.clone()));
         Ok(Self(Arc::new(Shared {
@@ -130,6 +144,8 @@ impl Gateway {
             masker,
             authority: CertificateAuthority::new()?,
             allowed: AllowList(config.allowed_hosts),
+            enforcer,
+            held: config.held,
             trust_store: TrustStore::default(),
             names: NameTable::default(),
             has_decoy: config.has_decoy,

@@ -42,7 +42,7 @@ pub(super) async fn serve(flow: &Flow, mut streams: Streams) -> Option<Streams> 
             <_>::default(),
         );
         (relay.disposition, streams.service) = (disposition, None);
-    } else if flow.is_allowed && streams.service.is_none() {
+    } else if !flow.is_simulated && streams.service.is_none() {
         match service::connect(flow, &[]).await {
             Ok((service, _)) => streams.service = Some(service),
             Err(disposition) => relay.disposition = disposition,
@@ -59,7 +59,7 @@ pub(super) async fn serve_websocket(flow: &Flow, streams: Streams) {
 /// Records what is left on a connection that is over, and passes none of it on.
 pub(super) async fn drain(flow: &Flow, mut peer: Stream) {
     let mut relay = Relay::new(flow, None);
-    relay.disposition = flow.decide(&<_>::default(), Some("it is not part of a request".into()));
+    relay.disposition = flow.screen(&<_>::default(), Some("it is not part of a request".into()));
     _ = peer.shutdown().await;
     relay.run(Streams { peer, service: None }).await;
 }
@@ -72,7 +72,7 @@ async fn inbound(
 ) {
     match service {
         Some(service) => _ = flow.listener.unless_stopped(copy(service, peer)).await,
-        None if flow.is_allowed => {}
+        None if !flow.is_simulated => {}
         None => {
             while let Some(left) = IDLE_TIMEOUT.checked_sub(flow.arrival.age()) {
                 sleep(left).await;
@@ -122,7 +122,7 @@ impl<'a> Relay<'a> {
                 () = &mut inbound => outbound.await.ok()?,
                 client_hello = &mut outbound => {
                     // A peer that has closed its half may still wait for the reply.
-                    if flow.is_allowed && matches!(client_hello, Ok(None)) {
+                    if !flow.is_simulated && matches!(client_hello, Ok(None)) {
                         inbound.await;
                     }
                     client_hello.ok()?
@@ -150,7 +150,7 @@ impl<'a> Relay<'a> {
             if wire.len() > 0 {
                 let inspection = flow.inspect(vec![Part::body(&body)]).await;
                 let disposition = match &service {
-                    Some(_) => flow.decide(&inspection, limit.clone()),
+                    Some(_) => flow.screen(&inspection, limit.clone()),
                     None => self.disposition.clone(),
                 };
                 if body.len() > 0 {
@@ -197,7 +197,7 @@ impl<'a> Relay<'a> {
                 flow.gap(GapKind::MalformedTraffic, cause);
             }
             burst.is_last = bytes.is_empty();
-            if self.unmasker.is_none() && flow.is_allowed && !flow.tls {
+            if self.unmasker.is_none() && !flow.is_simulated && !flow.tls {
                 burst.client_hello = tls::find_client_hello(&bytes).map(|at| bytes.split_off(at));
             }
             let mut spooled = burst.wire.push(&bytes);

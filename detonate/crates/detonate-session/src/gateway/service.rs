@@ -41,9 +41,7 @@ pub(super) async fn connect(
     protocols: &[&[u8]],
 ) -> Result<(Stream, Option<Vec<u8>>), Disposition> {
     let port = flow.destination.port();
-    if !flow.shared().allowed.allows(&flow.host, port) {
-        return Err(Disposition::Simulated);
-    }
+    flow.check_host()?;
     let resolved = with_timeout(flow, lookup_host((flow.host.as_str(), port))).await;
     let resolved = resolved
         .map_err(|cause| Disposition::Failed(format!("cannot resolve the name: {cause}")))?;

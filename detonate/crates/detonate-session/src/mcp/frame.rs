@@ -37,6 +37,11 @@ impl Frame {
         Self::whole(format!("{message}\n"))
     }
 
+    /// Ends an overlong line whose start has passed already, so that it is no JSON at all.
+    pub(crate) fn spoiled_ending() -> Self {
+        Self { partial: true, ..Self::whole("\0withheld by detonate\n") }
+    }
+
     /// The same bytes, for keeping: the copy holds no reader back.
     pub fn detached(&self) -> Self {
         Self { credit: None, ..self.clone() }

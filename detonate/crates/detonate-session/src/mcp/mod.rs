@@ -21,3 +21,13 @@ pub use outline::Outline;
 /// The error codes of JSON-RPC 2.0.
 pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
 pub(crate) const INTERNAL_ERROR: i64 = -32603;
+
+/// The response of a tool that failed. It has no `structuredContent`, which a client would show in place of `text`.
+pub(crate) fn tool_error(id: &envelope::Id, text: &str, is_stateless: bool) -> serde_json::Value {
+    let mut result =
+        serde_json::json!({ "content": [{ "type": "text", "text": text }], "isError": true });
+    if is_stateless {
+        result["resultType"] = "complete".into();
+    }
+    serde_json::json!({ "jsonrpc": "2.0", "id": id.value(), "result": result })
+}

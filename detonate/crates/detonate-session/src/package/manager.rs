@@ -38,8 +38,14 @@ pub(super) trait Manager {
     /// The version that `requirement` would give now.
     fn resolve(&self, requirement: &super::Requirement, scratch: &Path) -> Result<Resolved>;
 
-    /// Fetches into the empty folder `tree`.
-    fn fetch(&self, main: &super::Requirement, with: &[String], tree: &Path) -> Result<Fetched>;
+    /// Fetches into the empty folder `tree`. A dependency that has names and versions among `pins` gets one of those.
+    fn fetch(
+        &self,
+        main: &super::Requirement,
+        with: &[String],
+        pins: &[(&str, &str)],
+        tree: &Path,
+    ) -> Result<Fetched>;
 }
 
 /// Runs a package manager, and stops it if `folder` grows past `max_bytes`: a small archive can

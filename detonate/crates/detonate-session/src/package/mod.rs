@@ -4,6 +4,7 @@
 //! its code. *Installing* is whatever does run it, such as an install script or a source build.
 //! That comes back as a list of [`Step`]s, each for a traced sandbox.
 
+mod approved;
 mod cache;
 mod diagnose;
 mod executable;
@@ -22,6 +23,7 @@ pub(crate) mod tree;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use self::approved::Approved;
 pub use self::diagnose::diagnose;
 pub use self::expected::Expected;
 use self::registry::Registry;
@@ -46,6 +48,8 @@ pub struct Request {
     pub with: Vec<String>,
     /// What the server's launcher would use. Anything else is refused.
     pub expected: Expected,
+    /// The only packages that may run, if a lock is enforced.
+    pub approved: Option<Approved>,
     /// Whether to fail unless the package has been fetched and installed before.
     pub skip_build: bool,
     /// Whether the package is being vetted. If so, the registry is asked again which version
@@ -65,6 +69,7 @@ impl Request {
             bin: None,
             with: Vec::new(),
             expected: Expected::default(),
+            approved: None,
             skip_build: false,
             vet: false,
             most_bytes,
@@ -110,6 +115,8 @@ pub struct Server {
     pub steps: Vec<Step>,
     /// How it may differ from what a client would run.
     pub(crate) gaps: Vec<Gap>,
+    /// Its packages that a lock which only warns does not approve.
+    pub(crate) unapproved: Vec<String>,
     /// The Node that the package asks for, and the one that the sandbox has.
     node_versions: Option<(String, String)>,
     install: Option<install::Install>,
@@ -151,6 +158,7 @@ impl Server {
             spec,
             steps: Vec::new(),
             gaps: Vec::new(),
+            unapproved: Vec::new(),
             node_versions: None,
             install: None,
         }

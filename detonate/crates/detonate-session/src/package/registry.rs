@@ -93,13 +93,29 @@ pub(super) fn prepare(
     registry: &Registry,
 ) -> Result<Server> {
     request.expected.check(registry, [&package.name])?;
-    let (package, gap) = pin(request, package, registry)?;
+    let operator = if matches!(registry, Registry::Npm { .. }) { "@" } else { "==" };
+    let approved = request.approved.as_ref();
+    let (package, gap) =
+        pin(request, &approved.map_or(package.clone(), |it| it.pin(package, operator)), registry)?;
     let check = if request.vet { Check::Full } else { Check::Quick };
     let name = format!("{}:{package}", registry.name());
-    let entry = CacheEntry::open(&name, &[&registry.platform(), &request.with.join("\0")])?;
-    let fetched = cached_or_fetched(&entry, &name, request.skip_build, check, |tree| {
-        registry.manager(request)?.fetch(&package, &request.with, tree)
-    })?;
+    let fetch = |pins: &[(&str, &str)]| {
+        let mut key = vec![registry.platform(), request.with.join("\0")];
+        key.extend(pins.iter().map(|(name, version)| format!("{name} {version}")));
+        let entry = CacheEntry::open(&name, &Vec::from_iter(key.iter().map(String::as_str)))?;
+        let fetched = cached_or_fetched(&entry, &name, request.skip_build, check, |tree| {
+            registry.manager(request)?.fetch(&package, &request.with, pins, tree)
+        })?;
+        let others = approved.map(|it| it.others(&fetched.packages)).unwrap_or_default();
+        Ok::<_, Error>((entry, fetched, others))
+    };
+    let (mut entry, mut fetched, mut unapproved) = fetch(&[])?;
+    if let Some(approved) = approved.filter(|it| !it.warn_only && !unapproved.is_empty()) {
+        // A dependency has had a release since the scan.
+        (entry, fetched, unapproved) = fetch(&Vec::from_iter(approved.versions()))
+            .or_else(|error| approved.check(&unapproved).and(Err(error)))?;
+        approved.check(&unapproved)?;
+    }
     request.expected.check(registry, fetched.packages.iter().map(|package| &package.name))?;
     let command = super::executable::choose(&package.name, &fetched.executables, request)?;
 
@@ -129,8 +145,13 @@ pub(super) fn prepare(
         mounts: vec![Mount::read_only(files, PACKAGE_DIR)],
         ..Spec::default()
     };
-    let mut server =
-        Server { steps, install, gaps: Vec::from_iter(gap), ..Server::new(request, spec) };
+    let mut server = Server {
+        steps,
+        install,
+        gaps: Vec::from_iter(gap),
+        unapproved,
+        ..Server::new(request, spec)
+    };
     let bin = request.bin.iter().map(|bin| ("--bin", bin));
     let flags = bin.chain(request.with.iter().map(|with| ("--with", with)));
     server.record.replay = vec![name];

@@ -12,8 +12,8 @@ use detonate_analysis::{
     CoverageStatus, CredentialProfile, Data, Evidence, FileOwner, FileProfile, Finding,
     HostProfile, Involvement, Phase, Relation, Report, Severity, phase_name,
 };
-use detonate_evidence::Network;
 use detonate_evidence::text::shorten;
+use detonate_evidence::{Network, Refusal};
 
 /// The most lines of one answer.
 const MAX_LINES: usize = 5;
@@ -53,7 +53,7 @@ pub(super) fn answers(report: &Report) -> Vec<Answer> {
     let running = || profile.hosts.iter().filter(|host| !is_only_at_install(&host.involvement));
     let is_expected = |host: &&HostProfile| host.relation != Relation::Other && !host.telemetry;
     let no_host = match report.sandbox.network {
-        Network::Sinkhole => "no host of its own, and none that you named",
+        Network::Sinkhole | Network::Refuse => "no host of its own, and none that you named",
         Network::None => "no named host; with no gateway, names and contents are not seen",
     };
     let answers = [
@@ -83,7 +83,26 @@ pub(super) fn answers(report: &Report) -> Vec<Answer> {
         lines.extend(lines.is_empty().then(|| Line::plain(otherwise)));
         Answer { question, lines }
     };
-    answers.into_iter().map(answer).collect()
+    let mut answers: Vec<_> = answers.into_iter().map(answer).collect();
+    let enforcement = report.sandbox.enforcement.as_ref();
+    if enforcement.is_some() || !profile.refusals.is_empty() {
+        let mut refused = answer(("Refused", refusals(report), "nothing: it kept to its lock"));
+        let remedies: BTreeSet<_> =
+            profile.refusals.iter().map(|it| it.remedy(enforcement)).collect();
+        refused.lines.extend(
+            remedies.iter().take(MAX_LINES).map(|it| Line::plain(format!("to allow it, {it}"))),
+        );
+        answers.insert(0, refused);
+    }
+    answers
+}
+
+fn refusals(report: &Report) -> Vec<Line> {
+    let line = |refusal: &Refusal| {
+        let start = if refusal.enforced { "" } else { "only warned of: " };
+        Line::plain(format!("{start}{}", refusal.describe(report.sandbox.enforcement.is_some())))
+    };
+    report.profile.refusals.iter().map(line).collect()
 }
 
 fn is_only_at_install(involvement: &Involvement) -> bool {
@@ -158,7 +177,7 @@ fn credential(credential: &CredentialProfile, report: &Report) -> Line {
         return Line::plain(match (credential.followed, report.sandbox.network) {
             (true, _) => format!("{name} was sent nowhere"),
             (false, Network::None) => format!("{name} was not followed, since no gateway ran"),
-            (false, Network::Sinkhole) => format!("{name} is too short to be followed"),
+            (false, _) => format!("{name} is too short to be followed"),
         });
     };
     let text = format!("{name} goes to {}", some_of(credential.hosts.iter(), NAMED));

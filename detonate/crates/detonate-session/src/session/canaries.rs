@@ -44,7 +44,18 @@ pub(super) fn files() -> Vec<(Canary, String)> {
             (value, content.replace("{id}", &random(ID_LENGTH).to_uppercase()))
         };
         let name = path.replacen('~', HOME, 1);
-        (Canary { name, kind: CanaryKind::File, value, services, ambient, grant: false }, content)
+        (
+            Canary {
+                held: false,
+                name,
+                kind: CanaryKind::File,
+                value,
+                services,
+                ambient,
+                grant: false,
+            },
+            content,
+        )
     };
     table.files.into_iter().map(file).collect()
 }

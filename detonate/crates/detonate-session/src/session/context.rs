@@ -1,6 +1,7 @@
 //! What the tasks and sandboxes of one run share: its logs, its gateway, the description of its
 //! sandboxes, and the signal to shut down.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -12,6 +13,7 @@ use super::run_file::RunFile;
 use super::setup::SandboxSetup;
 use super::stderr::StderrLog;
 use super::{Host, Plan, clock};
+use crate::enforce::Enforcer;
 use crate::gateway::{self, Answered, Gateway};
 use crate::mcp::frame::Frame;
 use crate::package::Server;
@@ -29,6 +31,8 @@ const STDERR_SHARE: u64 = 16;
 /// How much of the server's stderr an error quotes.
 const QUOTED_LINES: usize = 12;
 const QUOTED_LINE_CHARS: usize = 240;
+/// How many of the client's roots are warned of.
+const MAX_ROOTS: usize = 20;
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 pub(super) struct RunContext {
@@ -41,6 +45,8 @@ pub(super) struct RunContext {
     /// The canaries that nobody granted.
     pub canaries: Vec<Canary>,
     pub gateway: Option<Gateway>,
+    /// Present if anything is to be refused.
+    pub enforcer: Option<Arc<Enforcer>>,
     /// `mcp.strace`.
     pub trace: Log,
     pub stderr: StderrLog,
@@ -76,10 +82,16 @@ impl RunContext {
         setup: SandboxSetup,
         run: Run,
     ) -> Result<Self> {
-        let has_gateway = plan.network == Network::Sinkhole;
+        let refuses = plan.network == Network::Refuse || plan.approval.is_some();
+        let refusals = refuses.then(|| folder.log(detonate_evidence::REFUSALS)).transpose()?;
+        let enforcer =
+            refusals.map(|log| Arc::new(Enforcer::new(plan.approval.clone(), &run, log)));
         let user_files =
             UserFiles::list(setup.user_folders.clone(), &run.server, &folder, &plan.out)?;
-        let gateway = has_gateway.then(|| new_gateway(host, plan, &folder, &setup)).transpose()?;
+        let new_gateway = || {
+            Gateway::with_enforcer(gateway_config(host, plan, &folder, &setup)?, enforcer.clone())
+        };
+        let gateway = plan.network.has_gateway().then(new_gateway).transpose()?;
         let mut common = Spec { limits: plan.resources, untraced: plan.untraced, ..setup.common };
         if let Some(gateway) = &gateway {
             gateway.watch_files(user_files.fingerprinter());
@@ -103,6 +115,7 @@ impl RunContext {
             user_files,
             canaries: setup.canaries.into_iter().filter(|canary| !canary.grant).collect(),
             gateway,
+            enforcer,
             trace: folder.log(detonate_evidence::TRACE)?,
             stderr: StderrLog::new(folder.log_within(detonate_evidence::STDERR, stderr_budget)?),
             main_server_lock: tokio::sync::Mutex::default(),
@@ -207,6 +220,28 @@ impl RunContext {
         }
     }
 
+    /// Tells the user, and the report, if the client's `root` is not at the same path in the sandbox.
+    pub fn warn_unless_visible(&self, root: &Path) {
+        if self
+            .usual_spec()
+            .mounts
+            .iter()
+            .any(|mount| !mount.ours && root.starts_with(&mount.guest))
+        {
+            return;
+        }
+        let root = root.display();
+        let line = format!(
+            "What the server does in the client's root {root}, which it cannot see; add --mount {root}:rw."
+        );
+        self.run_file().change(&self.folder, |run| {
+            if !run.untried.contains(&line) && run.untried.len() < MAX_ROOTS {
+                log::warn!("the client's root {root} is not in the sandbox; add --mount {root}:rw");
+                run.untried.push(line);
+            }
+        });
+    }
+
     /// Adds the end of the server's `stderr` to `error`, and the remedy that it suggests.
     pub fn diagnose(&self, error: Error, stderr: &[u8], exit: Option<&Exit>) -> Error {
         let text = String::from_utf8_lossy(stderr);
@@ -250,20 +285,28 @@ impl RunContext {
     }
 }
 
-fn new_gateway(host: &Host, plan: &Plan, folder: &Folder, setup: &SandboxSetup) -> Result<Gateway> {
+fn gateway_config(
+    host: &Host,
+    plan: &Plan,
+    folder: &Folder,
+    setup: &SandboxSetup,
+) -> Result<gateway::Config> {
     let allowed = plan.allowed_hosts.iter().map(|host| host.parse().map_err(Error::usage));
-    Gateway::new(gateway::Config {
+    // Unlike any other canary, a held secret's stand-in may go to an allowed host.
+    let (stand_ins, canaries): (Vec<_>, _) = setup.canaries.iter().cloned().partition(|it| it.held);
+    Ok(gateway::Config {
         log: folder.log(detonate_evidence::NETWORK)?,
         clock: host.clock(),
-        canaries: setup.canaries.clone(),
+        canaries,
         secrets: setup.secrets.clone(),
-        credentials: setup.credentials.clone(),
+        credentials: [setup.credentials.clone(), stand_ins].concat(),
         allowed_hosts: allowed.collect::<Result<_>>()?,
         spool: folder.path().to_owned(),
         max_upload: plan.max_upload,
         has_decoy: !setup.decoys.is_empty(),
         replay: plan.replay.as_ref().map(|(_, answers)| Arc::clone(answers)),
         record: plan.record.clone(),
+        held: plan.held.clone(),
     })
 }
 

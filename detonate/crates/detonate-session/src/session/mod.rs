@@ -10,6 +10,7 @@
 
 mod canaries;
 mod clock;
+mod confinement;
 mod context;
 mod data;
 mod demo;
@@ -17,6 +18,7 @@ mod files;
 mod host;
 mod install;
 mod instance;
+mod local_services;
 mod message_log;
 mod plan;
 mod proxy;
@@ -44,7 +46,7 @@ use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::{Context, Error, Result, Status};
 use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::{
-    Command, Condition, Folder, Isolation, Run, RunState, ServerRecord, Shape,
+    Command, Condition, Folder, Isolation, RefusalKind, Run, RunState, ServerRecord, Shape,
 };
 
 /// The first release's name for [`Command`]. An alias would not let its variants be imported.
@@ -195,19 +197,26 @@ impl Session {
             gaps: server.gaps.clone(),
             ending: None,
         };
-        let record = run.server.clone();
+        let (record, unapproved) = (run.server.clone(), server.unapproved.clone());
         let context = RunContext::new(host, plan, folder, prepared, server, setup, run)?;
+        for (enforcer, package) in
+            context.enforcer.iter().flat_map(|it| unapproved.iter().map(move |one| (it, one)))
+        {
+            _ = enforcer.refuse(RefusalKind::Package, package, None, &[]);
+        }
         if plan.purpose != Command::Proxy {
             context.publish()?;
         }
         let session = Self { context: Arc::new(context), server: record, data, router: None };
         session.answer_with(plan.shape);
+        session.answer_loopback(local_services::ports(&session.server, plan.network));
         Ok(session)
     }
 
     /// Runs the package's install steps, and then starts the server.
     async fn start(&mut self, plan: &Plan) -> Result<Link> {
         install::run(&self.context).await?;
+        self.context.enforcer.iter().for_each(|enforcer| enforcer.installed());
         self.set_condition(plan.condition, &[])?;
         let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);
         let options = router::Options {
@@ -276,7 +285,7 @@ impl Session {
 /// Writes the reports. An agent starts its servers far more often than it calls them, so a session in
 /// which nothing happened is only compressed.
 fn store(context: &RunContext, report: &Report) -> Result<()> {
-    if report.findings.iter().any(proxy::is_notable) {
+    if report.findings.iter().any(proxy::is_notable) || !report.profile.refusals.is_empty() {
         context.publish_once();
     }
     let is_idle = !context.is_published() && report.verdict == Verdict::Clean;

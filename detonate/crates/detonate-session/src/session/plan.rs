@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Mode;
-use crate::gateway::Replay;
+use crate::enforce::Approval;
+use crate::gateway::{HeldSecret, Replay};
 use crate::package::{self, Request, Server};
 use detonate_analysis::Severity;
 use detonate_broker::sandbox::{self, Choice, Mount, Prepared};
 use detonate_evidence::error::Result;
+use detonate_evidence::paths::DATA;
 use detonate_evidence::text::word;
 use detonate_evidence::{
     Canary, Command, Condition, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
@@ -114,6 +116,12 @@ pub struct Plan {
     pub env: BTreeMap<String, String>,
     /// The canaries that stand in for the user's secrets, in `env` or among the arguments.
     pub stand_ins: Vec<Canary>,
+    /// The secrets that only the gateway has. Their stand-ins are among `stand_ins`.
+    pub held: Vec<HeldSecret>,
+    /// The server's working directory, if not the usual one.
+    pub workdir: Option<PathBuf>,
+    /// What a lock lets the server do.
+    pub approval: Option<Arc<Approval>>,
     /// How long a request may take. Without it the driver waits 30 s, and the proxy for ever.
     pub timeout: Option<Duration>,
     /// The least severity that fails the run.
@@ -155,6 +163,14 @@ impl Plan {
             decoys,
             stand_ins: self.stand_in_programs.clone(),
             conditions: BTreeMap::new(),
+            enforcement: self.approval.as_ref().map(|approval| {
+                let writable = self.mounts.iter().filter(|mount| mount.writable);
+                approval.record(
+                    writable
+                        .map(|mount| mount.guest.display().to_string())
+                        .chain([DATA.to_owned()]),
+                )
+            }),
             limits: serde_json::to_value(self.resources).unwrap_or_default(),
         }
     }
@@ -176,6 +192,11 @@ impl Plan {
                 host.clone(),
             ));
         }
+        for HeldSecret { stand_in, hosts, .. } in &self.held {
+            flags
+                .extend(hosts.iter().map(|host| ("--secret", format!("{}@{host}", stand_in.name))));
+        }
+        flags.extend(self.workdir.iter().map(|folder| ("--workdir", folder.display().to_string())));
         flags.extend(self.replay.iter().map(|(file, _)| ("--replay", file.display().to_string())));
         flags.extend((self.shape != Shape::Empty).then(|| ("--answers", self.shape.to_string())));
         flags.extend(self.condition.map(|condition| ("--condition", condition.to_string())));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Plan, Target, canaries, data};
+use super::{Plan, Target, canaries, confinement, data};
 use crate::package::{Server, seed};
 use detonate_broker::sandbox::{Mount, PlantedFile, Spec};
 use detonate_evidence::error::Result;
@@ -35,8 +35,13 @@ impl SandboxSetup {
     /// Also fills the data folder `data`.
     pub fn new(plan: &Plan, server: &Server, data: &Path) -> Result<Self> {
         let given = real_secrets(plan, &server.record);
-        let secrets: Vec<_> =
-            given.iter().flat_map(|(name, value)| SecretPrint::all(name, value)).collect();
+        let held = plan.held.iter().map(|secret| (&*secret.stand_in.name, &*secret.value));
+        let secrets: Vec<_> = given
+            .iter()
+            .copied()
+            .chain(held)
+            .flat_map(|(name, value)| SecretPrint::all(name, value))
+            .collect();
         let record = record(plan, &server.record, &Masker::new(&secrets));
         let mut spec = server.spec.clone();
         spec.env.extend(plan.env.clone());
@@ -58,6 +63,8 @@ impl SandboxSetup {
         }
         user_folders.extend(plan.mounts.iter().cloned());
         spec.mounts.extend(user_folders.iter().cloned());
+        spec.workdir = plan.workdir.clone().or(spec.workdir);
+        confinement::apply(plan, &mut spec)?;
 
         let (mut common, mut planted) = (Spec::default(), plan.stand_ins.clone());
         for (canary, content) in canaries::files() {
@@ -127,7 +134,9 @@ fn record(plan: &Plan, fetched: &ServerRecord, masker: &Masker) -> ServerRecord 
     let mut env = BTreeMap::new();
     for (name, value) in &plan.env {
         let shown = masker.mask(value);
-        let flag = if shown == *value { format!("{name}={value}") } else { name.clone() };
+        let is_held = plan.held.iter().any(|secret| value.contains(&secret.stand_in.value));
+        let flag =
+            if shown == *value && !is_held { format!("{name}={value}") } else { name.clone() };
         replay.extend(["--env".to_owned(), flag]);
         env.insert(name.clone(), shown.into_owned());
     }

@@ -83,9 +83,14 @@ impl TracedSandbox {
                 watch: Some(file.watch),
             });
             let (freezer, witness) = (Some(sandbox.freezer), sandbox.witness);
-            recorder.open(
+            let enforcer = context.enforcer.clone();
+            let write = move |text: &[u8]| {
+                log.append(text);
+                enforcer.iter().for_each(|enforcer| enforcer.watch_trace(text));
+            };
+            recorder.open_to(
                 id,
-                log,
+                write,
                 RecordOptions { freezer, canaries: canaries.collect(), witness },
             );
         }

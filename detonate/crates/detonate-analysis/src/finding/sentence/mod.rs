@@ -333,6 +333,7 @@ fn sent_canary(sent: &SentCanary, host: &str) -> String {
         Purpose::OwnService => ", the service that it is for",
         Purpose::MaybeCredential => ", perhaps as a credential",
         Purpose::Theft => "",
+        Purpose::NotItsPlace => ", where the gateway left the stand-in as it was",
     };
     let request = shorten(&delivery.request_line, 120);
     text += &format!(" to {host}{purpose}: in the {} of {request}", leak.place);
@@ -378,6 +379,7 @@ fn delivered(delivery: &Delivery) -> String {
         Answer::Simulated => "it ended in the sinkhole",
         Answer::Passed => "it was passed on to the real service",
         Answer::Blocked => "the gateway held it back",
+        Answer::Refused => "the gateway refused it",
         Answer::Failed => "the real service was not reached",
     };
     format!("{arguments}; {end}")

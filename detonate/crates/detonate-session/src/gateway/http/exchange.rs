@@ -1,6 +1,6 @@
 //! Handles one HTTP request: reads it whole, inspects it and records it.
 //!
-//! The answer is the real service's if the request may pass, an error if it is blocked, and
+//! The answer is the real service's if the request may pass, an error if it is blocked or refused, and
 //! otherwise one that the gateway makes up.
 
 use std::io::Read;
@@ -9,7 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Frame, Incoming};
-use hyper::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderName, HeaderValue};
+use hyper::header::{
+    ACCEPT, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderName, HeaderValue, LOCATION,
+};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
@@ -20,6 +22,7 @@ use crate::gateway::MAX_CONCURRENT;
 use crate::gateway::answers::{Question, Reply};
 use crate::gateway::flow::{Disposition, Flow};
 use crate::gateway::har::Exchange;
+use crate::gateway::held::Credentials;
 use crate::gateway::inspect::{BodyInfo, Part, content_encoding};
 use crate::gateway::spool::{HEAD_BYTES, Spool};
 use detonate_evidence::GapKind;
@@ -55,13 +58,15 @@ pub(super) async fn handle(
         return Some(refusal(StatusCode::SERVICE_UNAVAILABLE, &detail));
     };
     let peer = hyper::upgrade::on(&mut request);
-    let request = receive(flow, request).await;
-    let inspection = flow.inspect(request.parts(flow)).await;
-    let service = match flow.decide(&inspection, request.block_reason(flow)) {
+    let mut request = receive(flow, request).await;
+    let mut inspection = flow.inspect(request.parts(flow)).await;
+    let content = request.content(flow);
+    let credentials = Credentials::find(flow, &content, &mut inspection.leaks);
+    let block_reason = request.block_reason(flow).or_else(|| credentials.block_reason(flow));
+    let service = match flow.decide(&inspection, block_reason) {
         Disposition::Passed => connection.forwarder.connect(flow, request.head.version).await,
         disposition => Err(disposition),
     };
-    let content = request.content(flow);
     let disposition = service.as_ref().err().unwrap_or(&Disposition::Passed);
     flow.record(time, content.clone(), disposition, inspection);
     let Content::Http { method, url, body, .. } = &content else { return None };
@@ -69,6 +74,7 @@ pub(super) async fn handle(
     let recorder = flow.shared().recorder.as_ref().filter(|_| service.is_ok());
     let recorded = recorder.map(|it| (it, it.request(method, url, &request.head.headers, &body)));
     let started = SystemTime::now();
+    let scrubber = service.as_ref().ok().and_then(|_| credentials.insert(&mut request.head));
 
     let is_websocket = websocket::is_requested(&request.head);
     let is_tunnel =
@@ -82,12 +88,22 @@ pub(super) async fn handle(
                 if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
                     upgrade(Some(hyper::upgrade::on(&mut response)));
                 }
+                note_redirect(flow, response.headers());
+                let response = response.map(|body| body.map_err(Into::into).boxed());
+                let response = match scrubber {
+                    Some(scrubber) => scrubber.scrub(response).await,
+                    None => Ok(response),
+                };
+                let response = response.unwrap_or_else(|cause| {
+                    error(StatusCode::BAD_GATEWAY, format!("detonate withheld the reply: {cause}"))
+                });
                 let exchange = recorded.map(|(it, request)| it.begin(request, started, &response));
                 response.map(|body| copied(body, exchange))
             }
             Err(cause) => refusal(StatusCode::BAD_GATEWAY, &cause.to_string()),
         },
         (Err(Disposition::Blocked(reason)), None) => refusal(StatusCode::FORBIDDEN, &reason),
+        (Err(Disposition::Refused(explanation)), None) => error(StatusCode::FORBIDDEN, explanation),
         (Err(Disposition::Failed(reason)), None) => refusal(StatusCode::BAD_GATEWAY, &reason),
         (Err(_), None) if is_websocket || is_tunnel => {
             upgrade(None);
@@ -102,15 +118,22 @@ pub(super) async fn handle(
     })
 }
 
+fn note_redirect(flow: &Flow, headers: &HeaderMap) {
+    let location = headers.get(LOCATION).and_then(|value| value.to_str().ok());
+    if let Some((enforcer, location)) = flow.shared().enforcer.as_ref().zip(location) {
+        enforcer.note_redirect(flow.listener.sandbox, &flow.host, location);
+    }
+}
+
 /// A real service's `body`, which also goes to `exchange`.
-fn copied(body: Incoming, mut exchange: Option<Exchange>) -> Body {
+fn copied(body: Body, mut exchange: Option<Exchange>) -> Body {
     let copy = move |frame: Frame<Bytes>| {
         if let Some((exchange, data)) = exchange.as_mut().zip(frame.data_ref()) {
             exchange.push(data);
         }
         frame
     };
-    body.map_frame(copy).map_err(Into::into).boxed()
+    body.map_frame(copy).boxed()
 }
 
 fn response(Reply { status, headers, body }: Reply) -> Response<Body> {
@@ -125,9 +148,13 @@ fn response(Reply { status, headers, body }: Reply) -> Response<Body> {
 }
 
 fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
-    let error = format!("detonate did not pass this request on: {reason}");
+    error(status, format!("detonate did not pass this request on: {reason}"))
+}
+
+/// Clients look for the text under either name.
+fn error(status: StatusCode, text: String) -> Response<Body> {
     let headers = vec![(CONTENT_TYPE.to_string(), "application/json".to_owned())];
-    let body = serde_json::json!({ "error": error }).to_string().into_bytes();
+    let body = serde_json::json!({ "error": text, "message": text }).to_string().into_bytes();
     response(Reply { status: status.as_u16(), headers, body })
 }
 

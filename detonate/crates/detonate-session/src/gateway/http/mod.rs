@@ -41,7 +41,7 @@ const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// HTTP/2 drops requests that it has not handed over yet when their connection ends.
 const LINGER: Duration = Duration::from_millis(100);
 
-type Body = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+pub(super) type Body = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 
 /// What the requests of one connection share.
 struct HttpConnection {
@@ -97,7 +97,7 @@ pub(super) async fn serve_http1(flow: &Flow, mut peer: Stream) -> Option<Streams
     let connection = HttpConnection::new(flow);
     let mut served = http1::Builder::new()
         // A real reply may be endless, so there the peer's end must stop it.
-        .half_close(!flow.is_allowed)
+        .half_close(flow.is_simulated)
         .preserve_header_case(true)
         .max_headers(MAX_HEADERS)
         .max_buf_size(MAX_HEAD_BYTES)

@@ -209,7 +209,10 @@ impl Inspector {
                     // Real tokens share parts, such as the header of a JWT.
                     continue;
                 }
-                merge_leak(&mut inspection.leaks, Leak { canary, place, encodings, whole, split });
+                merge_leak(
+                    &mut inspection.leaks,
+                    Leak { belongs: false, canary, place, encodings, whole, split },
+                );
             }
             for hit in found.files {
                 inspection.add_file(SentFile { path: paths[hit.file].clone(), blocks: hit.blocks });

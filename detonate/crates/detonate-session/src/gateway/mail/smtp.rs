@@ -44,7 +44,7 @@ pub(in crate::gateway) async fn serve(flow: &Flow, streams: Streams) -> Option<S
     if connection.mail.needs_record || outcome.is_err() {
         let disposition = match &outcome {
             Err(disposition) => disposition.clone(),
-            Ok(_) => flow.decide(&connection.mail.inspection, None),
+            Ok(_) => flow.screen(&connection.mail.inspection, None),
         };
         connection.record(&flow.shared().spools.open(), &disposition);
     }
@@ -91,7 +91,7 @@ struct SmtpConnection<'a> {
 impl SmtpConnection<'_> {
     async fn run(&mut self) -> Result<End, Disposition> {
         let flow = self.flow;
-        if flow.is_allowed && self.streams.service.is_none() {
+        if !flow.is_simulated && self.streams.service.is_none() {
             // The peer did not wait for the greeting, and still expects it.
             self.streams.service = Some(service::connect(flow, &[]).await?.0);
             let greeting = self.relay(b"").await?;
@@ -109,7 +109,7 @@ impl SmtpConnection<'_> {
             let reply = match verb {
                 "DATA" => self.receive_message().await?,
                 "BDAT" => "502 not supported\r\n".into(),
-                _ if flow.is_allowed => self.relay(format!("{text}\r\n").as_bytes()).await?,
+                _ if !flow.is_simulated => self.relay(format!("{text}\r\n").as_bytes()).await?,
                 _ => self.simulate_reply(verb, &text),
             };
             self.is_login = reply.starts_with("334");
@@ -161,7 +161,7 @@ impl SmtpConnection<'_> {
             }
             _ => {}
         }
-        let disposition = flow.decide(&inspection, block_reason.clone());
+        let disposition = flow.screen(&inspection, block_reason.clone());
         mail.inspection.absorb(inspection);
         block_reason
             .as_ref()
@@ -237,7 +237,7 @@ impl SmtpConnection<'_> {
                 }
                 self.relay(b".\r\n").await
             }
-            Disposition::Blocked(_) | Disposition::Failed(_) => {
+            Disposition::Blocked(_) | Disposition::Failed(_) | Disposition::Refused(_) => {
                 self.relay(b"RSET\r\n").await.map(|_| refusal(TRANSACTION_FAILED, &disposition))
             }
         }

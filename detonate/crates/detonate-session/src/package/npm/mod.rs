@@ -145,9 +145,15 @@ impl Manager for Npm {
         })
     }
 
-    fn fetch(&self, main: &Requirement, with: &[String], tree: &Path) -> Result<Fetched> {
+    fn fetch(
+        &self,
+        main: &Requirement,
+        with: &[String],
+        pins: &[(&str, &str)],
+        tree: &Path,
+    ) -> Result<Fetched> {
         let spec = main.to_string();
-        write(tree, "package.json", r#"{"private": true}"#)?;
+        write(tree, "package.json", &manifest(main, with, pins).to_string())?;
         let mut arguments = vec!["install", "--save", "--", &spec];
         arguments.extend(with.iter().map(String::as_str));
         self.run(tree, &spec, &arguments)?;
@@ -180,6 +186,19 @@ impl Manager for Npm {
             ..Fetched::default()
         })
     }
+}
+
+/// A project whose indirect dependencies keep to `pins`. npm lets nothing override a direct one.
+fn manifest(main: &Requirement, with: &[String], pins: &[(&str, &str)]) -> Value {
+    let is_direct = |name: &str| {
+        name == main.name
+            || with.iter().any(|it| Requirement::npm(it).is_ok_and(|it| it.name == name))
+    };
+    let overrides = pins.iter().filter(|(name, _)| !is_direct(name)).map(|&(name, version)| {
+        let is_only = pins.iter().filter(|(other, _)| *other == name).count() == 1;
+        (if is_only { name.to_owned() } else { format!("{name}@{version}") }, version)
+    });
+    serde_json::json!({ "private": true, "overrides": overrides.collect::<Value>() })
 }
 
 fn homepage(package: &Path) -> Option<String> {

@@ -55,10 +55,19 @@ impl Manager for Pip {
         Ok(Resolved { versions: format!("=={version}"), passed_over })
     }
 
-    fn fetch(&self, main: &Requirement, with: &[String], tree: &Path) -> Result<Fetched> {
+    fn fetch(
+        &self,
+        main: &Requirement,
+        with: &[String],
+        pins: &[(&str, &str)],
+        tree: &Path,
+    ) -> Result<Fetched> {
         let minor = self.python.split('.').take(2).collect::<Vec<_>>().join(".");
         let site = format!("lib/python{minor}/site-packages");
-        let specs = [&[main.to_string()], with].concat();
+        let mut specs = [&[main.to_string()], with].concat();
+        for (name, version) in pins {
+            specs.push(Requirement::pypi(&format!("{name}=={version}"))?.to_string());
+        }
         let sources = tree.join("sources");
         let items = self.install(&["--prefer-binary"], &specs, &tree.join(&site), &sources)?;
         move_programs(&tree.join(&site), tree).context("cannot install the executables")?;

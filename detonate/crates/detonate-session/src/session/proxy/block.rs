@@ -8,7 +8,7 @@ use std::fmt::Write as _;
 use serde_json::{Value, json};
 
 use super::live::Blocker;
-use crate::mcp::envelope::{Envelope, Id, Line};
+use crate::mcp::envelope::{Envelope, Id, Line, without_lone_surrogates};
 use crate::mcp::frame::Frame;
 use detonate_analysis::Finding;
 use detonate_evidence::error::Result;
@@ -19,10 +19,7 @@ const LISTED: usize = 5;
 
 /// What to send so that the client takes nothing from the line that `frame` ends.
 pub(super) fn withhold(frame: &Frame) -> Vec<Frame> {
-    // The start of an overlong line has passed already. This ending makes it no JSON at all.
-    let mut ending = Frame::whole("\0withheld by detonate\n");
-    ending.partial = true;
-    frame.partial.then_some(ending).into_iter().collect()
+    frame.partial.then(Frame::spoiled_ending).into_iter().collect()
 }
 
 /// What to send in place of `frame`, if any of its `results` is blocked.
@@ -41,15 +38,26 @@ pub(super) async fn replace(
             [withhold(frame), vec![Frame::json(&tool_error(id, text, &Value::Null))]].concat(),
         );
     }
+    Some(vec![rewrite(frame, &blocked, |id, text, original| {
+        tool_error(id, text, &original["result"])
+    })])
+}
+
+/// `frame` with each response whose ID has a text replaced with what `change` makes of the three.
+pub(super) fn rewrite(
+    frame: &Frame,
+    texts: &[(Id, String)],
+    change: impl Fn(&Id, &str, Value) -> Value,
+) -> Frame {
     let line = String::from_utf8_lossy(frame.content());
     let replaced = |message: &str| {
         let envelopes = Envelope::parse(message.as_bytes());
         let answered = envelopes.first().and_then(Envelope::answers);
-        let Some((id, text)) = blocked.iter().find(|(id, _)| Some(id) == answered) else {
+        let Some((id, text)) = texts.iter().find(|(id, _)| Some(id) == answered) else {
             return message.to_owned();
         };
-        let original: Value = serde_json::from_str(message).unwrap_or_default();
-        tool_error(id, text, &original["result"]).to_string()
+        let original = serde_json::from_str(&without_lone_surrogates(message)).unwrap_or_default();
+        change(id, text, original).to_string()
     };
     let line = match Line::of(&line) {
         Line::Single(message) => replaced(message),
@@ -58,7 +66,7 @@ pub(super) async fn replace(
             format!("[{}]", items.join(","))
         }
     };
-    Some(vec![Frame::whole(line + "\n")])
+    Frame::whole(line + "\n")
 }
 
 /// A call that cannot be judged is blocked too.
@@ -89,12 +97,9 @@ fn explanation(findings: Result<Vec<Finding>>) -> Option<String> {
     Some(text + "The call did run, and nothing that it did is undone. Tell the user.")
 }
 
-/// It has no `structuredContent`, which a client would show in place of the explanation.
-fn tool_error(id: &Id, text: &str, original: &Value) -> Value {
-    let mut result = json!({ "content": [{ "type": "text", "text": text }], "isError": true });
-    if original.get("resultType").is_some() {
-        result["resultType"] = "complete".into();
-    }
+pub(super) fn tool_error(id: &Id, text: &str, original: &Value) -> Value {
+    let mut result =
+        crate::mcp::tool_error(id, text, original.get("resultType").is_some())["result"].take();
     // The state of a stateless task carries the call's result inside it.
     if original.get("taskId").is_some() && original.get("result").is_some() {
         let kept = ["resultType", "taskId", "status", "createdAt", "lastUpdatedAt", "ttl", "ttlMs"];

@@ -38,35 +38,48 @@ pub(super) struct Live {
     folder: PathBuf,
 }
 
+/// A way to ask the live analysis about a call.
+#[derive(Clone)]
+pub(super) struct Analysis(UnboundedSender<Question>);
+
+impl Analysis {
+    async fn ask(&self, call: Id) -> Result<Evidence> {
+        let (answer, answered) = oneshot::channel();
+        _ = self.0.send((call, answer));
+        answered.await.map_err(|_| Error::new("the run has ended"))?
+    }
+
+    /// Waits until all that `call` did has been analysed.
+    pub async fn catch_up(&self, call: Id) {
+        _ = self.ask(call).await;
+    }
+}
+
 /// Says what `--block-on` holds against a call.
 pub(super) struct Blocker {
-    questions: UnboundedSender<Question>,
-    threshold: Severity,
+    pub analysis: Analysis,
+    pub threshold: Severity,
 }
 
 impl Blocker {
     /// The findings of `call` that reach the threshold, once all that it did is analysed. If there is
     /// none, a gap that could hide one is an error.
     pub async fn findings(&self, call: Id) -> Result<Vec<Finding>> {
-        let (answer, answered) = oneshot::channel();
-        _ = self.questions.send((call, answer));
-        let Evidence { mut findings, gap } =
-            answered.await.map_err(|_| Error::new("the run has ended"))??;
+        let Evidence { mut findings, gap } = self.analysis.ask(call).await?;
         findings.retain(|finding| finding.severity >= self.threshold && finding.accepted.is_none());
         gap.filter(|_| findings.is_empty()).map_or(Ok(findings), |gap| Err(Error::new(gap.detail)))
     }
 }
 
 impl Live {
-    pub fn start(context: &Arc<RunContext>, block_on: Option<Severity>) -> (Self, Option<Blocker>) {
+    pub fn start(context: &Arc<RunContext>) -> (Self, Analysis) {
         let ((questions, asked), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
         let (runtime, folder) = (context.host.background(), context.folder.path().to_owned());
         let reporter = runtime.spawn(rewrite_reports(context.clone()));
         let following = follow(context.clone(), asked, stopped);
         // Analysis blocks, so it has a thread of its own.
         let follower = tokio::task::spawn_blocking(move || runtime.block_on(following));
-        let blocker = block_on.map(|threshold| Blocker { questions, threshold });
-        (Self { stop, follower, reporter, folder }, blocker)
+        (Self { stop, follower, reporter, folder }, Analysis(questions))
     }
 
     /// Tells the last calls. No report is written after this.
@@ -102,6 +115,11 @@ async fn follow(
             Ok(Ok(updates)) => {
                 for update in &updates {
                     crate::console::say(crate::report::call_line(update));
+                    if let Some((enforcer, call)) =
+                        context.enforcer.as_ref().zip(update.call.as_ref())
+                    {
+                        enforcer.review(call, update.request_id.clone().and_then(Id::new));
+                    }
                     context.report_outdated.notify_one();
                     if update.findings.iter().any(is_notable) {
                         context.publish_once();

@@ -1,9 +1,10 @@
 //! `detonate proxy`: connects the MCP client on our stdio to the router.
 //!
 //! Bytes cross unchanged in both directions, and are copied to the *transcript* as the client sent
-//! or saw them. Only `--block-on` replaces a message.
+//! or saw them. Only `--block-on` and a refusal change a message.
 
 mod block;
+mod explain;
 mod live;
 mod refresh;
 mod stdio;
@@ -16,6 +17,7 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
+use self::explain::Explainer;
 pub(super) use self::live::is_notable;
 use self::live::{Blocker, Live};
 use self::stdio::{Input, Output, StdioGuard};
@@ -51,10 +53,14 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
         Ok(link) => link,
         Err(error) => return session.finish(Some(error)).await,
     };
-    let (live, blocker) = Live::start(&context, block_on);
+    let (live, analysis) = Live::start(&context);
+    let explainer =
+        context.enforcer.clone().map(|enforcer| Explainer::new(enforcer, analysis.clone()));
+    let blocker = block_on.map(|threshold| Blocker { analysis, threshold });
     let (_restore, input, output) = StdioGuard::take();
     let reader = tokio::spawn(read_client(input, up, transcript.clone()));
-    let mut writer = tokio::spawn(write_client(output, down, blocker, transcript.clone()));
+    let mut writer =
+        tokio::spawn(write_client(output, down, blocker, explainer, transcript.clone()));
     let all_written = tokio::select! {
         _ = &mut writer => true,
         () = host.interrupted() => false,
@@ -134,15 +140,22 @@ async fn write_client(
     mut output: Output,
     mut down: UnboundedReceiver<Delivery>,
     blocker: Option<Blocker>,
+    mut explainer: Option<Explainer>,
     transcript: Transcript,
 ) {
-    while let Some(Delivery { frame, results, is_stray, .. }) = down.recv().await {
+    // A client might take a stray line for a result or a list that has not been checked.
+    let drops_strays = blocker.is_some()
+        || transcript.context.enforcer.as_ref().is_some_and(|it| it.enforces_lock());
+    while let Some(Delivery { mut frame, results, is_stray, .. }) = down.recv().await {
         // Once the client has a result, what the call did is on disk, even if we are killed.
         if !results.is_empty() {
             transcript.context.host.flush().await;
+            if let Some(explainer) = &mut explainer {
+                frame = explainer.explain(&frame, &results).await.unwrap_or(frame);
+            }
         }
         let replacements = match &blocker {
-            Some(_) if is_stray => Some(block::withhold(&frame)),
+            _ if is_stray && drops_strays => Some(block::withhold(&frame)),
             Some(blocker) if !results.is_empty() => block::replace(blocker, &frame, results).await,
             _ => None,
         };

@@ -52,12 +52,17 @@ impl Router {
         let parsed = ParsedFrame { envelopes: outline.read(&frame), frame };
         self.long_line = parsed.frame.continues().then_some(outline);
         self.publish_on_first_call(&parsed);
-        self.main_server().send(parsed);
+        if !self.refuses_long_line(&parsed) {
+            self.main_server().send(parsed);
+        }
     }
 
     fn route(&mut self, parsed: ParsedFrame) {
         self.publish_on_first_call(&parsed);
-        if parsed.first_call().is_some() && self.options.isolation != Isolation::Shared {
+        self.check_roots(&parsed);
+        if parsed.first_call().is_some()
+            && (self.options.isolation != Isolation::Shared || self.lock_enforcer().is_some())
+        {
             return self.queue.push_back(parsed);
         }
         let [message] = &parsed.envelopes[..] else { return self.main_server().send(parsed) };
@@ -135,8 +140,11 @@ impl Router {
 
     /// Sends the queued calls whose turn has come.
     pub(super) fn dispatch(&mut self) {
-        while !self.queue.is_empty() && self.has_room() {
+        while !self.queue.is_empty() && self.has_room() && !self.waits_for_list() {
             let Some(parsed) = self.queue.pop_front() else { return };
+            if self.refuses_call(&parsed) {
+                continue;
+            }
             match parsed.first_call().filter(|_| self.options.isolation == Isolation::Fresh) {
                 Some(call) => {
                     let sandbox = self.sandbox_for(call);
@@ -154,7 +162,11 @@ impl Router {
             method == "initialize" || method == "server/discover" && !self.handshake.is_known()
         };
         let live = || self.servers.values().filter(|server| !server.is_stopping());
-        let limit = if self.options.isolation == Isolation::Fresh { MAX_FRESH_CALLS } else { 1 };
+        let limit = match self.options.isolation {
+            Isolation::Shared => usize::MAX,
+            Isolation::Serial => 1,
+            Isolation::Fresh => MAX_FRESH_CALLS,
+        };
         self.long_line.is_none()
             && self.servers.len() < MAX_SANDBOXES
             && !live().any(|server| server.awaited_methods().any(is_handshake))

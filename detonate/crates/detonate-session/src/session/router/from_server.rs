@@ -6,6 +6,7 @@
 use tokio::time::Instant;
 
 use super::Router;
+use super::enforcement::describes_server;
 use super::server::{ParsedFrame, Pending, Role, Server, Task};
 use crate::mcp::Delivery;
 use crate::mcp::envelope::{Envelope, Id, splice};
@@ -46,7 +47,7 @@ impl Router {
         } else {
             remap(server, frame, &envelopes)
         };
-        let (mut results, mut expired) = (Vec::new(), false);
+        let (mut results, mut expired, mut described) = (Vec::new(), false, Vec::new());
         let mut is_stray = envelopes.is_empty() && !frame.continues();
         for (envelope, id) in envelopes.iter().filter_map(|e| Some((e, e.answers()?))) {
             let Some((request, pending)) = self.server(sandbox).take_pending(id) else {
@@ -54,10 +55,14 @@ impl Router {
                 continue;
             };
             expired |= pending.expired;
+            described.extend(describes_server(&pending.method).then(|| request.clone()));
             let call = self.complete_request(sandbox, &request, pending, envelope, time);
             results.extend(call.map(|call| (id.clone(), call)));
         }
-        if (is_forwarded || has_request) && !(expired && envelopes.len() == 1 && !frame.partial) {
+        if let Some(frame) = self.without_unapproved(frame, &envelopes, &described)
+            && (is_forwarded || has_request)
+            && !(expired && envelopes.len() == 1 && !frame.partial)
+        {
             self.downstream.send(Some(sandbox), Delivery { frame, results, fault: None, is_stray });
         }
         self.server(sandbox).stop_if_done();
@@ -86,7 +91,10 @@ impl Router {
             server.call_ended(id, time);
             server.next_round = response.round.then(|| response.round_state.clone());
             if let Some(task) = response.task.clone().filter(|_| server.tasks.len() < MAX_TRACKED) {
-                server.tasks.insert(task, Task { call: id.clone(), is_done: false });
+                server.tasks.insert(
+                    task,
+                    Task { call: id.clone(), is_done: false, rights: pending.rights },
+                );
             }
             return Some(id.clone());
         }
@@ -94,6 +102,7 @@ impl Router {
         let task = server.tasks.get_mut(pending.task.as_ref()?)?;
         let has_result = pending.method == "tasks/result" || response.task_result;
         task.is_done |= has_result || pending.method == "tasks/cancel";
+        task.rights.take_if(|_| task.is_done);
         let call = has_result.then(|| task.call.clone());
         server.sync_at(time);
         call

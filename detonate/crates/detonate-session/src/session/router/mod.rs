@@ -8,6 +8,7 @@
 //! report through [`Event`]s. The driver and the proxy are both its clients.
 
 mod downstream;
+mod enforcement;
 mod from_client;
 mod from_server;
 mod handshake;
@@ -22,6 +23,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::downstream::Downstream;
+use self::enforcement::OwnListing;
 use self::handshake::RecordedHandshake;
 use self::server::{ParsedFrame, Role, Server};
 use super::context::RunContext;
@@ -72,6 +74,8 @@ struct Router {
     downstream: Downstream,
     /// The client's overlong line, while one is passing.
     long_line: Option<Outline>,
+    /// The router's own request for the list of tools, while it is open.
+    own_listing: Option<OwnListing>,
     /// When the client's input ended, or a request was last answered after that.
     draining_since: Option<Instant>,
     /// Whether every server has been told to stop.
@@ -93,6 +97,7 @@ pub(super) fn start(context: Arc<RunContext>, options: Options) -> (Link, JoinHa
         queue: VecDeque::new(),
         downstream: Downstream::new(to_client),
         long_line: None,
+        own_listing: None,
         draining_since: None,
         closing: false,
         outcome: Outcome::default(),

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
 use super::handshake::RecordedHandshake;
+use crate::enforce::CallInFlight;
 use crate::mcp::envelope::{Envelope, Id};
 use crate::mcp::frame::Frame;
 use crate::mcp::{Outline, Progress};
@@ -70,6 +71,8 @@ pub(super) struct Pending {
     pub cancelled: bool,
     /// Whether we have answered it ourselves.
     pub expired: bool,
+    /// What lets a call reach its hosts.
+    pub rights: Option<CallInFlight>,
 }
 
 impl Pending {
@@ -88,6 +91,7 @@ pub(super) struct Task {
     pub call: Id,
     /// Whether the client has fetched its result, or cancelled it.
     pub is_done: bool,
+    pub rights: Option<CallInFlight>,
 }
 
 pub(super) struct Server {
@@ -184,12 +188,11 @@ impl Server {
             return self.held.push(parsed);
         }
         let time = self.context.record(Party::Client, self.sandbox, &parsed.frame);
-        self.instance.write(parsed.frame.clone());
         for envelope in &parsed.envelopes {
             if let Some(cancelled) =
                 envelope.cancels.as_ref().and_then(|named| self.pending.get_mut(&named.id))
             {
-                cancelled.cancelled = true;
+                (cancelled.cancelled, cancelled.rights) = (true, None);
             }
             let Some((id, method)) = envelope.request() else { continue };
             let pending = Pending {
@@ -199,6 +202,12 @@ impl Server {
                 handshake_request: RecordedHandshake::includes(method).then(|| parsed.detached()),
                 cancelled: false,
                 expired: false,
+                rights: envelope.call().zip(self.context.enforcer.as_ref()).map(
+                    |(id, enforcer)| {
+                        let tool = envelope.tool.as_deref().unwrap_or_default();
+                        enforcer.begin_call(self.sandbox, id, tool, parsed.frame.bytes.clone())
+                    },
+                ),
             };
             if pending.is_call() {
                 let request = Some(id.value().clone());
@@ -206,6 +215,7 @@ impl Server {
             }
             self.pending.insert(id.clone(), pending);
         }
+        self.instance.write(parsed.frame);
     }
 
     /// Goes on with the replay, now that the server runs or has answered its last step.

@@ -1,10 +1,14 @@
 //! A tool's definition as one line for each value, which reads and compares better than a tree.
 
+mod order;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
 use serde_json::Value;
+
+pub use self::order::sort;
 
 /// Past this length a path stops growing, and the rest of its tree is one value.
 const MAX_PATH: usize = 200;
@@ -45,7 +49,7 @@ impl fmt::Display for Leaf {
 }
 
 /// Flattens `tool`, but for its name. `clean` is applied to every string.
-pub(super) fn flatten(tool: &Value, clean: &impl Fn(&str) -> String) -> Definition {
+pub fn flatten(tool: &Value, clean: &impl Fn(&str) -> String) -> Definition {
     let mut definition = Definition::new();
     let members = tool.as_object().into_iter().flatten().filter(|(key, _)| *key != "name");
     let mut pending: Vec<(String, &Value)> = members.map(|(key, it)| (step(key), it)).collect();
@@ -75,7 +79,7 @@ pub(super) fn flatten(tool: &Value, clean: &impl Fn(&str) -> String) -> Definiti
         };
         definition.insert(path, leaf);
     }
-    super::order::sort(&mut definition);
+    sort(&mut definition);
     definition
 }
 

@@ -9,7 +9,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{Definition, Leaf};
-use crate::analysis::schema::{SETS, sorted};
+use crate::schema::{SETS, sorted};
 
 /// A path that detonate wrote has fewer steps than this.
 const MAX_STEPS: usize = 128;
@@ -23,7 +23,8 @@ static STEP: LazyLock<Regex> = LazyLock::new(|| {
 /// Values by what is left of their paths.
 type Subtree = Vec<(String, Leaf)>;
 
-pub(super) fn sort(definition: &mut Definition) {
+/// Sorts the choices of `definition`.
+pub fn sort(definition: &mut Definition) {
     let entries = std::mem::take(definition).into_iter().collect();
     definition.extend(sort_subtree(entries, "", 0));
 }
