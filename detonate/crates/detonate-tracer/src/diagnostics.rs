@@ -14,8 +14,20 @@ use detonate_evidence::error::{Context, Error, Result};
 /// How much of a verifier's log is shown. It is long, and its last lines say why.
 const LOG_LINES: usize = 20;
 
+/// The thread that forwards the programs' log. Dropping it waits for the last line.
+pub(super) struct LogForwarder(Option<(io::PipeWriter, thread::JoinHandle<()>)>);
+
+impl Drop for LogForwarder {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            _ = thread.join();
+        }
+    }
+}
+
 /// Passes what the programs log on to `log`, until the result is dropped.
-pub(super) fn forward_log(ebpf: &mut Ebpf) -> Result<io::PipeWriter> {
+pub(super) fn forward_log(ebpf: &mut Ebpf) -> Result<LogForwarder> {
     const WHAT: &str = "cannot read the tracer's diagnostics";
     let mut logger = EbpfLogger::init(ebpf).context(WHAT)?;
     let (ended, alive) = io::pipe().context(WHAT)?;
@@ -29,8 +41,8 @@ pub(super) fn forward_log(ebpf: &mut Ebpf) -> Result<io::PipeWriter> {
             logger.flush();
         }
     };
-    thread::Builder::new().name("tracer-log".into()).spawn(forward).context(WHAT)?;
-    Ok(alive)
+    let thread = thread::Builder::new().name("tracer-log".into()).spawn(forward).context(WHAT)?;
+    Ok(LogForwarder(Some((alive, thread))))
 }
 
 /// Why the kernel refused a program or a map, and what to try.

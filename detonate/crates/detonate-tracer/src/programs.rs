@@ -18,7 +18,7 @@ use aya::{Ebpf, VerifierLogLevel};
 use detonate_common::config::{SLOTS, Slot, Watch};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 
-use super::diagnostics::{forward_log, load_error};
+use super::diagnostics::{LogForwarder, forward_log, load_error};
 use super::plan::Selection;
 use super::ring::{SharedMemory, page_size};
 use super::{HandleInfo, Handles, TracerOptions, config, loading};
@@ -49,8 +49,7 @@ pub struct Tracer {
     shared: SharedMemory,
     next_slot: usize,
     ring_bytes: u32,
-    /// Closing it ends the thread that forwards the programs' log.
-    _logging: Option<io::PipeWriter>,
+    _logging: Option<LogForwarder>,
 }
 
 struct Watched {

@@ -159,8 +159,9 @@ fn python_reads_the_same() {
 
 #[test]
 fn node_reads_the_same() {
-    let script = "fs.writeFileSync('a', 'b'); fs.promises.readFile('a').then(() => fs.rmSync('a')); \
-                  net.connect(9, '127.0.0.1').on('error', () => {})";
+    // One step follows another, so that each gets the same descriptor every time.
+    let script = "fs.writeFileSync('a', 'b'); fs.promises.readFile('a').then(() => { fs.rmSync('a'); \
+                  net.connect(9, '127.0.0.1').on('error', () => {}) })";
     // Its threads share out the work differently each time, and it looks up memory limits as it
     // sees fit.
     let [theirs, ours] = both("", MAIN_CLASSES, &format!("node -e \"{script}\"")).map(|threads| {
