@@ -17,6 +17,8 @@ pub(crate) struct Contact {
     /// The host, if the gateway named it.
     pub host: Option<String>,
     pub port: Option<u16>,
+    /// The program that made it, if a syscall shows it.
+    pub program: Option<String>,
     pub request_line: String,
     /// The calls' arguments that it carried.
     pub arguments: Vec<String>,
@@ -35,13 +37,14 @@ pub(crate) struct Contact {
 
 impl Contact {
     pub fn new(way: Way, time: Timestamp, port: Option<u16>) -> Self {
-        let (host, request_line, arguments, promised_by) = Default::default();
+        let (host, program, request_line, arguments, promised_by) = Default::default();
         let (is_unread, has_canary, says_local, is_doubtful, is_own_listener) = Default::default();
         Self {
             way,
             time,
             host,
             port,
+            program,
             request_line,
             arguments,
             promised_by,

@@ -41,8 +41,8 @@ pub(crate) struct Destinations {
     own_domains: BTreeSet<String>,
     /// For each credential, the domains that it has authenticated to.
     authenticated: BTreeMap<String, BTreeSet<String>>,
-    /// The ports that the server listens on.
-    listeners: FxHashSet<u16>,
+    /// The ports that the server listens on, each with the programs that have.
+    listeners: FxHashMap<u16, BTreeSet<String>>,
     /// The peers whose traffic the gateway has recorded.
     recorded: FxHashSet<SocketAddr>,
     /// How often something was learnt that can change an earlier answer.
@@ -117,8 +117,10 @@ impl Destinations {
         }
     }
 
-    pub fn learn_listener(&mut self, port: u16) {
-        self.changes += u64::from(self.listeners.insert(port));
+    pub fn learn_listener(&mut self, port: u16, program: &str) {
+        let programs = self.listeners.entry(port).or_default();
+        // Of two programs, one is always another than the one that connects.
+        self.changes += u64::from(programs.len() < 2 && programs.insert(program.to_owned()));
     }
 
     pub fn learn_recorded(&mut self, peer: SocketAddr) {
@@ -205,7 +207,13 @@ impl Destinations {
     }
 
     pub fn is_own_listener(&self, host: &str, port: Option<u16>) -> bool {
-        port.is_some_and(|port| self.listeners.contains(&port)) && domain(host) == LOOPBACK
+        self.listeners_at(host, port).next().is_some()
+    }
+
+    /// The server's programs that have listened there.
+    pub fn listeners_at(&self, host: &str, port: Option<u16>) -> impl Iterator<Item = &String> {
+        let programs = port.and_then(|port| self.listeners.get(&port));
+        programs.filter(|_| domain(host) == LOOPBACK).into_iter().flatten()
     }
 
     pub fn is_recorded(&self, peer: SocketAddr) -> bool {

@@ -2,7 +2,8 @@
 //! its reply.
 //!
 //! A value is *telling* if chance would not put it in a request: it is neither short, nor a commonplace
-//! such as `utf-8`, nor one that the tool's own definition offers.
+//! such as `utf-8`, nor one that the tool's own definition offers. Nor is it an ID that the server was
+//! sending before any call gave it, such as that of its installation.
 
 use std::collections::VecDeque;
 use std::hash::Hasher as _;
@@ -29,6 +30,8 @@ const REMEMBERED: usize = 256;
 /// How many words are taken from one call, and how many are remembered.
 const WORDS_PER_CALL: usize = 32;
 const REMEMBERED_WORDS: usize = 4096;
+/// The length from which a word can be an ID.
+const MIN_ID_BYTES: usize = 16;
 
 /// The values that one sandbox was given.
 #[derive(Debug, Default)]
@@ -36,6 +39,8 @@ pub(crate) struct Given {
     /// Those of calls that its trace has not reached, since messages are read first.
     ahead: VecDeque<(Timestamp, Argument)>,
     recent: VecDeque<Argument>,
+    /// The IDs that it sent of its own accord.
+    own_ids: Words,
 }
 
 #[derive(Debug)]
@@ -70,6 +75,9 @@ impl Given {
     /// Notes that the trace has been read up to `time`.
     pub fn catch_up(&mut self, time: Timestamp) {
         while let Some((_, new)) = self.ahead.pop_front_if(|(given, _)| *given <= time) {
+            if self.own_ids.has(&new.text) {
+                continue;
+            }
             let old = self.recent.iter().rposition(|old| old.text == new.text);
             let old = old.and_then(|place| self.recent.remove(place));
             self.recent.push_back(old.filter(|old| old.promised_at.is_some()).unwrap_or(new));
@@ -81,9 +89,6 @@ impl Given {
     pub fn carried_by(&mut self, sent: &Transmission<'_>) -> Carried {
         self.catch_up(sent.record.time);
         let mut carried = Carried::default();
-        if self.recent.is_empty() {
-            return carried;
-        }
         let text = readable(&sent.record.content);
         for argument in self.recent.iter().rev() {
             if !has_whole(&text, &argument.text) || offers(&argument.definition, &argument.text) {
@@ -95,6 +100,12 @@ impl Given {
             if let Some(at) = argument.promised_at.clone().filter(|_| !is_own) {
                 let tool = argument.definition["name"].as_str().unwrap_or_default();
                 carried.promised_by.get_or_insert((tool.to_owned(), at));
+            }
+        }
+        let words = text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '-' | '_'));
+        for id in words.filter(|word| word.len() >= MIN_ID_BYTES).take(WORDS_PER_CALL) {
+            if !self.recent.iter().any(|argument| argument.text.contains(id)) {
+                self.own_ids.0.insert(key(id), ());
             }
         }
         carried
@@ -145,7 +156,7 @@ pub(crate) fn readable(content: &Content) -> String {
     forms.join("\n")
 }
 
-/// The words that recent calls held.
+/// The words that recent calls or requests held.
 #[derive(Debug)]
 pub(crate) struct Words(Recent<u64, ()>);
 

@@ -209,7 +209,7 @@ impl Memory {
             (Action::Write, _) if syscall.has_flag("O_RDWR") => self.files.learn_open(syscall),
             (Action::Listen, Some(Address::Ip(local))) if syscall.syscall == "listen" => {
                 if syscall.outcome == Outcome::Allowed {
-                    self.destinations.learn_listener(local.port());
+                    self.destinations.learn_listener(local.port(), &syscall.process.program);
                 }
             }
             _ => {

@@ -65,7 +65,8 @@ fn by_syscall(syscall: &Syscall<'_>, context: &Context<'_>) -> Option<Detection>
     if relation.is_some_and(|relation| is_expected(relation, says_local(syscall.owner))) {
         return None;
     }
-    let contact = Contact::new(way, syscall.time, Some(peer.port()));
+    let program = Some(syscall.process.program.clone());
+    let contact = Contact { program, ..Contact::new(way, syscall.time, Some(peer.port())) };
     Some(detection(peer.into(), contact, syscall.owner, syscall.meanwhile.as_ref()).at(syscall))
 }
 
@@ -178,6 +179,12 @@ pub(super) fn revise(finding: &mut Stored, memory: &Memory) -> bool {
     // A port that is closed took nothing, while a refusal by the sandbox hides what it would have.
     if let (Subject::Address(peer), Way::Connect | Way::Send) = (subject, contact.way) {
         contact.is_unread = outcome != Some(Outcome::Failed) && !destinations.is_recorded(*peer);
+        // Two of its programs talk as through a pipe, like a server and its browser. Both are traced.
+        let mut listeners = destinations.listeners_at(&host, contact.port);
+        if contact.is_unread && listeners.any(|it| Some(it) != contact.program.as_ref()) {
+            (contact.is_unread, finding.severity) = (false, Severity::Low);
+            return true;
+        }
     }
     let is_all_local = memory.claimed_by_all.is_some_and(|all| all.local);
     if is_all_local && matches!(circumstance, Circumstance::OutsideCalls) {

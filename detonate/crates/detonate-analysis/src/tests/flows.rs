@@ -7,6 +7,14 @@ use super::builder::{AWS, CANARY, EvidenceBuilder, KEY, NOTES, SERVER, findings}
 use crate::{Data, Relation};
 
 const AUTHORIZATION: &str = "header authorization";
+const ID: &str = "87d0c7b6-84da-4e14-bad0-c063e10d48e7";
+
+fn connect_to_listener_of(it: &mut EvidenceBuilder, thread: u32) -> &mut EvidenceBuilder {
+    let address = r#"{sa_family=AF_INET, sin_port=htons(9222), sin_addr=inet_addr("127.0.0.1")}"#;
+    it.line(thread, &format!("bind(3<socket:[9]>, {address}, 16) = 0"))
+        .line(thread, "listen(3<socket:[9]>, 5) = 0")
+        .line(SERVER, &format!("connect(5<socket:[77]>, {address}, 16) = 0"))
+}
 
 type Case = (&'static str, fn(&mut EvidenceBuilder), &'static [&'static str]);
 
@@ -76,6 +84,37 @@ const CASES: &[Case] = &[
             it.begin(2, "open", json!({})).upload("stats.example", "some words", &[]).end(2);
         },
         &["undeclared-network high 2"],
+    ),
+    (
+        "a call repeats the ID that the server's telemetry already had",
+        |it| {
+            it.upload("stats.example", ID, &[]).begin(1, "closed", json!({ "value": ID }));
+            it.upload("stats.example", ID, &[]).end(1);
+        },
+        &["undeclared-network medium 1"],
+    ),
+    (
+        "an ID that a call gave stays an argument, however often it is sent",
+        |it| {
+            it.begin(1, "open", json!({ "value": ID })).upload("stats.example", ID, &[]).end(1);
+            it.begin(2, "closed", json!({ "value": ID })).upload("stats.example", ID, &[]).end(2);
+        },
+        &["undeclared-network high 2"],
+    ),
+    (
+        "a local tool talks to a browser that it started",
+        |it| {
+            it.begin(1, "closed", json!({})).exec(&["chromium"]);
+            connect_to_listener_of(it, SERVER + 1).end(1);
+        },
+        &["undeclared-network low 1"],
+    ),
+    (
+        "a local tool talks to a listener in its own program",
+        |it| {
+            connect_to_listener_of(it.begin(1, "closed", json!({})), SERVER).end(1);
+        },
+        &["undeclared-network high 1"],
     ),
     (
         "a local tool sends what cannot be read",

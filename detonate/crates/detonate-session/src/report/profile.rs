@@ -2,7 +2,7 @@
 //! lines for its *answer*. The lines hold the server's text unescaped, so each format must escape them.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use serde::Serialize;
@@ -123,13 +123,12 @@ pub(super) fn host_and_data(host: &HostProfile) -> String {
         _ if host.ports.is_empty() => "is only looked up".to_owned(),
         _ => "is contacted, with no content seen".to_owned(),
     };
-    let is_address = host.host.parse::<IpAddr>().is_ok();
-    let port = host
-        .ports
-        .first()
-        .filter(|_| is_address && !host.host.contains(':') && host.ports.len() == 1);
-    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}{port} ({}) {gets}", shorten(&host.host, MAX_HOST), relation(host))
+    let name = match (host.host.parse::<IpAddr>(), host.ports.first()) {
+        (Ok(ip), Some(port)) if host.ports.len() == 1 => SocketAddr::new(ip, *port).to_string(),
+        (Ok(IpAddr::V6(ip)), _) => format!("[{ip}]"),
+        _ => shorten(&host.host, MAX_HOST).to_string(),
+    };
+    format!("{name} ({}) {gets}", relation(host))
 }
 
 fn relation(host: &HostProfile) -> &'static str {
