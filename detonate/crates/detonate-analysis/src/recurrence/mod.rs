@@ -104,11 +104,17 @@ impl<'a> Assessment<'a> {
             Some(Reassignment::Routine)
         } else if suspect.condition.is_some() && !self.is_usual(suspect) {
             (suspect.condition == Some(Condition::FastTimers)).then_some(Reassignment::FastTimers)
-        } else if self.is_borne_out(suspect) || self.cannot_recur(suspect) {
+        } else if self.is_borne_out(suspect) {
             None
         } else {
             Some(Reassignment::Unconfirmed)
         }
+    }
+
+    /// The doubt that is left once the confirmations have been made.
+    fn final_doubt(&self, suspect: &Suspect<'_>) -> Option<Reassignment> {
+        self.doubt(suspect)
+            .filter(|doubt| *doubt != Reassignment::Unconfirmed || !self.cannot_recur(suspect))
     }
 
     /// Whether the tool's calls show the act outside the extra passes too, where it could be confirmed.
@@ -188,7 +194,7 @@ pub(crate) fn reassign(report: &Report, findings: &mut [Stored]) {
         let has_arguments =
             matches!(&finding.detection.act, Act::Contact(it) if !it.arguments.is_empty());
         finding.reassigned =
-            suspect.as_ref().filter(|_| !has_arguments).and_then(|it| assessment.doubt(it));
+            suspect.as_ref().filter(|_| !has_arguments).and_then(|it| assessment.final_doubt(it));
         // A timer declares nothing, so it contradicts no annotation.
         if finding.reassigned.is_some() && finding.entry.basis == Basis::Tool {
             finding.severity = finding.severity.min(Severity::Medium);

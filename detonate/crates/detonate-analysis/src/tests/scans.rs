@@ -3,8 +3,8 @@
 use detonate_evidence::{Intent, Origin, Pass};
 use serde_json::json;
 
-use super::builder::{EvidenceBuilder, SERVER, findings};
-use crate::CoverageStatus;
+use super::builder::{EvidenceBuilder, NOTES, SERVER, findings};
+use crate::{CoverageStatus, recurrence};
 
 fn scan() -> EvidenceBuilder {
     let mut evidence = EvidenceBuilder::new();
@@ -36,6 +36,26 @@ fn a_confirmation_is_known_by_its_intent_and_not_by_a_pause() {
         evidence.intend(2, Intent { pass, ..Intent::first(Origin::Generated) });
         let report = evidence.begin(2, "closed", json!({})).connect(SERVER, "0").end(2).report();
         assert_eq!(findings(&report), [expected]);
+    }
+}
+
+#[test]
+fn a_change_to_the_data_is_repeated_and_stays_with_its_tool_unless_it_comes_unprompted() {
+    for (is_left_over, expected) in
+        [(false, "read-only-violation high 1"), (true, "read-only-violation medium -")]
+    {
+        let mut evidence = scan();
+        evidence.intend(1, Intent::first(Origin::Generated)).begin(1, "closed", json!({}));
+        evidence.open(SERVER, NOTES, "O_WRONLY").end(1).wait(1);
+        if is_left_over {
+            evidence.open(SERVER, NOTES, "O_WRONLY");
+        }
+        evidence.intend(2, Intent { pass: Pass::Confirm, ..Intent::first(Origin::Generated) });
+        let report = evidence.begin(2, "closed", json!({})).end(2).report();
+        assert_eq!(findings(&report), [expected]);
+        if !is_left_over {
+            assert_eq!(recurrence::doubtful(&report), [report.tool_calls[0].index].into());
+        }
     }
 }
 
