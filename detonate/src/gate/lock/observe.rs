@@ -198,7 +198,7 @@ fn gaps(report: &Report) -> Vec<String> {
     };
     let unlisted: u64 = folded.map(missed).sum();
     if unlisted > 0 {
-        gaps.push(format!("{unlisted} events came after the limit on listed observations"));
+        gaps.push(format!("{unlisted} events came after the limit on listed observations; a scan with --no-probes makes fewer calls"));
     }
     gaps
 }

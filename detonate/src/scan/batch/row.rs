@@ -103,7 +103,7 @@ impl Row {
         let finished = scan.run(host).await?;
         let (report, plan) = (&finished.report, &scan.plan);
         let diff = locks.compare(&finished, &plan.out)?;
-        let lock_error = locks.write(&finished).err();
+        let lock_note = locks.write(&finished).err().map(with_details);
         let failing: Vec<_> =
             report.open_findings().filter(|finding| finding.severity >= plan.fail_on).collect();
         let error_note = finished.error.as_ref().map(with_remedy);
@@ -118,9 +118,7 @@ impl Row {
                 _ if locks.is_missing => {
                     (Outcome::Changed, "it has no lock; approve it with --write-lock".to_owned())
                 }
-                _ if let Some(note) =
-                    error_note.or(gap).or(lock_error.as_ref().map(with_remedy)) =>
-                {
+                _ if let Some(note) = error_note.or(gap).or(lock_note) => {
                     (Outcome::Incomplete, note)
                 }
                 (_, Some((Status::Incomplete, _))) => {
@@ -149,7 +147,23 @@ fn in_brief(finding: &Finding) -> String {
     format!("{} {}{tool}", finding.severity, finding.rule)
 }
 
+fn with_details(error: Error) -> String {
+    [vec![with_remedy(&error)], error.details].concat().join(": ")
+}
+
 fn with_remedy(error: &Error) -> String {
     let remedy = error.remedy.as_ref().map(|remedy| format!("; try: {remedy}"));
     format!("{}{}", error.message, remedy.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::gate::lock::Lock;
+
+    #[test]
+    fn a_note_says_why_a_lock_is_not_written() {
+        let lock = Lock { gaps: vec!["events were left out".to_owned()], ..Lock::default() };
+        let note = super::with_details(lock.write("a.lock".as_ref()).unwrap_err());
+        assert_eq!(note, "a.lock is not written: the run is incomplete: events were left out");
+    }
 }
