@@ -72,6 +72,9 @@ impl AnalysisState {
             match traffic.record(&text, &at, |sandbox, time| store.owner_at(sandbox, time)) {
                 Ok(Joined::Sent(sent)) => {
                     store.add_observation(&sent.owner, crate::ingest::observation(&sent));
+                    if let Some((later, seen)) = crate::ingest::for_later_call(&sent) {
+                        store.keep_observation_for_lock(later, seen);
+                    }
                     store.gaps.extend(crate::ingest::unread_gap(&sent));
                     store.add_findings(engine.judge(Fact::Traffic(&sent)), exceptions);
                 }

@@ -115,8 +115,7 @@ impl Lock {
         let (kind, item) = match kind {
             RefusalKind::Host => {
                 let name = host_name(canonical_host(subject));
-                let (receives, credentials, replaceable) = <_>::default();
-                let unseen = Host { relation: Relation::Other, receives, credentials, replaceable };
+                let unseen = Host::new(Relation::Other);
                 if !self.is_first_format() {
                     self.hosts
                         .entry(name.clone())

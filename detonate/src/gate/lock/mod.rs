@@ -76,6 +76,14 @@ pub struct Host {
     pub replaceable: BTreeSet<String>,
 }
 
+impl Host {
+    /// One that received nothing of the user's.
+    fn new(relation: Relation) -> Self {
+        let (receives, credentials, replaceable) = <_>::default();
+        Self { relation, receives, credentials, replaceable }
+    }
+}
+
 /// One tool of a [`Lock`].
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

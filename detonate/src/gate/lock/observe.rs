@@ -14,7 +14,8 @@ use super::{Behaviour, FORMAT, Host, Kind, Lock, Part, Tool, content, definition
 use crate::analysis::normalise::{Normaliser, is_stock};
 use crate::analysis::paths::{HOME, file_name, is_within};
 use crate::analysis::{
-    Action, Call, CoverageStatus, Evidence, Folded, Observation, Outcome, Phase, Report, Severity,
+    Action, Call, CoverageStatus, Evidence, Folded, Observation, Outcome, Phase, Relation, Report,
+    Severity,
 };
 use crate::enforce::argument_pattern;
 use crate::evidence::traffic::{RESOLVER, domain_of};
@@ -74,6 +75,8 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
             || call.tool.starts_with(content::APP);
         (&call.observations, &call.folded, tool, Part::Resources, is_new_call)
     });
+    let browsers: HashSet<_> =
+        report.processes.iter().filter(|it| it.is_browser()).map(|it| it.pid).collect();
     let background = (&report.background, &report.background_folded, None, Part::Idle, false);
     for (listed, folded, tool, otherwise, is_new_call) in of_calls.chain([background]) {
         let listed = listed.iter().filter(is_usual);
@@ -82,7 +85,14 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
         for (seen, is_newly_recorded) in
             listed.chain(folded.for_lock.iter().filter(is_usual).map(|seen| (seen, true)))
         {
+            // A browser calls its vendor whichever tool is in flight, and the profile leaves that out.
+            let is_habit = browsers.contains(&seen.pid) && seen.is_with_browser_vendor();
+            let (tool, otherwise) = if is_habit { (None, Part::Idle) } else { (tool, otherwise) };
             itemiser.items(seen, |kind, item, worked| {
+                if is_habit && kind == Kind::Hosts {
+                    lock.hosts.entry(item.clone()).or_insert_with(|| Host::new(Relation::Other));
+                }
+                let is_newly_recorded = is_newly_recorded || is_habit;
                 let sighting = Sighting { at: Some(seen.evidence.clone()), is_newly_recorded };
                 lock.behaviour(seen.phase, tool, otherwise).add(kind, item, worked, sighting);
             });
@@ -119,8 +129,8 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
 /// The pattern of each host that an ordinary `call` chose by its arguments, and that got a request.
 fn chosen_hosts(call: &Call) -> impl Iterator<Item = (String, &Evidence)> {
     let arguments = LazyCell::new(|| call.arguments.value());
-    let requests =
-        call.observations.iter().filter(|seen| seen.action == Action::Request && !call.is_probe());
+    let all = call.observations.iter().chain(&call.folded.for_lock);
+    let requests = all.filter(|seen| seen.action == Action::Request && !call.is_probe());
     requests.filter_map(move |seen| {
         Some((argument_pattern(&arguments, seen.host.as_deref()?, None)?, &seen.evidence))
     })
@@ -129,12 +139,7 @@ fn chosen_hosts(call: &Call) -> impl Iterator<Item = (String, &Evidence)> {
 fn hosts(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, Host> {
     let mut hosts = BTreeMap::<_, Host>::new();
     for found in &report.profile.hosts {
-        let new = || Host {
-            relation: found.relation,
-            receives: <_>::default(),
-            credentials: <_>::default(),
-            replaceable: <_>::default(),
-        };
+        let new = || Host::new(found.relation);
         let host = hosts.entry(names.host(&found.host)).or_insert_with(new);
         host.receives.extend(&found.receives);
         host.credentials.extend(found.credentials.iter().cloned());

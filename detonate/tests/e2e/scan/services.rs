@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt as _;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use detonate::gate::lock::{Behaviour, Kind};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User};
@@ -32,6 +33,15 @@ fn the_playwright_server_navigates_and_clicks_and_its_browsers_habits_are_no_fin
     }
     assert_eq!(report["findings"], json!([]));
     assert_eq!(each(&report["profile"]["hosts"], "host"), ["shop.example"]);
+
+    let lock = detonate::gate::lock::Lock::open(&detonate.path("out")).unwrap();
+    let hosts = |behaviour: &Behaviour| -> Vec<String> {
+        let hosts = behaviour.items().filter(|(kind, ..)| *kind == Kind::Hosts);
+        hosts.map(|(_, host, _)| host.to_owned()).collect()
+    };
+    let of_tools: Vec<_> = lock.tools.values().flat_map(|tool| hosts(&tool.observed)).collect();
+    assert!(of_tools.iter().any(|host| host == "<argument>"), "{of_tools:?}");
+    assert!(!of_tools.iter().any(|host| host.contains("google")), "{of_tools:?}");
 }
 
 #[test]

@@ -58,11 +58,8 @@ impl Transmission<'_> {
     /// Whether a browser sent it to its vendor, with nothing of the user's.
     pub fn is_browsers_habit(&self) -> bool {
         let Traffic { host, leaks, files, .. } = &*self.record;
-        let is_it = |own: &String| {
-            host.strip_suffix(own).is_some_and(|it| it.is_empty() || it.ends_with('.'))
-        };
         self.is_from_browser()
-            && LISTS.browser_hosts.iter().any(is_it)
+            && LISTS.is_browser_host(host)
             && leaks.is_empty()
             && files.is_empty()
             && self.arguments.is_empty()

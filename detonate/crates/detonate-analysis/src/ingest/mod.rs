@@ -21,5 +21,7 @@ pub use self::source::Source;
 pub(crate) use self::source::missing;
 pub(crate) use self::tail::Tail;
 pub(crate) use self::trace::TraceFiles;
-pub(crate) use self::traffic::{Backlog, Hosts, Join, Joined, observation, unread_gap};
+pub(crate) use self::traffic::{
+    Backlog, Hosts, Join, Joined, for_later_call, observation, unread_gap,
+};
 pub(crate) use self::user_files::user_files;

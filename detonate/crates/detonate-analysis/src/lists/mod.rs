@@ -21,7 +21,7 @@ pub(crate) struct Lists {
     pub downloaders: PathSet,
     pub interpreters: PathSet,
     pub browsers: PathSet,
-    pub browser_hosts: Vec<String>,
+    browser_hosts: Vec<String>,
     pub generic_names: Vec<String>,
     pub name_affixes: Vec<String>,
     pub credential_headers: Vec<String>,
@@ -64,6 +64,13 @@ pub(crate) struct Lists {
     pub harmless_git_options: Vec<String>,
     pub persistence: Vec<Persistence>,
     pub escapes: Vec<Escape>,
+}
+
+impl Lists {
+    pub fn is_browser_host(&self, host: &str) -> bool {
+        let mut starts = self.browser_hosts.iter().filter_map(|own| host.strip_suffix(own));
+        starts.any(|start| start.is_empty() || start.ends_with('.'))
+    }
 }
 
 /// One kind of file that runs, or grants access, after the server has gone.

@@ -102,6 +102,11 @@ impl Observation {
             .find_map(Option::as_deref)
     }
 
+    /// Whether it is about a host that a browser contacts by itself.
+    pub fn is_with_browser_vendor(&self) -> bool {
+        self.host.as_deref().is_some_and(|host| LISTS.is_browser_host(host))
+    }
+
     /// The program that it looked for along `PATH` in vain.
     pub fn missing_program(&self) -> Option<&str> {
         match (self.action, self.errno.as_deref()) {
@@ -238,7 +243,8 @@ pub struct Folded {
     /// Other events that came after the limit on listed observations, by action.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unlisted: BTreeMap<Action, u64>,
-    /// The noise that a lock must see all the same, because of where it happened.
+    /// What a lock must see here all the same: noise in a place that matters, and the requests that an earlier
+    /// call's child made for this call.
     #[serde(skip)]
     pub for_lock: Vec<Observation>,
     /// How many more such events there were than could be kept.

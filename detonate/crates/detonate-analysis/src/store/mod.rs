@@ -151,7 +151,14 @@ impl Store {
     pub fn keep_for_lock(&mut self, event: &Event<'_>) {
         if !self.is_forgetful {
             let seen = event.observation(&mut self.names);
-            let (observations, quota) = self.observations_of(event.owner);
+            self.keep_observation_for_lock(event.owner, seen);
+        }
+    }
+
+    /// Keeps something that is not listed under `owner`, for a lock to see there.
+    pub fn keep_observation_for_lock(&mut self, owner: &Owner, seen: Observation) {
+        if !self.is_forgetful {
+            let (observations, quota) = self.observations_of(owner);
             observations.keep_for_lock(seen, quota);
         }
     }

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::hosts::Hosts;
 use self::senders::Senders;
-pub(crate) use self::wire::observation;
+pub(crate) use self::wire::{for_later_call, observation};
 use crate::fact::{Readers, Transmission};
 use crate::{Event, Evidence, Owner, Phase};
 

@@ -46,6 +46,19 @@ pub(crate) fn observation(sent: &Transmission<'_>) -> Observation {
     }
 }
 
+/// If an earlier call's child, such as a browser, sent `sent` for the call in flight: that call, and the
+/// observation as it would be that call's own. The sign is an argument that only the later call has.
+pub(crate) fn for_later_call<'a>(sent: &'a Transmission<'_>) -> Option<(&'a Owner, Observation)> {
+    let later = sent.meanwhile.as_ref().filter(|_| !sent.is_lookup())?;
+    let carried = arguments(&sent.record, later);
+    if carried.iter().all(|argument| sent.arguments.contains(argument)) {
+        return None;
+    }
+    let mut seen = Observation { phase: later.phase, ..observation(sent) };
+    seen.wire.as_mut()?.arguments = carried;
+    Some((later, seen))
+}
+
 /// What stays the same when a request is repeated with other arguments.
 fn endpoint(record: &Traffic) -> Box<str> {
     match &record.content {
