@@ -9,11 +9,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use aya::maps::{Array, HashMap, Map};
 use aya::programs::cgroup_sock_addr::CgroupSockAddrLink;
-use aya::programs::{CgroupAttachMode, CgroupSockAddr, RawTracePoint};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{CgroupAttachMode, CgroupSockAddr, ProgramError, RawTracePoint};
 use aya::{Ebpf, VerifierLogLevel};
 use detonate_common::config::{SLOTS, Slot, Watch};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
@@ -37,6 +39,8 @@ const HANDSHAKES: &str = "inet_sock_set_state";
 const DESTINATIONS: [&str; 4] = ["connect4", "connect6", "sendmsg4", "sendmsg6"];
 /// The program that only `-v` needs, and its tracepoint.
 const LOG: (&str, &str) = ("log_exec", "sched_process_exec");
+/// The longest wait for a closed link to end.
+const LINK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The loaded kernel programs. Dropping it detaches them.
 pub struct Tracer {
@@ -44,7 +48,7 @@ pub struct Tracer {
     tracepoints: Vec<&'static str>,
     destinations: &'static [&'static str],
     /// The tracepoints' links. They slow the whole host, so they exist only while there is a watch.
-    attached: Vec<aya::programs::raw_trace_point::RawTracePointLink>,
+    attached: Vec<RawTracePointLink>,
     watches: BTreeMap<SandboxId, Watched>,
     shared: SharedMemory,
     next_slot: usize,
@@ -154,9 +158,8 @@ impl Tracer {
         self.publish_oldest()?;
         for name in &self.tracepoints[self.attached.len()..] {
             let program = program::<RawTracePoint>(&mut self.ebpf, name);
-            let link =
-                program.attach(if *name == LOG.0 { LOG.1 } else { name }).map_err(load_error)?;
-            self.attached.push(program.take_link(link).map_err(load_error)?);
+            let link = attach(program, if *name == LOG.0 { LOG.1 } else { name });
+            self.attached.push(link.map_err(load_error)?);
         }
         Ok(())
     }
@@ -208,6 +211,23 @@ impl Tracer {
         let oldest = self.watches.values().map(|watched| watched.cgroup).min().unwrap_or(u64::MAX);
         let map = self.ebpf.map_mut("OLDEST_CGROUP").expect("the embedded object has this map");
         Array::try_from(map).and_then(|mut array| array.set(0, oldest, 0)).map_err(load_error)
+    }
+}
+
+/// A child that another thread has forked keeps our links open until its exec. Older kernels refuse to
+/// attach a program again meanwhile, so this waits. Newer ones attach it, and run it twice until then.
+fn attach(program: &mut RawTracePoint, name: &str) -> Result<RawTracePointLink, ProgramError> {
+    let deadline = Instant::now() + LINK_PATIENCE;
+    loop {
+        match program.attach(name) {
+            Err(ProgramError::SyscallError(error))
+                if error.io_error.kind() == ErrorKind::AlreadyExists
+                    && Instant::now() < deadline =>
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            link => return program.take_link(link?),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::{Command, Stdio};
 
 use detonate::clock::Timestamp;
@@ -175,4 +175,40 @@ fn an_overflow_is_counted_exactly_and_hides_no_rare_event() {
     };
     assert_eq!(text.lines().filter_map(lost).sum::<u64>(), summary.lost);
     assert_eq!(quiet.close().lost, 0);
+}
+
+/// Copies of the links of `harness`'s essential programs, such as a forked child has until its exec.
+fn copy_links(harness: &Harness) -> Vec<OwnedFd> {
+    let program =
+        |info: String| info.lines().find(|it| it.starts_with("prog_id")).map(String::from);
+    let handles = harness.tracer.lock().unwrap().handles().unwrap().descriptors;
+    let infos = handles.into_iter().skip(2).map(|it| std::io::read_to_string(File::from(it)));
+    let ours: Vec<_> = infos.map(|info| program(info.unwrap()).unwrap()).collect();
+    let copy = |entry: fs::DirEntry| {
+        let info = fs::read_to_string(entry.path()).ok().filter(|it| it.contains("link_id"))?;
+        let number = entry.file_name().to_str()?.parse().ok()?;
+        // SAFETY: the harness keeps its links open while it has a cgroup.
+        let link = || unsafe { BorrowedFd::borrow_raw(number) };
+        ours.contains(&program(info)?).then(|| link().try_clone_to_owned().unwrap())
+    };
+    fs::read_dir("/proc/self/fdinfo").unwrap().flatten().filter_map(copy).collect()
+}
+
+#[test]
+fn a_cgroup_can_be_watched_while_the_last_ones_links_are_still_open_elsewhere() {
+    let harness = Harness::load(None);
+    let first = harness.cgroup();
+    let links = copy_links(&harness);
+    assert_eq!(links.len(), 4);
+    drop(first);
+    let holder = std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        drop(links);
+    });
+    let second = harness.cgroup();
+    holder.join().unwrap();
+    second.open(RecordOptions::default());
+    assert!(second.command(&["echo"]).status().unwrap().success());
+    second.close();
+    assert_eq!(second.text().matches(" execve(").count(), 1, "{}", second.text());
 }
