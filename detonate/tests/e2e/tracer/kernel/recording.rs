@@ -74,7 +74,8 @@ fn a_note_has_every_earlier_syscall_above_it_and_every_later_one_below() {
         cgroup.command(&["echo"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
     for round in 0..300 {
-        writeln!(child.stdin.as_mut().unwrap(), "/round/{round}").unwrap();
+        // In one write, so that the child gets it in one read.
+        child.stdin.as_mut().unwrap().write_all(format!("/round/{round}\n").as_bytes()).unwrap();
         answers.next().unwrap().unwrap();
         SHARED.recorder.note(cgroup.sandbox, SHARED.clock.now(), Note::Sync);
     }
