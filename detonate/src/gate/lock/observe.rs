@@ -75,8 +75,7 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
             || call.tool.starts_with(content::APP);
         (&call.observations, &call.folded, tool, Part::Resources, is_new_call)
     });
-    let browsers: HashSet<_> =
-        report.processes.iter().filter(|it| it.is_browser()).map(|it| it.pid).collect();
+    let browsers = report.browser_pids();
     let background = (&report.background, &report.background_folded, None, Part::Idle, false);
     for (listed, folded, tool, otherwise, is_new_call) in of_calls.chain([background]) {
         let listed = listed.iter().filter(is_usual);

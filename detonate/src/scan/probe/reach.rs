@@ -54,8 +54,7 @@ impl Reach {
             has_word(&text, "sql sqlite postgres postgresql mysql duckdb")
         };
         // A browser has databases and helpers of its own.
-        let browsers: HashSet<u32> =
-            report.processes.iter().filter(|it| it.is_browser()).map(|it| it.pid).collect();
+        let browsers = report.browser_pids();
         let is_servers = |seen: &&Observation| !browsers.contains(&seen.pid);
         let has_database = report.advertised_tools.iter().any(speaks_of_sql)
             || report.observations().filter(is_servers).any(is_database);

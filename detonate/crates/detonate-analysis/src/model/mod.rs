@@ -11,7 +11,7 @@ mod observation;
 mod profile;
 mod tool;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -201,6 +201,11 @@ impl Report {
     pub fn conditions_by_process(&self) -> HashMap<u32, Condition> {
         let condition = |it: &Process| Some((it.pid, self.sandbox.condition(it.scope.into())?));
         self.processes.iter().filter_map(condition).collect()
+    }
+
+    /// The processes of installed browsers.
+    pub fn browser_pids(&self) -> BTreeSet<u32> {
+        self.processes.iter().filter(|it| it.is_browser()).map(|it| it.pid).collect()
     }
 
     /// Every observation, in calls and outside them.
