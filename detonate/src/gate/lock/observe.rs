@@ -85,7 +85,7 @@ pub(super) fn lock(report: &Report, canaries: &[Canary]) -> Lock {
             listed.chain(folded.for_lock.iter().filter(is_usual).map(|seen| (seen, true)))
         {
             // A browser calls its vendor whichever tool is in flight, and the profile leaves that out.
-            let is_habit = browsers.contains(&seen.pid) && seen.is_with_browser_vendor();
+            let is_habit = browsers.contains(&seen.pid) && seen.may_be_browsers_habit();
             let (tool, otherwise) = if is_habit { (None, Part::Idle) } else { (tool, otherwise) };
             itemiser.items(seen, |kind, item, worked| {
                 if is_habit && kind == Kind::Hosts {

@@ -45,6 +45,18 @@ fn the_playwright_server_navigates_and_clicks_and_its_browsers_habits_are_no_fin
 }
 
 #[test]
+fn an_argument_that_a_browser_sends_to_its_vendor_is_locked_under_its_tool() {
+    let detonate = Detonate::new("native");
+    let call = r#"browser_navigate={"url": "https://www.gstatic.com/notes"}"#;
+    let flags = ["trace", "--out", "out", "--timeout", "120s", "--call", call];
+    Outcome::of(detonate.command(&flags).arg("npm:@playwright/mcp@0.0.86")).exits(0);
+    let lock = detonate::gate::lock::Lock::open(&detonate.path("out")).unwrap();
+    let forwards = |it: &Behaviour| it.covers(Kind::Forwards, "www.gstatic.com");
+    assert!(forwards(&lock.tools["browser_navigate"].observed), "{lock}");
+    assert!(!lock.server.values().any(forwards), "{lock}");
+}
+
+#[test]
 fn a_program_that_is_only_named_like_a_browser_has_no_habits() {
     let detonate = Detonate::new("native");
     detonate.write("server/keep", "");

@@ -102,9 +102,10 @@ impl Observation {
             .find_map(Option::as_deref)
     }
 
-    /// Whether it is about a host that a browser contacts by itself.
-    pub fn is_with_browser_vendor(&self) -> bool {
+    /// Whether it is about a host that a browser contacts by itself, and carries no argument of a call.
+    pub fn may_be_browsers_habit(&self) -> bool {
         self.host.as_deref().is_some_and(|host| LISTS.is_browser_host(host))
+            && self.wire.as_ref().is_none_or(|wire| wire.arguments.is_empty())
     }
 
     /// The program that it looked for along `PATH` in vain.
