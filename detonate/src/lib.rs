@@ -13,5 +13,7 @@ pub use detonate_analysis as analysis;
 pub use detonate_broker::{privileged, sandbox};
 pub use detonate_evidence as evidence;
 pub use detonate_evidence::{clock, error, strace, text};
-pub use detonate_session::{console, enforce, gateway, mcp, package, report, runs, session};
+pub use detonate_session::{
+    console, enforce, gateway, mcp, package, report, runs, session, transport,
+};
 pub use detonate_tracer as tracer;

@@ -84,7 +84,7 @@ fn quoted(folder: &Path) -> Result<String> {
 fn addresses(lock: &Lock, plan: &Plan) -> Vec<String> {
     let args = match &plan.target {
         Target::Server(request) => &request.args[..],
-        Target::Demo(_) => &[],
+        Target::Demo(_) | Target::Hosted(_) => &[],
     };
     let (local, others): (Vec<_>, Vec<_>) =
         lock.addresses().partition(|it| it.is_loopback() || it.is_unspecified());

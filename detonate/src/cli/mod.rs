@@ -20,6 +20,7 @@ mod setup;
 mod strace;
 mod summary;
 mod trace;
+mod transport_flags;
 mod values;
 mod workdir_flag;
 mod wrap;

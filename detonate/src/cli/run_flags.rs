@@ -13,6 +13,7 @@ use data_encoding::HEXLOWER;
 use sha2::{Digest as _, Sha256};
 
 use super::limit_flags::LimitFlags;
+use super::transport_flags::TransportFlags;
 use super::{secret_flag, values, workdir_flag};
 use crate::analysis::Severity;
 use crate::clients::Launch;
@@ -24,6 +25,7 @@ use crate::package::{Expected, Request, Source};
 use crate::sandbox::Choice;
 use crate::session::{Mode, Plan, Target};
 use crate::textfile::TextFile;
+use crate::transport::Template;
 
 /// The default parent of evidence folders.
 pub(super) const DEFAULT_OUT: &str = "trace-output";
@@ -32,7 +34,7 @@ const HASH_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(super) struct RunFlags {
-    /// npm:NAME[@VERSION], pypi:NAME[==VERSION], dir:PATH or image:REF
+    /// npm:NAME[@VERSION], pypi:NAME[==VERSION], dir:PATH, image:REF or https://HOST/PATH
     #[arg(value_name = "SERVER")]
     pub server: Option<String>,
     /// The server's arguments. For dir:, or with no SERVER, its whole command
@@ -106,6 +108,8 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "KEY[=VALUE]", help_heading = "Sandbox")]
     pub env: Vec<String>,
     #[command(flatten)]
+    pub transport: TransportFlags,
+    #[command(flatten)]
     pub limits: LimitFlags,
 }
 
@@ -172,6 +176,7 @@ impl RunFlags {
         let mut plan = Plan {
             purpose: command,
             out: self.out.unwrap_or_else(|| default_out(&name, &target)),
+            transport: self.transport.settings(&target)?,
             target,
             name,
             sandbox: self.sandbox,
@@ -243,7 +248,12 @@ impl RunFlags {
             self.env.splice(0..0, launch.env);
             self.mount.splice(0..0, launch.mounts);
         }
-        let source: Source = self.server.as_deref().unwrap_or_default().parse()?;
+        let server = self.server.as_deref().unwrap_or_default();
+        let scheme = server.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
+        if matches!(scheme.as_deref(), Some("http" | "https")) {
+            return Template::url(server).map(Target::Hosted);
+        }
+        let source: Source = server.parse()?;
         Ok(Target::Server(Request::new(source, self.args.clone())))
     }
 }

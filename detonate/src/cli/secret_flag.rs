@@ -66,7 +66,7 @@ pub(super) fn apply(flags: Vec<SecretFlag>, plan: &mut Plan) -> Result<()> {
             }
             let args = match &mut plan.target {
                 Target::Server(request) => &mut request.args[..],
-                Target::Demo(_) => &mut [],
+                Target::Demo(_) | Target::Hosted(_) => &mut [],
             };
             plan.env
                 .values_mut()

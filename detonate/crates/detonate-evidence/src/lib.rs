@@ -27,6 +27,7 @@ pub mod secrets;
 pub mod strace;
 pub mod text;
 pub mod traffic;
+mod transport;
 mod user_file;
 
 pub use self::log::{Budget, Log};
@@ -39,6 +40,7 @@ pub use mount::MountRecord;
 pub use refusal::{Enforcement, Refusal, RefusalKind};
 pub use run::*;
 pub use sandbox_id::SandboxId;
+pub use transport::Transport;
 pub use user_file::{FileKind, UserFile};
 
 /// What ran, and how the run ended: a [`Run`].

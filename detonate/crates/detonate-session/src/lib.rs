@@ -13,3 +13,4 @@ pub mod report;
 pub mod runs;
 pub mod session;
 pub mod stamp;
+pub mod transport;

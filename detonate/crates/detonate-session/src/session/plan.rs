@@ -11,6 +11,7 @@ use super::Mode;
 use crate::enforce::Approval;
 use crate::gateway::{HeldSecret, Replay};
 use crate::package::{self, Request, Server};
+use crate::transport::{self, Template};
 use detonate_analysis::Severity;
 use detonate_broker::sandbox::{self, Choice, Mount, Prepared};
 use detonate_evidence::error::Result;
@@ -32,6 +33,8 @@ pub enum Target {
     Demo(Mode),
     /// The user's own.
     Server(Request),
+    /// One that runs elsewhere, at this URL. Nothing of it can be traced.
+    Hosted(Template),
 }
 
 impl Target {
@@ -40,6 +43,10 @@ impl Target {
         match self {
             Self::Demo(mode) => mode.name().to_owned(),
             Self::Server(request) => request.source.name(),
+            Self::Hosted(url) => {
+                let url = url::Url::parse(&url.value).ok();
+                package::folder_name(url.as_ref().and_then(url::Url::host_str).unwrap_or_default())
+            }
         }
     }
 
@@ -48,12 +55,13 @@ impl Target {
         match self {
             Self::Demo(mode) => format!("mode:{}", mode.name()),
             Self::Server(request) => request.source.to_string(),
+            Self::Hosted(url) => url.shown.clone(),
         }
     }
 
     pub(super) fn image(&self) -> Option<&str> {
         match self {
-            Self::Demo(_) => None,
+            Self::Demo(_) | Self::Hosted(_) => None,
             Self::Server(request) => request.source.image(),
         }
     }
@@ -63,6 +71,9 @@ impl Target {
         match self {
             Self::Demo(mode) => mode.server(sandbox, skip_build),
             Self::Server(request) => package::prepare(&Request { skip_build, ..request }, sandbox),
+            Self::Hosted(_) => {
+                Err(detonate_evidence::error::Error::usage("a hosted server cannot be fetched"))
+            }
         }
     }
 }
@@ -82,6 +93,8 @@ pub struct Plan {
     pub sandbox: Choice,
     /// Whether to fail rather than build or fetch.
     pub skip_build: bool,
+    /// How to speak to the server.
+    pub transport: transport::Settings,
     /// How calls are kept apart.
     pub isolation: Isolation,
     /// What answers the server's connections.
@@ -196,6 +209,7 @@ impl Plan {
             flags
                 .extend(hosts.iter().map(|host| ("--secret", format!("{}@{host}", stand_in.name))));
         }
+        flags.extend(self.transport.flags());
         flags.extend(self.workdir.iter().map(|folder| ("--workdir", folder.display().to_string())));
         flags.extend(self.replay.iter().map(|(file, _)| ("--replay", file.display().to_string())));
         flags.extend((self.shape != Shape::Empty).then(|| ("--answers", self.shape.to_string())));

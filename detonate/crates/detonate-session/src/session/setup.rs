@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Plan, Target, canaries, confinement, data};
 use crate::package::{Server, seed};
+use crate::transport::Template;
 use detonate_broker::sandbox::{Mount, PlantedFile, Spec};
 use detonate_evidence::error::Result;
 use detonate_evidence::leak::Finder;
@@ -106,9 +107,12 @@ fn real_secrets<'a>(plan: &'a Plan, server: &'a ServerRecord) -> Vec<(&'a str, &
     let variables = plan.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let arguments =
         named_args(&server.args).map(|(option, _, value)| (argument_name(option), value));
+    let hosted = if let Target::Hosted(url) = &plan.target { Some(url) } else { None };
+    let templates = plan.transport.headers.iter().map(|header| &header.template).chain(hosted);
     variables
         .chain(arguments)
         .filter(|(name, value)| is_secret(name, value) && is_real(value))
+        .chain(templates.flat_map(Template::secrets))
         .collect()
 }
 

@@ -1,0 +1,5 @@
+//! MCP's HTTP transports.
+
+mod settings;
+
+pub use self::settings::{Header, Settings, Template};
