@@ -106,6 +106,9 @@ async fn sandboxes(broker: &Broker, choice: Choice, checks: &mut Vec<Check>) -> 
         if kind == needed {
             checks.push(Check::required(name, result));
             chosen = tried.ok();
+        } else if kind == Kind::Docker {
+            let passed_over = |error: Error| error.detail("so auto takes the native sandbox");
+            checks.push(Check::optional(name, result.map_err(passed_over)));
         } else {
             checks.push(Check::optional(name, result));
         }

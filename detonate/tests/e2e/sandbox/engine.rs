@@ -1,4 +1,4 @@
-//! A Docker engine of a test's own, which it may stop and clean without disturbing other tests. It
+//! An engine of a test's own, which it may stop and clean without disturbing other tests. It
 //! has one image, with no files.
 
 use std::process::{Child, Command, Stdio};
@@ -13,15 +13,37 @@ use crate::support::{Detonate, Footprint, Outcome, wait_until};
 /// An image with no file in it. It runs the host's programs, if `/usr` is mounted.
 pub const EMPTY_IMAGE: &str = "empty";
 
+/// Each starts an engine in the current folder, at the address `$0`. It gets a network namespace of its own,
+/// so it can reach nothing.
+const DOCKER: &str = r#"PATH=$PATH:/usr/sbin; name=$(basename "$PWD"); echo '{}' >daemon.json
+    exec unshare --net dockerd --config-file daemon.json --host "$0" --pidfile "$PWD/pid" \
+        --data-root "$PWD/data" --exec-root "$PWD/x" --containerd-namespace "$name" \
+        --containerd-plugins-namespace "$name-plugins" --iptables=false --ip6tables=false \
+        --bridge=none --ip-forward=false --ip-masq=false >>log 2>&1"#;
+/// crun cannot run a container where cgroups v1 and v2 are both mounted.
+const PODMAN: &str = r#"PATH=$PATH:/usr/sbin; export CONTAINERS_CONF=$PWD/containers.conf
+    printf '[engine]\nlock_type = "file"\n' >containers.conf
+    exec unshare --net --mount podman --root "$PWD/data" --runroot "$PWD/x" --tmpdir "$PWD/tmp" \
+        --network-config-dir "$PWD/net" --runtime runc --cgroup-manager cgroupfs \
+        --events-backend file system service --time 0 "$0" >>log 2>&1"#;
+
 pub struct Engine {
     pub detonate: Detonate,
+    script: &'static str,
     daemon: Option<Child>,
 }
 
 impl Engine {
     pub fn new() -> Self {
-        let mut engine = Self { detonate: Detonate::new("docker"), daemon: None };
-        engine.detonate.write("daemon.json", "{}");
+        Self::run_by(DOCKER)
+    }
+
+    pub fn podman() -> Self {
+        Self::run_by(PODMAN)
+    }
+
+    fn run_by(script: &'static str) -> Self {
+        let mut engine = Self { detonate: Detonate::new("docker"), script, daemon: None };
         engine.start();
         engine.import(":", &[]);
         engine
@@ -46,7 +68,7 @@ impl Engine {
         run(self.with(self.detonate.program("sh")).args(["-ec", &import, "sh"]).args(changes));
     }
 
-    fn host(&self) -> String {
+    pub fn host(&self) -> String {
         format!("unix://{}", self.detonate.path("sock").display())
     }
 
@@ -74,16 +96,11 @@ impl Engine {
         command
     }
 
-    /// In a network namespace of its own, so it can reach nothing.
     fn start(&mut self) {
-        let script = r#"PATH=$PATH:/usr/sbin; name=$(basename "$PWD")
-            exec unshare --net dockerd --config-file daemon.json --host "$0" --pidfile "$PWD/pid" \
-                --data-root "$PWD/data" --exec-root "$PWD/x" --containerd-namespace "$name" \
-                --containerd-plugins-namespace "$name-plugins" --iptables=false --ip6tables=false \
-                --bridge=none --ip-forward=false --ip-masq=false >>log 2>&1"#;
         let mut command = self.detonate.program("sh");
-        self.daemon =
-            Some(command.args(["-c", script, &self.host()]).stdout(Stdio::null()).spawn().unwrap());
+        self.daemon = Some(
+            command.args(["-c", self.script, &self.host()]).stdout(Stdio::null()).spawn().unwrap(),
+        );
         wait_until("the engine answers", || {
             let ended = self.daemon.as_mut().unwrap().try_wait().unwrap();
             assert!(ended.is_none(), "{}", self.detonate.read("log"));

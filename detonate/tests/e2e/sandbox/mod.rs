@@ -9,6 +9,7 @@ mod engine;
 mod faults;
 pub mod grant;
 mod images;
+mod podman;
 mod privileges;
 mod resources;
 pub mod users;

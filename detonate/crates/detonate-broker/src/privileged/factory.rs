@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::protocol::BrokerConfig;
 use crate::sandbox::cgroup::CgroupHierarchies;
 use crate::sandbox::cleanup::{self, Removed, StateDir};
-use crate::sandbox::docker::{Container, Engine, Image};
+use crate::sandbox::docker::{Container, Engine, Image, try_container};
 use crate::sandbox::instance::{Backend, Instance, NewSandbox};
 use crate::sandbox::native::Native;
 use crate::sandbox::wire_spec::WireSpec;
@@ -58,19 +58,29 @@ impl SandboxFactory {
 
     /// Docker if it works, and else the native sandbox.
     fn prepare_auto(&self, skip_build: bool) -> Result<Prepared> {
-        let engine = Engine::connect(&self.config.engine);
-        match engine.map(|engine| self.prepare_standard(engine, skip_build)) {
-            Ok(Ok(prepared)) => {
-                log::info!("using the docker sandbox");
-                return Ok(prepared);
-            }
-            Ok(Err(error)) if skip_build => return Err(error),
-            Ok(Err(error)) => log::warn!("using the native sandbox: {}", error.message),
+        let engine = match Engine::connect(&self.config.engine) {
+            Ok(engine) => engine,
             Err(error) => {
                 log::debug!("{}", error.message);
                 log::info!("using the native sandbox, since no local Docker engine answers");
+                return Ok(self.prepared_native());
             }
-        }
+        };
+        let reason = match Image::standard(&engine, &self.config.engine.base_image, skip_build) {
+            Ok(image) => {
+                let prepared = self.register(engine.clone(), image.clone());
+                let tried =
+                    try_container((&engine, &image), &prepared, &self.state, &self.config.caller);
+                let Err(error) = tried else {
+                    log::info!("using the docker sandbox");
+                    return Ok(prepared);
+                };
+                format!("the engine cannot run our container: {}", error.message)
+            }
+            Err(error) if skip_build => return Err(error),
+            Err(error) => error.message,
+        };
+        log::warn!("using the native sandbox: {reason}");
         Ok(self.prepared_native())
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use detonate_evidence::error::{Context as _, Error, Remedy as _, Result};
 
 /// The server's `RLIMIT_NOFILE`, so that it is the same under every engine and every caller.
-const MAX_OPEN_FILES: u64 = 16_384;
+pub(super) const MAX_OPEN_FILES: u64 = 16_384;
 
 /// What to start. The three standard streams travel with it.
 #[derive(Debug, Serialize, Deserialize)]

@@ -26,6 +26,9 @@ use detonate_tracer::scoped_thread;
 /// A bound on a guest path, which also bounds the recursion that makes its parents.
 const MAX_PATH_BYTES: usize = 1024;
 
+/// Podman mounts a writable folder on each of these, with no limit on its size, and the host's secrets in `/run`.
+const ENGINES_FOLDERS: [&str; 3] = ["/run", "/tmp", "/var/tmp"];
+
 /// What the broker keeps of a populated sandbox.
 #[derive(Debug, Default)]
 pub(super) struct Populated {
@@ -124,6 +127,11 @@ impl MountNamespace {
         mounts::restrict(&root)?;
         while mount_id(look_up(&root, Path::new(ETC))?)? != mount_id(&root)? {
             rustix::mount::unmount(ETC, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
+        }
+        for folder in ENGINES_FOLDERS {
+            while rustix::mount::unmount(folder, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)
+                .is_ok()
+            {}
         }
         let staging = DetachedMount::new("tmpfs", &[("mode", "700")])?;
         staging.attach(look_up(&root, Path::new(INIT_DIR))?)?;

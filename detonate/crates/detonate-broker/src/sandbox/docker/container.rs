@@ -18,7 +18,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::engine::IF_DOWN;
 use super::init_binary::InitBinary;
-use super::{Engine, Image, OWNER_LABEL};
+use super::{Engine, Image, OWNER_LABEL, podman, trial};
 use crate::sandbox::cgroup::CPU_PERIOD_MICROS;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::cleanup::StateDir;
@@ -45,6 +45,10 @@ impl Container {
 
     fn socket(&self) -> PathBuf {
         self.state.folder().join(&self.name)
+    }
+
+    fn profile(&self) -> PathBuf {
+        self.socket().with_added_extension("json")
     }
 
     fn configuration(&self, account: &Account, limits: &Limits) -> Result<ContainerCreateBody> {
@@ -95,7 +99,7 @@ impl Container {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
-        Ok(ContainerCreateBody {
+        let mut request = ContainerCreateBody {
             image: Some(self.image.id.clone()),
             entrypoint: Some(command),
             cmd: Some(vec![Role::DockerInit.argument().into()]),
@@ -114,7 +118,11 @@ impl Container {
             stop_signal: Some("SIGKILL".into()),
             host_config: Some(host_config),
             ..ContainerCreateBody::default()
-        })
+        };
+        if self.engine.is_podman()? {
+            podman::adapt(&mut request, &self.profile())?;
+        }
+        Ok(request)
     }
 
     fn accept_init(&self, listener: &UnixListener) -> Result<UnixStream> {
@@ -127,16 +135,14 @@ impl Container {
         }
         Ok(listener.accept().context("cannot reach the container")?.0)
     }
-}
 
-impl Backend for Container {
-    fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle> {
+    fn start_init(&self, account: &Account, limits: &Limits) -> Result<InitHandle> {
         self.state.record_engine(&self.engine)?;
         let listener = UnixListener::bind(self.socket()).context("cannot make a socket")?;
         std::fs::set_permissions(self.socket(), std::fs::Permissions::from_mode(0o666))
             .context("cannot make a socket")?;
 
-        let Self { engine, name, .. } = &*self;
+        let Self { engine, name, .. } = self;
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         let created =
             engine.api.create_container(Some(options), self.configuration(account, limits)?);
@@ -152,13 +158,19 @@ impl Backend for Container {
         let pid = peer.context("cannot identify the container")?.pid().cast_unsigned();
         Ok(InitHandle { id, pid, channel: Channel::new(stream) })
     }
+}
+
+impl Backend for Container {
+    fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle> {
+        self.start_init(account, limits).inspect_err(|_| trial::forget())
+    }
 
     fn defaults(&self) -> ImageDefaults {
         self.image.defaults.clone()
     }
 
     fn remove(&mut self) -> Result<()> {
-        _ = std::fs::remove_file(self.socket());
+        _ = [self.socket(), self.profile()].map(std::fs::remove_file);
         self.engine.remove_container(&self.name).inspect_err(|_| self.state.mark_dirty())
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bollard::Docker;
@@ -57,6 +57,7 @@ pub(crate) struct Engine {
     pub(super) api: Docker,
     runtime: Arc<Runtime>,
     socket: PathBuf,
+    is_podman: Arc<OnceLock<bool>>,
 }
 
 impl Engine {
@@ -75,7 +76,7 @@ impl Engine {
         let stream = UnixStream::connect(socket).context(&what).remedy(IF_DOWN)?;
         if !rustix::net::sockopt::socket_peercred(stream).context(&what)?.uid.is_root() {
             return Err(Error::new(format!("{what}: root does not run it"))
-                .detail("rootless Docker and Docker Desktop cannot be traced")
+                .detail("rootless Docker, rootless Podman and Docker Desktop cannot be traced")
                 .remedy(IF_ELSEWHERE));
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -85,10 +86,22 @@ impl Engine {
                 .context(&what)?,
             runtime: Arc::new(runtime.context(&what)?),
             socket: socket.to_owned(),
+            is_podman: Arc::default(),
         };
         let pinging = engine.api.clone().with_timeout(PING_TIMEOUT);
         engine.wait(pinging.ping()).context(&what).remedy(IF_DOWN)?;
         Ok(engine)
+    }
+
+    /// Whether it is Podman, behind its socket that speaks Docker's API. It is asked once.
+    pub(super) fn is_podman(&self) -> Result<bool> {
+        if let Some(known) = self.is_podman.get() {
+            return Ok(*known);
+        }
+        let version = self.wait(self.api.version());
+        let parts = version.context("cannot create the container").remedy(IF_DOWN)?.components;
+        let is_podman = parts.iter().flatten().any(|part| part.name.starts_with("Podman"));
+        Ok(*self.is_podman.get_or_init(|| is_podman))
     }
 
     pub(crate) fn socket(&self) -> &Path {

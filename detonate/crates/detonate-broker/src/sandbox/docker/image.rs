@@ -133,8 +133,13 @@ impl Image {
         let mut removed = 0;
         for image in images.context("cannot list the images").remedy(IF_DOWN)? {
             // An image that a user built on ours has the label too, but a name of its own.
-            let names =
-                image.repo_tags.iter().filter(|tag| tag.split(':').next() == Some(REPOSITORY));
+            // Podman gives each name a registry.
+            let is_ours = |tag: &&String| {
+                let short =
+                    tag.trim_start_matches("localhost/").trim_start_matches("docker.io/library/");
+                short.split(':').next() == Some(REPOSITORY)
+            };
+            let names = image.repo_tags.iter().filter(is_ours);
             for name in names {
                 match engine.wait(engine.api.remove_image(name, None::<RemoveImageOptions>, None)) {
                     Err(error) if status_of(&error) == Some(CONFLICT) => {
@@ -214,7 +219,8 @@ fn build(
             for line in
                 step.stream.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty())
             {
-                let level = if line.starts_with("Step ") { level } else { log::Level::Debug };
+                let is_step = line.starts_with("Step ") || line.starts_with("STEP ");
+                let level = if is_step { level } else { log::Level::Debug };
                 log::log!(level, "  {line:.72}");
                 last.push_back(line.to_owned());
                 last.drain(..last.len().saturating_sub(KEPT_LINES));
