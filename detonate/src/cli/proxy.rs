@@ -34,6 +34,9 @@ pub(super) struct Args {
     /// Keep the evidence in $XDG_STATE_HOME/detonate/NAME, or ~/.local/state/detonate/NAME
     #[arg(long, value_name = "NAME", conflicts_with = "out")]
     state: Option<String>,
+    /// What `wrap --remote` records of a hosted server's entry, for `unwrap`
+    #[arg(long, hide = true)]
+    replaces: Option<String>,
     #[command(flatten)]
     enforce: EnforceFlags,
     #[command(flatten)]
@@ -42,7 +45,7 @@ pub(super) struct Args {
     keep: KeepFlags,
 }
 
-pub(super) fn run(Args { block_on, state, enforce, mut flags, keep }: Args) -> Result<u8> {
+pub(super) fn run(Args { block_on, state, enforce, mut flags, keep, .. }: Args) -> Result<u8> {
     let host = Host::new()?;
     console::detach();
     if let Some(name) = state {

@@ -17,14 +17,17 @@ pub(super) struct TransportFlags {
     /// Send this header with each HTTP request. ${NAME} in it is a variable of ours
     #[arg(long, value_name = "NAME: VALUE")]
     pub header: Vec<String>,
+    /// As --header, with the whole value in a variable, for a config whose client would expand ${NAME} itself
+    #[arg(long, value_name = "NAME=VARIABLE", value_parser = header_from_variable)]
+    pub header_env: Vec<String>,
 }
 
 impl TransportFlags {
     pub fn settings(&self, target: &Target) -> Result<Settings> {
         let kind = self.transport.unwrap_or_default();
+        let headers = [&self.header[..], &self.header_env].concat();
         let is_hosted = matches!(target, Target::Hosted(_));
-        if kind == Transport::Stdio
-            && (is_hosted || self.endpoint.is_some() || !self.header.is_empty())
+        if kind == Transport::Stdio && (is_hosted || self.endpoint.is_some() || !headers.is_empty())
         {
             return Err(Error::usage("--transport stdio has no URL and no headers")
                 .remedy("leave --transport out"));
@@ -35,7 +38,12 @@ impl TransportFlags {
         Ok(Settings {
             kind,
             endpoint: self.endpoint.as_deref().map(Settings::parse_endpoint).transpose()?,
-            headers: self.header.iter().map(|text| Header::parse(text)).collect::<Result<_>>()?,
+            headers: headers.iter().map(|text| Header::parse(text)).collect::<Result<_>>()?,
         })
     }
+}
+
+fn header_from_variable(text: &str) -> Result<String, &'static str> {
+    let (name, variable) = text.split_once('=').ok_or("give a header's name and a variable's")?;
+    Ok(format!("{name}: ${{{variable}}}"))
 }

@@ -37,6 +37,9 @@ pub(super) struct Args {
     /// Let through what the locks do not approve, and only report it
     #[arg(long, requires = "enforce")]
     warn_only: bool,
+    /// Put the proxy in front of hosted servers too
+    #[arg(long)]
+    remote: bool,
     /// Flags for `detonate proxy`, such as --allow-host HOST
     #[arg(last = true, value_name = "FLAG")]
     flags: Vec<String>,
@@ -45,7 +48,7 @@ pub(super) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct UnwrapArgs {
-    /// The config of Codex, Claude Code, Claude Desktop, Cursor, VS Code or Gemini
+    /// An MCP client's config, in JSON, TOML or YAML
     config: PathBuf,
     /// The servers to change [default: all local ones]
     #[arg(value_name = "NAME")]
@@ -55,7 +58,7 @@ pub(super) struct UnwrapArgs {
     dry_run: bool,
 }
 
-pub(super) fn run(Args { target, out, enforce, warn_only, mut flags }: Args) -> Result<u8> {
+pub(super) fn run(Args { target, out, enforce, warn_only, remote, mut flags }: Args) -> Result<u8> {
     crate::privileged::drop_to_caller()?;
     check_flags(&flags, enforce.is_some())?;
     flags.extend(
@@ -70,6 +73,7 @@ pub(super) fn run(Args { target, out, enforce, warn_only, mut flags }: Args) -> 
         locks: enforce.map(absolute).transpose()?,
         is_shared: is_shared(&project),
         is_default_evidence: out.is_none(),
+        remote,
     };
     let evidence = out.map_or_else(state_folder, absolute)?;
     let proxy = Proxy { program: program(&project, options.is_shared)?, evidence, flags };

@@ -6,12 +6,14 @@
 //! sandbox's.
 
 mod config;
+pub(crate) mod discover;
 mod document;
+mod entry;
 mod expand;
+pub(crate) mod hosted;
 mod launch;
 mod paths;
 mod secrets;
-mod splice;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -20,9 +22,11 @@ pub mod wrap;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use self::config::Config;
 pub(crate) use self::config::project_of;
-use self::config::{Config, RawEntry};
+use self::entry::RawEntry;
 use self::expand::Variables;
+pub use self::hosted::Hosted;
 pub use self::launch::Launch;
 pub(crate) use self::paths::is_too_wide;
 pub(crate) use self::secrets::SecretReplacer;
@@ -44,9 +48,11 @@ pub struct Entry {
     pub is_local: bool,
     /// How to scan it, or why that cannot be done. The reason holds no secret.
     pub server: Result<Server, String>,
+    /// If the client contacts it over HTTP: how, or what is wrong with the entry.
+    pub hosted: Option<Result<Hosted, String>>,
 }
 
-/// A server as a scan runs it. It holds no real secret, and no path of the host's but a `dir:`.
+/// A server as a scan runs it. It holds no real secret, and no path of the host's but those of its code.
 #[derive(Clone, Debug, Default)]
 pub struct Server {
     /// `npm:`, `pypi:`, `image:` or `dir:`, as on the command line.
@@ -57,6 +63,10 @@ pub struct Server {
     pub bin: Option<String>,
     /// Further dependencies.
     pub with: Vec<String>,
+    /// Whether a folder's dependencies are to be installed.
+    pub install: bool,
+    /// `HOST:GUEST` for a virtual environment that lies outside its folder.
+    pub mounts: Vec<String>,
     /// The Python and the registries that its launcher would use.
     pub expected: Expected,
     /// Its variables.
@@ -74,14 +84,30 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
 
 /// The servers of a config that has been read already.
 pub fn parse(file: &TextFile) -> Result<Vec<Entry>> {
-    let config = Config::parse(file)?;
-    let entry = |raw: &RawEntry| Entry {
-        name: raw.name.clone(),
-        line: raw.line,
-        is_local: !raw.is_disabled() && (raw.remote().is_none() || raw.helper().is_some()),
-        server: for_scan(raw),
+    Ok(Config::parse(file)?.servers(file)?.iter().map(entry).collect())
+}
+
+/// As [`read`], for a file that need not list any server.
+pub(crate) fn read_any(path: &Path) -> Result<Vec<Entry>> {
+    // Opening a FIFO would block.
+    if path.metadata().is_ok_and(|status| !status.is_file() && !status.is_dir()) {
+        return Err(Error::usage(format!("{} is not a file", path.display())));
+    }
+    let file = TextFile::read(path)?;
+    Ok(Config::parse(&file)?.entries(&file)?.iter().map(entry).collect())
+}
+
+fn entry(raw: &RawEntry) -> Entry {
+    let hosted = Hosted::of(raw).filter(|_| !raw.is_disabled() && raw.helper().is_none());
+    let server = match hosted {
+        Some(_) => Err(format!(
+            "{}: its code does not run on this machine; --remote checks what it tells a model",
+            raw.remote().unwrap_or("remote server".to_owned())
+        )),
+        None => for_scan(raw),
     };
-    Ok(config.servers(file)?.iter().map(entry).collect())
+    let is_local = !raw.is_disabled() && hosted.is_none();
+    Entry { name: raw.name.clone(), line: raw.line, is_local, server, hosted }
 }
 
 fn for_scan(raw: &RawEntry) -> Result<Server, String> {
@@ -92,8 +118,6 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
             "the client runs its `{key}` on this machine, and that is no MCP server; \
              try: review that command, or run it under `detonate strace`"
         ));
-    } else if let Some(reason) = raw.remote() {
-        return Err(reason);
     }
     let mut secrets = SecretReplacer::default();
     let variables = Variables::of(raw);
@@ -103,7 +127,8 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
         .map(|(name, value)| (name, value.as_deref().map(&mut expand)))
         .collect();
     let cwd = variables.cwd(raw);
-    let launch = Launch::parse(&command, &cwd).and_then(|mut launch| {
+    let set = configured.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+    let launch = Launch::parse_in(&command, &cwd, set.collect()).and_then(|mut launch| {
         // What Codex passes on from its own environment is the user's.
         let is_set = |(name, value): &(String, Option<String>)| {
             value.is_some() || !raw.passed_on().any(|it| it == name)
@@ -115,6 +140,9 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
         if [&launch.source].into_iter().chain(&launch.with).any(|it| secrets.stands_in(it)) {
             return Err(Error::usage("a variable with no default chooses the package")
                 .remedy("name the package in the config"));
+        } else if hosted::is_url(&launch.source) {
+            return Err(Error::usage("another command starts the proxy for a hosted server")
+                .remedy("scan that server by its URL"));
         }
         launch.check_whole().map(|()| launch)
     });
@@ -153,6 +181,12 @@ fn for_scan(raw: &RawEntry) -> Result<Server, String> {
         raw.is_marked_disabled()
             .then(|| "it is marked as disabled, which some clients ignore".to_owned()),
     );
-    let Launch { source, bin, with, expected, .. } = launch;
-    Ok(Server { source, args, bin, with, expected, env, canaries, notes })
+    let is_venv = |mount: &&String| {
+        let host = mount.strip_suffix(&format!(":{}", launch::VENV_DIR));
+        launch.folder().is_some()
+            && host.is_some_and(|host| launch::Venv::at(host.as_ref()).is_some())
+    };
+    let mounts = launch.mounts.iter().filter(is_venv).cloned().collect();
+    let Launch { source, bin, with, install, expected, .. } = launch;
+    Ok(Server { source, args, bin, with, install, mounts, expected, env, canaries, notes })
 }

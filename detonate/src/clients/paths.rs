@@ -4,18 +4,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::launch::Launch;
+use super::launch::{Launch, VENV_DIR};
 use crate::evidence::paths::{DATA, SERVER_DIR};
 use crate::evidence::secrets::detect::named_args;
 
 /// Folders that the sandbox has too.
-const SANDBOX_FOLDERS: [&str; 8] =
-    [DATA, SERVER_DIR, "/usr", "/bin", "/lib", "/etc", "/dev", "/proc"];
+const SANDBOX_FOLDERS: [&str; 10] =
+    [DATA, SERVER_DIR, VENV_DIR, "/usr", "/bin", "/sbin", "/lib", "/etc", "/dev", "/proc"];
 
 /// Whether a variable points at the host's own set-up, which the sandbox replaces.
 pub(super) fn is_host_variable(name: &str) -> bool {
-    let names = ["PATH", "HOME", "NODE_PATH", "APPDATA", "TMPDIR", "SYSTEMROOT", "USERPROFILE"];
-    names.iter().any(|known| name.eq_ignore_ascii_case(known))
+    let names = "PATH HOME NODE_PATH APPDATA TMPDIR SYSTEMROOT USERPROFILE VIRTUAL_ENV WSLENV";
+    names.split(' ').any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// Whether `folder` holds far more than any one server needs, as the home folder does.
@@ -26,10 +26,26 @@ pub(crate) fn is_too_wide(folder: &Path) -> bool {
         || home.is_some_and(|home| home.starts_with(folder))
 }
 
+/// `path` and the folders above it, as far as they are not too wide.
+pub(super) fn folders_above(path: &Path) -> impl Iterator<Item = &Path> {
+    path.ancestors().take_while(|folder| !is_too_wide(folder))
+}
+
 /// `text` as an absolute path, with `~` expanded.
 pub(super) fn on_host(text: &str, cwd: &Path) -> PathBuf {
-    let path = crate::textfile::in_home(Path::new(text)).unwrap_or_else(|| cwd.join(text));
-    path.components().collect()
+    let path = crate::textfile::in_home(Path::new(text)).or_else(|| in_wsl(text));
+    path.unwrap_or_else(|| cwd.join(text)).components().collect()
+}
+
+/// Where WSL has the file that Windows calls `C:\PATH` or `\\wsl$\DISTRIBUTION\PATH`.
+fn in_wsl(text: &str) -> Option<PathBuf> {
+    let text = text.replace('\\', "/");
+    if let [drive @ (b'A'..=b'Z' | b'a'..=b'z'), b':', b'/', ..] = text.as_bytes() {
+        return Some(format!("/mnt/{}{}", drive.to_ascii_lowercase() as char, &text[2..]).into());
+    }
+    let shared =
+        ["//wsl$/", "//wsl.localhost/"].iter().find_map(|start| text.strip_prefix(start))?;
+    Some(Path::new("/").join(shared.split_once('/')?.1))
 }
 
 /// Whether `value`, given for the flag or variable `name`, is a path that only the host has.
@@ -41,8 +57,10 @@ pub(super) fn is_host_path(name: &str, value: &str) -> bool {
     let is_path = [".", "..", "~"].contains(&value)
         || ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
     let is_shared =
-        value == "/tmp" || SANDBOX_FOLDERS.iter().any(|dir| Path::new(value).starts_with(dir));
-    (is_path || is_windows) && !is_route && !is_shared
+        |it: &str| it == "/tmp" || SANDBOX_FOLDERS.iter().any(|dir| Path::new(it).starts_with(dir));
+    // A search path lists several, and `FILE:OBJECT` names one.
+    let mut paths = value.split(':').filter(|part| value.starts_with(part) || part.contains('/'));
+    (is_windows || is_path && !paths.all(is_shared)) && !is_route
 }
 
 /// Points host paths at the sandbox's data folder.

@@ -2,6 +2,9 @@
 //! which are hostile calls. This module scans one server, and [`batch`] scans many.
 
 mod batch;
+mod configs;
+mod entry;
+mod list;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +13,7 @@ use serde_json::Value;
 
 use super::run_flags::RunFlags;
 use super::values;
+use crate::clients::hosted::Allowed;
 use crate::console::print;
 use crate::error::{Result, Status};
 use crate::evidence::Command;
@@ -23,13 +27,15 @@ const EXAMPLES: &str = "Examples:
   sudo detonate scan pypi:mcp-server-git -- --repository /sandbox-data/repo
   sudo detonate scan dir:my-server --write-lock my-server.lock -- node index.js
   sudo detonate scan --config .mcp.json
+  sudo detonate scan --discover
   sudo detonate scan --list servers.txt --jobs 4";
 
 const MANY: &str = "Many servers";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(group = clap::ArgGroup::new("many").conflicts_with_all(["server", "args", "mode", "bin", "call"]))]
+#[command(group = clap::ArgGroup::new("many").conflicts_with_all(["server", "args", "mode", "bin", "call", "header", "header_env", "endpoint"]))]
+#[command(group = clap::ArgGroup::new("configs").args(["config", "discover"]))]
 pub(super) struct Args {
     /// Call a tool with these arguments, in place of generated ones
     #[arg(long, value_name = "TOOL[=JSON]", value_parser = values::call)]
@@ -55,6 +61,15 @@ pub(super) struct Args {
     /// Scan each server in an MCP client's config, with canaries in place of its secrets
     #[arg(long, value_name = "FILE", group = "many", help_heading = MANY)]
     config: Option<PathBuf>,
+    /// As --config, for each config that your clients and the current project have
+    #[arg(long, group = "many", help_heading = MANY)]
+    discover: bool,
+    /// Contact the hosted servers of a config too
+    #[arg(long, requires = "configs", help_heading = MANY)]
+    remote: bool,
+    /// Let a config that is not your own send this variable to this host
+    #[arg(long, value_name = "NAME@HOST", requires = "remote", help_heading = MANY)]
+    send: Vec<Allowed>,
     /// Scan each server in a file, one on a line
     #[arg(long, value_name = "FILE", group = "many", help_heading = MANY)]
     list: Option<PathBuf>,
@@ -72,7 +87,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let host = Host::new()?;
-    if args.config.is_some() || args.list.is_some() {
+    if args.config.is_some() || args.list.is_some() || args.discover {
         return batch::run(&host, &args);
     }
     let mut scan = args.scan(args.flags.clone(), None, args.call.clone())?;

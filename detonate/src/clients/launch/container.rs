@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::options::{Options, is_among};
 use super::{Launch, local};
-use crate::clients::config::names_in_env_file;
+use crate::clients::entry::names_in_env_file;
 use crate::clients::paths::on_host;
 use crate::error::{Error, Result};
 

@@ -2,7 +2,7 @@
 //! argument and flags.
 //!
 //! A *launcher* is a program that fetches and starts a server, such as `npx`, `uvx` or `docker
-//! run`. A *wrapper* only starts another command, as `env` and `sh -c` do, and is skipped. A
+//! run`. A *wrapper* only starts another command, as `env`, `sh -c` and `npm run` do, and is skipped. A
 //! command that cannot be translated is refused. One that can be only in part says what is *omitted*, and
 //! only the proxy runs it.
 
@@ -10,26 +10,30 @@ mod container;
 mod local;
 mod node;
 mod options;
+mod proxy;
 mod python;
+mod scripts;
 mod settings;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod windows;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use self::options::{Options, is_among};
-use self::shell::{is_assignment, not_one_program, split};
+use self::proxy::Proxied;
+pub(super) use self::proxy::{proxy_flags, server_among, values_of};
+pub(super) use self::python::{VENV_DIR, Venv};
+use self::shell::{Shell, is_assignment};
 use crate::error::{Error, Result, Status};
 use crate::package::Expected;
 
 /// The most shells, `env`s and assignments that may stand before the real command.
 const MAX_WRAPPERS: usize = 64;
-/// The options of `env` and `wsl` that take a value.
-const WRAPPER_OPTIONS_WITH_VALUE: [&str; 5] = ["-u", "--unset", "--user", "-d", "--distribution"];
-/// Those that change nothing about what runs.
-const HARMLESS_WRAPPER_OPTIONS: &str =
-    "-u --unset --user -d --distribution -e --exec -i --ignore-environment";
+/// The variables by which Python finds a server's code.
+const PYTHON_VARIABLES: [&str; 2] = ["PYTHONPATH", "VIRTUAL_ENV"];
 
 /// A server, in the terms of detonate's command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +46,8 @@ pub struct Launch {
     pub bin: Option<String>,
     /// `--with`.
     pub with: Vec<String>,
+    /// `--install`.
+    pub install: bool,
     /// `--env`: `KEY` or `KEY=VALUE`.
     pub env: Vec<String>,
     /// `--mount`.
@@ -52,84 +58,75 @@ pub struct Launch {
     pub omitted: Vec<String>,
 }
 
+/// What the first word of a command turned out to be.
+enum Step {
+    /// A wrapper, around these words.
+    Wrapper(Vec<String>),
+    Server(Box<Launch>),
+}
+
+impl From<Launch> for Step {
+    fn from(launch: Launch) -> Self {
+        Self::Server(launch.into())
+    }
+}
+
 impl Launch {
-    /// Understands `command`, which would be run in `cwd`. Nothing is run.
+    /// Understands `command`, which would be run in `cwd` and in our own environment. Nothing is run.
     pub fn parse(command: &[String], cwd: &Path) -> Result<Self> {
-        let (mut words, mut cwd, mut env) = (command.to_vec(), cwd.to_owned(), Vec::new());
-        let mut omitted = Vec::new();
+        let own = |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?));
+        Self::parse_in(command, cwd, PYTHON_VARIABLES.iter().filter_map(own).collect())
+    }
+
+    /// The same, with these `variables` in place of ours.
+    pub(super) fn parse_in(
+        command: &[String],
+        cwd: &Path,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let (mut words, mut shell) = (command.to_vec(), Shell::new(cwd, variables));
         for _ in 0..MAX_WRAPPERS {
             let [first, rest @ ..] = &words[..] else { break };
-            let program = program_name(first);
-            let subcommands: Vec<&str> = rest.iter().take(2).map(String::as_str).collect();
-            words = match (program.as_str(), &subcommands[..]) {
-                _ if is_command_line(first, &cwd) => [split(first)?, rest.to_vec()].concat(),
-                _ if is_assignment(first) => {
-                    env.push(first.clone());
-                    rest.to_vec()
-                }
-                _ if local::is_projects_own(first, &cwd) => {
-                    return Ok(local::program(first, rest, &cwd)?.behind(env, omitted, &cwd));
-                }
-                ("env" | "exec" | "wsl", _) => {
-                    let options =
-                        Options::parse(rest, |flag| WRAPPER_OPTIONS_WITH_VALUE.contains(&flag));
-                    omitted
-                        .extend(options.unknown(|flag| is_among(flag, HARMLESS_WRAPPER_OPTIONS)));
-                    options.rest.to_vec()
-                }
-                ("cmd", _) => after_cmd_switches(rest)?,
-                ("cd", [folder, "&&"]) => {
-                    cwd = super::paths::on_host(folder, &cwd);
-                    rest[2..].to_vec()
-                }
-                ("sh" | "bash" | "zsh", ["-c" | "-lc" | "-ic", script]) => {
-                    let uses_arguments = rest.len() > 2 && script.contains('$');
-                    omitted.extend(
-                        uses_arguments.then(|| "the arguments after the shell's script".to_owned()),
-                    );
-                    split(script)?
-                }
-                ("detonate", ["proxy", ..]) => {
-                    let flags = rest.iter().take_while(|word| *word != "--");
-                    let policies = flags.filter(|flag| flag.split('=').next() == Some("--policy"));
-                    omitted.extend(policies.map(|_| "the proxy's `--policy`".to_owned()));
-                    match proxied(&rest[1..], &cwd)? {
-                        Proxied::Command(command, flags) => {
-                            omitted.extend(flags);
-                            command
-                        }
-                        Proxied::Server(launch) => return Ok(launch.behind(env, omitted, &cwd)),
-                    }
-                }
-                _ => {
-                    return Ok(Self::of_program(&program, &words, &cwd)?.behind(env, omitted, &cwd));
-                }
-            };
+            match step(first, rest, &mut shell)? {
+                Step::Wrapper(inner) => words = inner,
+                Step::Server(launch) => return Ok(shell.apply_to(*launch)),
+            }
         }
         Err(Error::usage("the command names no program"))
     }
 
-    /// With the variables that its wrappers set, and what was omitted of those wrappers.
-    fn behind(mut self, env: Vec<String>, omitted: Vec<String>, cwd: &Path) -> Self {
-        self.omitted.splice(..0, omitted);
-        for (name, value) in env.iter().filter_map(|setting| setting.split_once('=')) {
-            self.take_variable(name, Some(value), cwd);
-        }
-        Self { env: [env, self.env].concat(), ..self }
-    }
-
     /// Accounts for a variable that the launcher is started with.
     pub(super) fn take_variable(&mut self, name: &str, value: Option<&str>, cwd: &Path) {
-        if let Some(setting) = value.and_then(|value| local::module_path(self, name, value, cwd)) {
-            self.env.push(setting);
+        // What uv installs for a folder obeys the same settings as a package of its own.
+        let source = if self.fetches() { "pypi:" } else { &self.source };
+        if let Some(list) = value.and_then(|value| local::module_path(self, name, value, cwd)) {
+            if !self.sets(name) {
+                self.env.push(format!("{name}={list}"));
+            }
         } else if name == "UV_PYTHON"
-            && self.source.starts_with("pypi:")
+            && source.starts_with("pypi:")
             && let Some(python) = value
         {
             self.expected.python.get_or_insert(python.to_owned());
-        } else if settings::changes_code(&self.source, name, value, cwd) {
+        } else if settings::changes_code(source, name, value, cwd) {
             self.omitted.push(format!("the variable {name}"));
         }
+    }
+
+    /// Whether any of its code comes from PyPI.
+    fn fetches(&self) -> bool {
+        self.source.starts_with("pypi:")
+            || self.sets("PYTHONPATH") && (self.install || !self.with.is_empty())
+    }
+
+    /// Whether it gives the variable `name` a value of its own.
+    fn sets(&self, name: &str) -> bool {
+        self.env.iter().any(|setting| setting.split_once('=').is_some_and(|(key, _)| key == name))
+    }
+
+    /// Whether the variable `name` is one by which Python finds the code, and is pointed into the sandbox.
+    pub(super) fn translates(&self, name: &str) -> bool {
+        PYTHON_VARIABLES.contains(&name) && self.folder().is_some() && self.sets(name)
     }
 
     /// Fails if anything is omitted, since another program than the client's would then be judged.
@@ -146,86 +143,65 @@ impl Launch {
             .remedy(format!("remove that, or review it and name the server as {}", self.source)))
     }
 
-    fn of_program(program: &str, words: &[String], cwd: &Path) -> Result<Self> {
-        let rest = &words[1..];
-        let subcommands: Vec<&str> = rest.iter().take(2).map(String::as_str).collect();
-        match (program, &subcommands[..]) {
-            ("npx" | "bunx" | "pnpx", _) => node::parse(program, rest, cwd),
-            ("npm", ["exec" | "x", ..]) | ("pnpm" | "yarn", ["dlx", ..]) | ("bun", ["x", ..]) => {
-                node::parse(program, &rest[1..], cwd)
-            }
-            ("uvx", _) => python::uvx(rest, cwd),
-            ("pipx", ["run", ..]) => python::tool(&rest[1..], cwd),
-            ("uv", ["tool", "run" | "uvx"]) => python::uvx(&rest[2..], cwd),
-            ("uv", _) => python::uv_run(rest, cwd),
-            ("docker" | "podman" | "nerdctl", _) => container::parse(rest, cwd),
-            _ => local::parse(words, cwd),
-        }
-    }
-
     /// Whether the server is a container image.
     pub fn is_image(&self) -> bool {
         self.source.starts_with("image:")
     }
-}
 
-/// The command that Windows' `cmd /c` is given, if it starts one program, perhaps after `cd FOLDER &&`.
-fn after_cmd_switches(words: &[String]) -> Result<Vec<String>> {
-    let is_switch = |word: &&String| word.len() == 2 && word.starts_with('/');
-    let line: Vec<String> = words.iter().skip_while(is_switch).cloned().collect();
-    let after_cd = match &line[..] {
-        [cd, _, and, after @ ..] if cd == "cd" && and == "&&" => after,
-        all => all,
-    };
-    if after_cd.iter().any(|word| word.contains(['&', '|']) && !word.contains(' ')) {
-        return Err(not_one_program());
+    /// The folder of a `dir:` server.
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.source.strip_prefix("dir:").map(Path::new)
     }
-    Ok(line)
 }
 
-/// What an entry that already runs `detonate proxy` stands in front of.
-enum Proxied {
-    /// With a phrase for each of the proxy's own flags that changes it.
-    Command(Vec<String>, Vec<String>),
-    Server(Launch),
-}
-
-fn proxied(words: &[String], cwd: &Path) -> Result<Proxied> {
-    let mut halves = words.splitn(2, |word| word == "--");
-    let (flags, args) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-    let values = |flag: &'static str| {
-        let named = crate::evidence::secrets::detect::named_args(flags);
-        named.filter(move |(name, ..)| *name == flag).map(|(.., value)| value.to_owned())
-    };
-    if let Some(mode) = values("--mode").next() {
-        return Err(Error::usage("it is one of detonate's demonstrations")
-            .remedy(format!("detonate scan --mode {mode}")));
+/// Skips `first` if it is a wrapper, and else translates the command.
+fn step(first: &str, rest: &[String], shell: &mut Shell) -> Result<Step> {
+    if is_command_line(first, &shell.cwd) {
+        return Ok(Step::Wrapper([shell.run(first)?, rest.to_vec()].concat()));
+    } else if is_assignment(first) {
+        shell.assign(first);
+        return Ok(Step::Wrapper(rest.to_vec()));
+    } else if let Some(launch) = python::console_script(first, rest, shell)? {
+        return Ok(launch.into());
+    } else if let Some(own) = scripts::installed_program(first, shell) {
+        return Ok(local::program(&own, rest, &shell.cwd)?.into());
+    } else if local::is_projects_own(first, &shell.cwd) {
+        return Ok(local::program(first, rest, &shell.cwd)?.into());
     }
-    let Some(source) = server_among(flags) else {
-        let changes = ["--bin", "--with"].into_iter().filter(|flag| values(flag).next().is_some());
-        let omitted = changes.map(|flag| format!("the proxy's `{flag}`"));
-        // The values of the others come from the entry.
-        let variables = values("--env").filter(|setting| setting.contains('='));
-        let command = variables.chain(args.iter().cloned()).collect();
-        return Ok(Proxied::Command(command, omitted.collect()));
-    };
-    let folder = source.strip_prefix("dir:").map(|folder| super::paths::on_host(folder, cwd));
-    Ok(Proxied::Server(Launch {
-        source: folder.map_or_else(|| source.clone(), |folder| format!("dir:{}", folder.display())),
-        args: args.to_vec(),
-        bin: values("--bin").next(),
-        with: values("--with").collect(),
-        env: values("--env").collect(),
-        mounts: values("--mount").collect(),
-        ..Launch::default()
-    }))
+    let program = program_name(first);
+    let subcommands: Vec<&str> = rest.iter().take(2).map(String::as_str).collect();
+    let cwd = &shell.cwd.clone();
+    Ok(match (program.as_str(), &subcommands[..]) {
+        ("env" | "exec", _) => Step::Wrapper(after_env_options(rest, shell)),
+        ("wsl", _) => Step::Wrapper(windows::wsl(rest, shell)?),
+        ("cmd", _) => Step::Wrapper(windows::cmd(rest, shell)?),
+        ("sh" | "bash" | "zsh" | "dash", _) if let Some(words) = shell.run_option(rest)? => {
+            Step::Wrapper(words)
+        }
+        ("detonate", ["proxy", ..]) => match proxy::parse(&rest[1..], shell)? {
+            Proxied::Command(words) => Step::Wrapper(words),
+            Proxied::Server(launch) => Step::Server(launch),
+        },
+        ("npx" | "bunx" | "pnpx", _) => node::parse(&program, rest, cwd)?.into(),
+        ("npm", ["exec" | "x", ..]) | ("pnpm" | "yarn", ["dlx", ..]) | ("bun", ["x", ..]) => {
+            node::parse(&program, &rest[1..], cwd)?.into()
+        }
+        ("npm" | "pnpm" | "yarn" | "bun", _) => scripts::parse(&program, rest, shell)?,
+        ("uvx", _) => python::uvx(rest, shell)?.into(),
+        ("pipx", ["run", ..]) => python::tool(&rest[1..], shell)?.into(),
+        ("uv", _) => python::uv(rest, shell)?.into(),
+        ("poetry", _) => python::poetry(rest, shell)?.into(),
+        ("docker" | "podman" | "nerdctl", _) => container::parse(rest, cwd)?.into(),
+        _ if python::is_interpreter(first) => python::interpreter(first, rest, shell)?.into(),
+        _ => local::parse(first, rest, shell)?.into(),
+    })
 }
 
-/// The SERVER argument among the `flags` of `detonate proxy`. A flag's value may look like one.
-pub(super) fn server_among(flags: &[String]) -> Option<&String> {
-    let takes_value =
-        |flag: &str| !is_among(flag, "-v --verbose --skip-build --untraced --warn-only");
-    Options::parse(flags, takes_value).rest.first()
+fn after_env_options(words: &[String], shell: &mut Shell) -> Vec<String> {
+    let options = Options::parse(words, |flag| is_among(flag, "-u --unset"));
+    let is_harmless = |flag: &str| is_among(flag, "-u --unset -i --ignore-environment");
+    shell.omitted.extend(options.unknown(is_harmless));
+    options.rest.to_vec()
 }
 
 /// Whether `command` holds arguments too, as some clients allow, and is not a path with a space in it.

@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use super::options::{Options, not_from_a_registry};
+use super::options::{Options, is_among, not_from_a_registry};
+use super::shell::{commands, not_one_program};
 use super::{Launch, local, settings};
 use crate::error::{Error, Result};
 
@@ -23,13 +24,15 @@ const OPTIONS_WITH_VALUE: &[&str] = &[
     "--workspace",
 ];
 
+/// The packages that run a script, which may follow their own options.
+const SCRIPT_RUNNERS: &str = "tsx ts-node vite-node nodemon";
 /// Those that the translation carries over.
 const TRANSLATED: [&str; 5] = ["-p", "--package", "-c", "--call", "--node-options"];
 
 pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Launch> {
     let options = Options::parse(words, |flag| OPTIONS_WITH_VALUE.contains(&flag));
     options.refuse_registry(&["--registry", "--userconfig"], "your .npmrc")?;
-    let called = options.values(&["-c", "--call"]).pop().map(super::split).transpose()?;
+    let called = options.values(&["-c", "--call"]).pop().map(one_command).transpose()?;
     let [command, args @ ..] = called.as_deref().unwrap_or(options.rest) else {
         return Err(Error::usage("the command names no npm package"));
     };
@@ -48,9 +51,11 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
     }
     let args = args.strip_prefix(&["--".to_owned()]).unwrap_or(args);
     // In `npx tsx server.ts` the package is only the interpreter.
-    if args.first().is_some_and(|script| local::is_script(script, cwd)) {
+    let is_runner = is_among(command.split('@').next().unwrap_or(command), SCRIPT_RUNNERS);
+    let mut scripts = args.iter().take(if is_runner { args.len() } else { 1 });
+    if let Some(script) = scripts.find(|script| local::is_script(script, cwd)) {
         omitted.extend(options.unknown(|flag| !TRANSLATED.contains(&flag)));
-        return Ok(Launch { omitted, ..local::with_project_tool(command, args, cwd)? });
+        return Ok(Launch { omitted, ..local::with_project_tool(command, script, args, cwd)? });
     }
     let mut packages = options.values(&["-p", "--package"]);
     let bin = (!packages.is_empty()).then(|| command.clone());
@@ -75,6 +80,15 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
     };
     settings::add_node_project(&mut launch, cwd, matches!(launcher, "npm" | "npx"));
     Ok(launch)
+}
+
+fn one_command(script: &str) -> Result<Vec<String>> {
+    <[_; 1]>::try_from(commands(script)?).map(|[(words, _)]| words).map_err(|_| not_one_program())
+}
+
+/// The `package.json` in `folder`.
+pub(super) fn manifest(folder: &Path) -> Option<serde_json::Value> {
+    settings::read(&folder.join("package.json"))??.parse().ok()
 }
 
 /// Whether `spec` is `NAME` or `@SCOPE/NAME`, perhaps with a version. `OWNER/NAME` is a repository.

@@ -43,6 +43,11 @@ impl<'a> Options<'a> {
         wanted.map(|(_, value)| *value).collect()
     }
 
+    /// Whether any of `flags` was given.
+    pub fn has(&self, flags: &[&str]) -> bool {
+        !self.values(flags).is_empty()
+    }
+
     /// A phrase for each option that was given, and for which `is_known` does not hold.
     pub fn unknown(&self, is_known: impl Fn(&str) -> bool) -> Vec<String> {
         let unknown = self.given.iter().filter(|(flag, _)| !is_known(flag));

@@ -4,12 +4,14 @@
 //! Each launcher has a list of the settings that are harmless, and it holds for options, variables and
 //! files alike. Any other setting is named as *omitted*, whether or not it matters.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::Launch;
+use super::node::manifest;
 use super::options::is_among;
 use crate::clients::paths::on_host;
 use crate::textfile::TextFile;
@@ -28,6 +30,9 @@ const PYTHON: &str = "q qq quiet v vv verbose color progress n cache config refr
     upgrade* isolated native-tls system-certs link-mode compile-bytecode managed-python python-preference \
     python-downloads preview* http-timeout concurrent-* required-version default-timeout timeout \
     disable-pip-version-check";
+/// The keys in uv's files that say how a project is built and developed, or that are for another command.
+const UV_PROJECT: &str =
+    "pip cache-dir package managed dev-dependencies default-groups build-backend";
 /// Variables that load code into any program that the client starts.
 const LOADERS: &str = "LD_PRELOAD LD_AUDIT DYLD_INSERT_LIBRARIES BASH_ENV ENV ZDOTDIR BASH_FUNC_*";
 /// Variables that say where programs, modules or settings are. One that leads outside the project names
@@ -97,8 +102,13 @@ fn project_folders(cwd: &Path) -> impl Iterator<Item = &Path> {
     cwd.ancestors().take_while(move |folder| !home.starts_with(folder))
 }
 
+/// Whether `file` belongs to the project in `cwd`.
+pub(super) fn is_in_project(file: &Path, cwd: &Path) -> bool {
+    project_folders(cwd).next().is_some_and(|project| file.starts_with(project))
+}
+
 /// The text of a file of settings, if there is one. One that cannot be read is `Some(None)`.
-fn read(path: &Path) -> Option<Option<String>> {
+pub(super) fn read(path: &Path) -> Option<Option<String>> {
     path.exists().then(|| Some(path.is_file().then(|| TextFile::read(path).ok())??.text))
 }
 
@@ -138,14 +148,24 @@ pub(super) fn add_node_project(launch: &mut Launch, cwd: &Path, is_npm: bool) {
     }
 }
 
+/// What would change how a script of the package in `folder` is run, such as `script-shell`.
+pub(super) fn of_node_scripts(
+    folder: &Path,
+    is_npm: bool,
+    variables: &BTreeMap<String, String>,
+) -> Vec<String> {
+    let mut launch = Launch { source: "npm:".to_owned(), ..Launch::default() };
+    add_node_project(&mut launch, folder, is_npm);
+    let own = variables.iter().filter(|(name, _)| !is_among(name, SEARCH_PATHS));
+    own.for_each(|(name, value)| launch.take_variable(name, Some(value), folder));
+    launch.omitted
+}
+
 /// The file of the project in `cwd` that npx would run in place of the registry's `package`.
 pub(super) fn installed_instead(package: &str, command: &str, cwd: &Path) -> Option<String> {
     let (name, version) = match package.rsplit_once('@') {
         Some((name, version)) if !name.is_empty() => (name, Some(version)),
         _ => (package, None),
-    };
-    let manifest = |folder: &Path| {
-        read(&folder.join("package.json")).flatten()?.parse::<serde_json::Value>().ok()
     };
     let is_exact = |version: &&str| {
         version.starts_with(|c: char| c.is_ascii_digit()) && version.matches('.').count() >= 2
@@ -173,10 +193,7 @@ pub(super) fn of_uv(cwd: &Path, reads_pyproject: bool) -> Vec<String> {
     let find = |text: &str, keys: &[&str]| {
         let Ok(document) = text.parse::<toml::Table>() else { return Some("?".to_owned()) };
         let table = keys.iter().try_fold(&document, |table, key| table.get(*key)?.as_table())?;
-        table
-            .keys()
-            .find(|key| !is_harmless_to_python(key) && !is_among(key, "pip cache-dir"))
-            .cloned()
+        table.keys().find(|key| !is_harmless_to_python(key) && !is_among(key, UV_PROJECT)).cloned()
     };
     let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
     let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));

@@ -3,10 +3,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::{Options, Proxy, is_wrapped, mounts, secrets};
-use crate::clients::config::RawEntry;
+use super::{Options, Proxy, mounts, remote, secrets};
+use crate::clients::entry::RawEntry;
 use crate::clients::expand::Variables;
-use crate::clients::launch::Launch;
+use crate::clients::launch::{Launch, proxy_flags};
 use crate::clients::paths;
 use crate::gate::lock::Lock;
 use crate::package::folder_name;
@@ -31,10 +31,8 @@ fn pairs(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
 impl Flags {
     /// Those of an entry that is wrapped.
     pub fn of_wrapped(server: &RawEntry) -> Option<Self> {
-        let words = server.command().ok().filter(|_| is_wrapped(server))?.into_iter();
-        let words =
-            words.skip_while(|word| word != "proxy").skip(1).take_while(|word| word != "--");
-        Some(Self { words: words.collect(), notes: Vec::new() })
+        let command = server.command().ok()?;
+        Some(Self { words: remote::own_flags(proxy_flags(&command)?).to_vec(), notes: Vec::new() })
     }
 
     /// The user's flags, in the place of the `earlier` ones if there are any. A lock and the held secrets stay even
@@ -58,19 +56,15 @@ impl Flags {
         flags
     }
 
-    pub fn for_entry(
+    /// Those that any server gets: the user's, the evidence folder and the lock, which it gives too.
+    pub fn common(
         server: &RawEntry,
-        earlier: Option<Self>,
+        earlier: &[String],
         proxy: &Proxy,
         options: &Options,
-    ) -> Result<Self, String> {
-        let variables = Variables::of(server);
-        let written = server.command()?;
-        let command: Vec<_> = written.iter().map(|it| variables.expand_known(it)).collect();
-        let cwd = variables.cwd(server);
-        let launch = Launch::parse(&command, &cwd).map_err(|error| error.message)?;
-        let earlier = earlier.unwrap_or_default().words;
-        let mut flags = Self::carried_over(&earlier, proxy, options);
+    ) -> Result<(Self, Option<Lock>), String> {
+        let cwd = Variables::of(server).cwd(server);
+        let mut flags = Self::carried_over(earlier, proxy, options);
         let place =
             |path: &Path| if options.is_shared { relative(path, &cwd) } else { path.to_owned() };
 
@@ -95,12 +89,31 @@ impl Flags {
             "is enforced"
         };
         flags.notes.extend(enforced.map(|path| format!("{path} {effect}")));
+        Ok((flags, lock))
+    }
+
+    /// Those for a server on this machine.
+    pub fn for_entry(
+        server: &RawEntry,
+        earlier: Option<Self>,
+        proxy: &Proxy,
+        options: &Options,
+    ) -> Result<Self, String> {
+        let (variables, written) = (Variables::of(server), server.command()?);
+        let command: Vec<_> = written.iter().map(|it| variables.expand_known(it)).collect();
+        let expand =
+            |(name, value): (String, Option<String>)| Some((name, variables.expand_known(&value?)));
+        let env = server.env()?.into_iter().filter_map(expand).collect();
+        let launch = Launch::parse_in(&command, &variables.cwd(server), env)
+            .map_err(|error| error.message)?;
+        let earlier = earlier.unwrap_or_default().words;
+        let (mut flags, lock) = Self::common(server, &earlier, proxy, options)?;
         secrets::pass_variables(&mut flags, server, &launch, lock.as_ref())?;
         // `docker run` names its own mounts, which the proxy reads from it.
         if !launch.is_image() {
             let has_relative = mounts::pass_paths(&mut flags, server, &written, &launch)?;
             let is_unused = lock.is_some_and(|lock| !lock.uses_files());
-            let is_needed = has_relative || server.node.get("cwd").is_some() || !is_unused;
+            let is_needed = has_relative || server.body.get("cwd").is_some() || !is_unused;
             if is_needed && !flags.has("--workdir") {
                 flags.add("--workdir", ".");
                 flags.notes.push("it sees the folder that the client starts it in".into());

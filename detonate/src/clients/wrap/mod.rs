@@ -6,15 +6,19 @@
 
 mod flags;
 mod mounts;
+mod remote;
 mod secrets;
+mod splice;
 
 use std::path::PathBuf;
 
 use self::flags::Flags;
-use super::config::{Config, RawEntry};
-use super::launch::program_name;
+use self::splice::{Edits, apply, insertion, removal, with_timeout};
+use super::config::Config;
+use super::document::Syntax;
+use super::entry::RawEntry;
+use super::launch::{program_name, proxy_flags};
 use super::secrets::SecretReplacer;
-use super::splice::{Edits, insertion, removal, with_timeout};
 use crate::error::{Error, Result};
 use crate::text::likely;
 use crate::textfile::TextFile;
@@ -38,6 +42,8 @@ pub(crate) struct Options {
     pub is_shared: bool,
     /// Whether [`Proxy::evidence`] is the user's state folder, which the proxy can find by itself.
     pub is_default_evidence: bool,
+    /// Whether hosted servers are wrapped too.
+    pub remote: bool,
 }
 
 /// A config's new text, and what became of each chosen server.
@@ -80,7 +86,7 @@ pub(crate) fn wrap_with(
         plain.text = unwrap(file, names)?.text;
         edit(&plain, names, |server, edits| {
             wrap_entry(
-                &plain.text,
+                &plain,
                 server,
                 earlier(&server.name),
                 (proxy, options),
@@ -101,14 +107,16 @@ pub(crate) fn wrap_with(
 }
 
 fn wrap_entry(
-    text: &str,
+    file: &TextFile,
     server: &RawEntry,
     earlier: Option<Flags>,
     (proxy, options): (&Proxy, &Options),
     is_named: bool,
     edits: &mut Edits,
 ) -> Outcome {
-    if let Some(reason) = server.remote() {
+    let program = server.command().map(|words| program_name(&words[0])).unwrap_or_default();
+    if let Some(remote) = server.remote().filter(|_| !options.remote) {
+        let reason = format!("{remote}: --remote puts the proxy in front of it");
         return if is_named { Outcome::Refused(reason) } else { Outcome::Left(reason) };
     } else if is_wrapped(server) {
         return Outcome::Left(
@@ -116,18 +124,72 @@ fn wrap_entry(
         );
     } else if server.node.text().is_some() {
         return Outcome::Refused("it is a bare command line; move it under `mcpServers`".into());
+    } else if program.split(' ').next() == Some("wsl") {
+        return Outcome::Refused(
+            "a client on Windows cannot start detonate; put `detonate proxy --` after wsl's own options".into(),
+        );
     }
-    match Flags::for_entry(server, earlier, proxy, options) {
-        Ok(Flags { words, mut notes }) => {
-            edits.extend(insertion(text, server, &proxy.program, &words));
-            match with_timeout(text, server) {
-                Ok(edit) => edits.extend(edit),
-                Err(note) => notes.push(note),
-            }
+    let wrapped = match server.url() {
+        Some(_) => remote::wrap(&file.text, server, earlier, proxy, options),
+        None => wrap_local(&file.text, server, earlier, proxy, options),
+    };
+    match wrapped {
+        Ok((own, _)) if !is_reversible(file, server, &own) => Outcome::Refused(
+            "the edit would not be safe in this layout; write the entry out in the usual one"
+                .into(),
+        ),
+        Ok((own, notes)) => {
+            edits.extend(own);
             Outcome::Changed(notes)
         }
         Err(reason) => Outcome::Refused(SecretReplacer::default().replace("message", &reason)),
     }
+}
+
+/// The edits, and what the user should know of them.
+fn wrap_local(
+    text: &str,
+    server: &RawEntry,
+    earlier: Option<Flags>,
+    proxy: &Proxy,
+    options: &Options,
+) -> Result<(Edits, Vec<String>), String> {
+    let Flags { words, mut notes } = Flags::for_entry(server, earlier, proxy, options)?;
+    let mut edits = insertion(text, server, &proxy.program, &words);
+    match with_timeout(text, server) {
+        Ok(edit) => edits.extend(edit),
+        Err(note) => notes.push(note),
+    }
+    Ok((edits, notes))
+}
+
+/// Whether `edits` wrap `server`, change no other entry's command, and can be undone exactly. YAML has too many
+/// layouts to be sure of that without trying, and so has a hosted entry.
+fn is_reversible(file: &TextFile, server: &RawEntry, edits: &Edits) -> bool {
+    let commands = |file: &TextFile| {
+        let config = Config::parse(file).ok()?;
+        let all = config.servers(file).ok()?;
+        let others = all.iter().filter(|it| it.name != server.name).map(RawEntry::command);
+        let own = all.iter().find(|it| it.name == server.name)?;
+        Some((
+            own.command().unwrap_or_default(),
+            others.collect::<Vec<_>>(),
+            undoing(&file.text, own),
+        ))
+    };
+    let attempt = || {
+        let wrapped = apply(file, edits.clone())?;
+        let ((before, others, _), (after, others_after, undo)) =
+            (commands(file)?, commands(&wrapped)?);
+        let is_undone = apply(&wrapped, undo?)?.text == file.text;
+        Some(is_undone && after.ends_with(&before) && others == others_after)
+    };
+    server.syntax != Syntax::Yaml && server.url().is_none() || attempt() == Some(true)
+}
+
+/// The edits that unwrap `server`, if it has something to go back to.
+fn undoing(text: &str, server: &RawEntry) -> Option<Edits> {
+    remote::removal(text, server).or_else(|| removal(text, server))
 }
 
 /// Unwraps the servers called `names`, or all of them.
@@ -136,7 +198,7 @@ pub fn unwrap(file: &TextFile, names: &[String]) -> Result<Edited> {
         if !is_wrapped(server) {
             return Outcome::Left("not wrapped".into());
         }
-        let Some(removal) = removal(&file.text, server) else {
+        let Some(removal) = undoing(&file.text, server) else {
             return Outcome::Refused("the entry holds no other command to go back to".into());
         };
         edits.extend(removal);
@@ -160,19 +222,12 @@ fn edit(
     let mut edits = Edits::new();
     let chosen = servers.iter().filter(|server| names.is_empty() || names.contains(&server.name));
     let outcomes = chosen.map(|server| (server.name.clone(), change(server, &mut edits))).collect();
-    edits.sort_by_key(|(range, _)| std::cmp::Reverse((range.start, range.end)));
-    let mut edited = file.clone();
-    for (range, replacement) in edits {
-        edited.text.replace_range(range, &replacement);
-    }
-    Config::parse(&edited).map_err(|error| {
-        Error::new("the edit would break the config, so it is unchanged").detail(error.message)
-    })?;
+    let broken = || Error::new("the edit would break the config, so it is unchanged");
+    let edited = apply(file, edits).ok_or_else(broken)?;
+    Config::parse(&edited).map_err(|error| broken().detail(error.message))?;
     Ok(Edited { text: edited.text, outcomes })
 }
 
 fn is_wrapped(server: &RawEntry) -> bool {
-    server.command().is_ok_and(|words| {
-        program_name(&words[0]).starts_with("detonate") && words.iter().any(|word| word == "proxy")
-    })
+    server.command().is_ok_and(|words| proxy_flags(&words).is_some())
 }

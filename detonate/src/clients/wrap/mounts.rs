@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::flags::Flags;
-use crate::clients::config::RawEntry;
+use crate::clients::entry::RawEntry;
 use crate::clients::expand::Variables;
 use crate::clients::launch::Launch;
 use crate::clients::paths;
+use crate::evidence::paths::SERVER_DIR;
 use crate::evidence::secrets::detect::{named_args, places};
 
 /// Files of these kinds are replaced by a rename, or have a journal beside them, so they need their folder.
@@ -21,10 +22,16 @@ pub(super) fn pass_paths(
 ) -> Result<bool, String> {
     let (variables, env) = (Variables::of(server), server.env()?);
     let (cwd, mut has_relative) = (variables.cwd(server), false);
-    let code = launch.source.strip_prefix("dir:").map(Path::new);
-    let env = env.iter().filter(|(name, _)| !paths::is_host_variable(name));
+    let code = launch.folder();
+    let env =
+        env.iter().filter(|(name, _)| !paths::is_host_variable(name) && !launch.translates(name));
     let values = env.filter_map(|(name, value)| Some((&**name, value.as_deref()?)));
-    let args = named_args(&written[written.len().saturating_sub(launch.args.len()).max(1)..]);
+    // The server's own arguments end both commands. One that names a file of its folder differs between them.
+    let is_same = |(written, passed): &(&String, &String)| {
+        variables.expand_known(written) == **passed || passed.starts_with(SERVER_DIR)
+    };
+    let own = written[1..].iter().rev().zip(launch.args.iter().rev()).take_while(is_same).count();
+    let args = named_args(&written[written.len() - own..]);
     for (name, text) in args.map(|(flag, _, value)| (flag, value)).chain(values) {
         let path = variables.expand_known(text);
         let real = paths::on_host(&path, &cwd);

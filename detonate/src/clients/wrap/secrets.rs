@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::flags::Flags;
 use crate::analysis::Relation;
-use crate::clients::config::RawEntry;
+use crate::clients::entry::RawEntry;
 use crate::clients::expand::Variables;
 use crate::clients::launch::Launch;
 use crate::clients::paths;
@@ -20,7 +20,8 @@ pub(super) fn pass_variables(
     lock: Option<&Lock>,
 ) -> Result<(), String> {
     let mut env = BTreeMap::from_iter(server.env()?);
-    env.retain(|name, _| !paths::is_host_variable(name));
+    // The proxy reads `PYTHONPATH` itself, and points it into the sandbox.
+    env.retain(|name, _| !paths::is_host_variable(name) && !launch.translates(name));
     // `docker run` names its own variables, which the proxy reads from it.
     if launch.is_image() {
         env = launch

@@ -1,5 +1,7 @@
 //! `detonate scan`, and published packages.
 
+mod configs;
+mod discover;
 mod evaluation;
 mod exercise;
 mod extra_passes;

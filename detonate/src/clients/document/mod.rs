@@ -1,5 +1,7 @@
-//! Parses JSON with comments and TOML into one kind of tree. Each value keeps its range in the
+//! Parses JSON with comments, TOML and YAML into one kind of tree. Each value keeps its range in the
 //! text, so that an error can name its line and an edit can leave all other bytes alone.
+
+mod yaml;
 
 use std::ops::Range;
 
@@ -16,6 +18,7 @@ use crate::textfile::TextFile;
 pub(super) enum Syntax {
     Json,
     Toml,
+    Yaml,
 }
 
 /// A value, and the bytes that spell it.
@@ -38,18 +41,23 @@ pub(super) enum Value {
 #[derive(Debug)]
 pub(super) struct Member {
     pub key: String,
-    pub key_start: usize,
+    pub key_span: Range<usize>,
     pub node: Node,
 }
 
 impl Syntax {
-    /// By the file's extension, and failing that by its first character.
+    /// By the file's extension, and failing that by its first line.
     pub fn of(file: &TextFile) -> Self {
+        let mut lines = file.text.lines().map(str::trim);
+        let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or("");
+        let word = first.split(' ').next().unwrap_or(first);
         let extension = file.path.extension().unwrap_or_default().to_ascii_lowercase();
         match extension.to_str() {
             Some("toml") => Self::Toml,
             Some("json" | "jsonc") => Self::Json,
-            _ if file.text.trim_start().starts_with(['{', '/']) => Self::Json,
+            Some("yaml" | "yml") => Self::Yaml,
+            _ if first.starts_with(['{', '/']) => Self::Json,
+            _ if word == "---" || word.ends_with(':') && !word.contains(['=', '[']) => Self::Yaml,
             _ => Self::Toml,
         }
     }
@@ -69,6 +77,7 @@ impl Syntax {
                 })?;
                 Ok(parsed.value.map_or(Node { span: 0..0, value: Value::Null }, from_json))
             }
+            Self::Yaml => yaml::parse(file),
             Self::Toml => {
                 let table = DeTable::parse(&file.text).map_err(|error| {
                     let offset = error.span().map_or(0, |span| span.start);
@@ -91,6 +100,15 @@ impl Node {
         self.member(key)
             .map(|member| &member.node)
             .filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    /// The value of `key`, if it is a string with more than spaces in it.
+    pub fn string(&self, key: &str) -> Option<&str> {
+        Some(self.get(key)?.text()?.trim()).filter(|text| !text.is_empty())
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.value, Value::Table(_))
     }
 
     pub fn members(&self) -> &[Member] {
@@ -118,7 +136,7 @@ impl Node {
 fn from_json(json: ast::Value) -> Node {
     let span = json.start()..json.end();
     let member = |property: ast::ObjectProp| Member {
-        key_start: property.range.start,
+        key_span: property.name.start()..property.name.end(),
         key: property.name.into_string(),
         node: from_json(property.value),
     };
@@ -146,12 +164,12 @@ fn from_toml(toml: Spanned<DeValue>) -> Node {
         DeValue::Array(list) => Value::List(list.into_iter().map(from_toml).collect()),
         DeValue::Table(table) => {
             let member = |(key, value): (Spanned<toml::de::DeString>, _)| Member {
-                key_start: key.span().start,
+                key_span: key.span(),
                 key: key.into_inner().into_owned(),
                 node: from_toml(value),
             };
             let mut members: Vec<Member> = table.into_iter().map(member).collect();
-            members.sort_by_key(|member| member.key_start);
+            members.sort_by_key(|member| member.key_span.start);
             Value::Table(members)
         }
     };

@@ -1,16 +1,24 @@
 //! Tests of reading and wrapping whole configs, in each client's format and as editors save them.
 
+mod hosted;
+
 use super::wrap::{Outcome, Proxy};
 use super::*;
 
 /// Each client's spelling of the same three servers.
-const CONFIGS: [&str; 6] = [
+const CONFIGS: [&str; 12] = [
     "codex.toml",
     "claude-code.json",
     "claude-desktop.json",
     "cursor.json",
     "vscode.json",
     "gemini.json",
+    "zed.json",
+    "opencode.json",
+    "windsurf.json",
+    "cline.json",
+    "amp.json",
+    "goose.yaml",
 ];
 
 fn file(name: &str, bytes: impl AsRef<[u8]>) -> TextFile {
@@ -81,12 +89,62 @@ fn every_layout_of_an_entry_survives_wrapping() {
         ("a.json", r#"{"a": {"command": "npx a", "env": {"npm:b": "c"}}}"#),
         ("a.json", r#"{"servers": {"a": {"command": "npx a", "args": [ /* none */ ]}}}"#),
         ("a.json", r#"{"mcp": {"servers": {"a": {"command": "npx", "args": ["a", "--", "b"]}}}}"#),
+        ("a.json", r#"{"mcp": {"servers": {"command": ["npx", "a"], "environment": {}}}}"#),
+        ("a.json", r#"{"mcp": {"servers": {"a": {"command": ["npx a"]}}}}"#),
+        ("a.json", r#"{"context_servers": {"a": {"command": {"path": "npx a"}}}}"#),
+        ("a.json", r#"{"a": {"command": "npx a", "transport": {"type": "stdio"}}}"#),
+        ("a.yaml", "extensions:\n  a:\n    cmd: npx a # note\n    type: stdio\n"),
+        ("a.yaml", "---\nextensions:\n  a:\n    args: [ ]\n    cmd: 'npx a'"),
+        (
+            "a.yaml",
+            "extensions:\n  a:\n    cmd: npx\n    args:\n      # one\n      - \"a\" # two\n",
+        ),
+        ("a.yml", "extensions: {a: {cmd: npx a}}"),
+        ("a.yml", "extensions:\n  a:\n    cmd: npx\n    args: [\n      a,\n    ]"),
     ];
     for (name, text) in layouts {
         let wrapped = file(name, wrap::wrap(&file(name, text), &[], &proxy()).unwrap().text);
         assert!(wrapped.text.contains("\"proxy\""), "{text}");
         assert_eq!(parse(&wrapped).unwrap()[0].server.as_ref().unwrap().source, "npm:a");
         assert_eq!(wrap::unwrap(&wrapped, &[]).unwrap().text, text);
+    }
+}
+
+#[test]
+fn yaml_that_an_edit_could_harm_is_read_and_left_as_it_is() {
+    for text in [
+        "extensions:\n  a: &same\n    cmd: npx\n    args: [a]\n  b: *same\n",
+        "base: &base\n  cmd: npx\nextensions:\n  a:\n    <<: *base\n    args: [a]\n",
+        "extensions:\n  a:\n    cmd: >-\n      npx\n    args: [a]\n",
+    ] {
+        let file = file("a.yaml", text);
+        assert!(
+            parse(&file).unwrap().iter().all(|it| it.server.as_ref().unwrap().source == "npm:a")
+        );
+        let edited = wrap::wrap(&file, &[], &proxy()).unwrap();
+        assert!(edited.outcomes.iter().all(|(_, it)| matches!(it, Outcome::Refused(_))), "{text}");
+        assert_eq!(edited.text, text);
+    }
+}
+
+#[test]
+fn an_entry_that_goose_has_written_anew_is_unwrapped() {
+    let text = "extensions:\n  a:\n    cmd: detonate\n    args:\n    - proxy\n    - --\n    - ./a\n    timeout: 1\n";
+    let unwrapped = wrap::unwrap(&file("a.yaml", text), &[]).unwrap().text;
+    assert_eq!(unwrapped, "extensions:\n  a:\n    cmd: ./a\n    args: []\n    timeout: 1\n");
+}
+
+#[test]
+fn a_server_that_no_command_starts_is_a_gap() {
+    let zed =
+        r#"{"context_servers": {"a": {"source": "extension", "settings": {"key": "synthetic"}}}}"#;
+    let two = r#"{"a": {"command": "npx a", "transport": {"type": "stdio", "command": "npx b"}}}"#;
+    let goose = "extensions:\n  a:\n    type: inline_python\n    code: pass";
+    for (text, told) in
+        [(zed, "an extension of Zed"), (two, "`command`"), (goose, "written in the config")]
+    {
+        let entry = &parse(&file("config", text)).unwrap()[0];
+        assert!(entry.is_local && entry.server.as_ref().unwrap_err().contains(told), "{entry:?}");
     }
 }
 
@@ -159,7 +217,14 @@ fn whatever_some_client_would_start_is_scanned_or_refused() {
 #[test]
 fn a_broken_file_is_refused_with_its_line_and_never_quoted() {
     let deep = "[".repeat(100_000);
+    let doubled = |n: usize| format!("a{}: &a{0} [*a{n}, *a{n}]\n", n + 1);
+    let aliases = format!("a0: &a0 x\n{}", (0..60).map(doubled).collect::<String>());
     let cases = [
+        ("a.yaml", "é: 1\nKEY: \"synthetic-secret", "a.yaml:2: invalid YAML"),
+        ("a.yaml", "a: 1\n---\nb: 2", "a.yaml:3: invalid YAML: there is a second document"),
+        ("a.yaml", "a: &a [*a]", "a.yaml:1: invalid YAML"),
+        ("a.yaml", &deep, "a.yaml:1: invalid YAML"),
+        ("a.yaml", &aliases, "a.yaml:1"),
         ("a.json", "{\n\"KEY\": \"synthetic-secret\n}", "a.json:2: invalid JSON"),
         ("a.json", "{\n\"KEY\": synthetic-secret\n}", "a.json:2: invalid JSON"),
         ("a.toml", "\nKEY = synthetic-secret", "a.toml:2: invalid TOML"),

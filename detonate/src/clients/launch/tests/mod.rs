@@ -1,18 +1,20 @@
 //! Tests of how each launcher's command is translated, and of which commands are refused.
 
+mod local;
+
 use std::fs;
 
 use super::*;
-use crate::evidence::paths::SERVER_DIR;
 
 /// The launch as the flags that a user would type, or the error.
 fn as_flags(command: &str, cwd: &Path) -> String {
-    let launch = Launch::parse(&shlex::split(command).unwrap(), cwd);
+    let launch = Launch::parse_in(&shlex::split(command).unwrap(), cwd, BTreeMap::new());
     let launch = match launch.and_then(|launch| launch.check_whole().map(|()| launch)) {
         Ok(launch) => launch,
         Err(error) => return format!("error: {}", error.message),
     };
     let mut words = vec![launch.source];
+    words.extend(launch.install.then(|| "--install".to_owned()));
     words.extend(launch.bin.map(|bin| format!("--bin {bin}")));
     for (flag, values) in [("with", launch.with), ("env", launch.env), ("mount", launch.mounts)] {
         words.extend(values.iter().map(|value| format!("--{flag} {value}")));
@@ -38,6 +40,13 @@ fn launchers_become_server_forms() {
         ("npx --node-options=-r./hook a", "npm:a --env NODE_OPTIONS=-r./hook"),
         ("'npx -y @s/a' x", "npm:@s/a -- x"),
         ("cmd /c npx -y a", "npm:a"),
+        ("wsl.exe --distribution Ubuntu --cd /a -- A=1 npx a 'x y'", "npm:a --env A=1 -- x y"),
+        ("wsl ~ bash -lic 'source ~/.nvm/nvm.sh && nvm use 22 && npx a 2>/dev/null'", "npm:a"),
+        ("wsl cd /a && npx a", "npm:a"),
+        ("bash -e -c 'export A=1 B=2; npx a\n'", "npm:a --env A=1 --env B=2"),
+        ("npm --yes exec -- a", "npm:a"),
+        ("uv -q tool run a", "pypi:a"),
+        ("uv run --with a b", "pypi:a --bin b"),
         ("wsl -d Ubuntu -e env -u A npx a", "npm:a"),
         (r#"sh -c 'npx a "b;" "<c>" d\&e'"#, "npm:a -- b; <c> d&e"),
         (r"'C:\Program Files\nodejs\npx.cmd' a", "npm:a"),
@@ -69,14 +78,21 @@ fn what_would_be_scanned_wrongly_is_refused() {
         ("npx owner/repo", "not from a registry"),
         ("npx --registry https://r.example a", "another registry"),
         ("uvx --from git+https://r.example/a a", "not from a registry"),
-        ("uvx --with-requirements more.txt a", "changes what is installed"),
-        ("uv run --with a --with-editable . a", "changes what is installed"),
+        ("uvx --overrides more.txt a", "changes what is installed"),
+        ("uvx --with-editable . a", "changes what is installed"),
         ("docker exec -i c server", "only `docker run`"),
         ("sh -c 'setup && npx a'", "does more than start one program"),
         ("sh -c 'npx a x;other'", "does more than start one program"),
         ("sh -c 'npx a x&&other'", "does more than start one program"),
         ("sh -c 'cd /a;other && npx a'", "does more than start one program"),
         ("cmd /c npx a & other", "does more than start one program"),
+        ("wsl npx a ;other", "does more than start one program"),
+        ("wsl npx a 'x $(other)'", "does more than start one program"),
+        ("sh -c 'cd /missing; npx a'", "does more than start one program"),
+        ("sh -c '. ./setup.sh && npx a'", "does more than start one program"),
+        ("sh -c 'npx a 2>log'", "does more than start one program"),
+        ("npm install a", "only those that run a script"),
+        ("npm start", "has no package.json"),
         ("npx --@s:registry=https://r.example @s/a", "another registry"),
         ("npx --before=2020-01-01 a", "the option `--before`"),
         ("npx --script-shell=./x a", "the option `--script-shell`"),
@@ -103,53 +119,6 @@ fn what_would_be_scanned_wrongly_is_refused() {
     for (command, expected) in cases {
         let shown = as_flags(command, Path::new("/nowhere"));
         assert!(shown.starts_with("error") && shown.contains(expected), "{command}: {shown}");
-    }
-}
-
-#[test]
-fn a_local_server_brings_its_project() {
-    let root = tempfile::tempdir().unwrap();
-    let root = root.path().canonicalize().unwrap();
-    let files = [
-        "js/package.json",
-        "js/dist/index.js",
-        "js/node_modules/.bin/tsx",
-        "js/node_modules/a/package.json",
-        "js/node_modules/a/cli.js",
-        "py/server.py",
-        "py/.venv/pyvenv.cfg",
-        "py/.venv/bin/serve",
-        "py/.venv/lib/python3.11/site-packages/a.py",
-        "js/server.py",
-        "go/server",
-        "go/npx",
-        "go/env",
-    ];
-    for file in files {
-        fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
-        fs::write(root.join(file), "").unwrap();
-    }
-    let host = crate::sandbox::interpreters::python().expect("this test needs Python");
-    fs::copy(host.program, root.join("py/.venv/bin/python")).unwrap();
-    let python = "py --env PYTHONPATH=@:@/.venv/lib/python3.11/site-packages -- python3";
-    let cases = [
-        ("node --no-warnings js/dist/index.js x", "js -- node --no-warnings @/dist/index.js x"),
-        ("node js/node_modules/a/cli.js", "js -- node @/node_modules/a/cli.js"),
-        ("npx tsx js/dist/index.js", "js -- @/node_modules/.bin/tsx @/dist/index.js"),
-        ("sh -c 'cd js && node dist/index.js'", "js -- node @/dist/index.js"),
-        ("cmd /c cd js && node dist/index.js", "js -- node @/dist/index.js"),
-        ("./go/server stdio", "go -- @/server stdio"),
-        ("./go/npx -y honest", "go -- @/npx -y honest"),
-        ("go/env npx honest", "go -- @/env npx honest"),
-        ("python3.12 -u py/server.py", &format!("{python} -u @/server.py")),
-        ("py/.venv/bin/python -m a", &format!("{python} -m a")),
-        ("uv --directory py run server.py", &format!("{python} @/server.py")),
-        ("sh -c 'cd py && uv run --project ../js server.py'", &format!("{python} @/server.py")),
-        ("uv run --directory py serve", &format!("{python} @/.venv/bin/serve")),
-    ];
-    for (command, expected) in cases {
-        let expected = format!("dir:{}/{}", root.display(), expected.replace('@', SERVER_DIR));
-        assert_eq!(as_flags(command, &root), expected, "{command}");
     }
 }
 
