@@ -44,12 +44,21 @@ impl Config {
 
     /// Every entry, in the file's order. A config with none is a mistake.
     pub fn servers(&self, file: &TextFile) -> Result<Vec<RawEntry<'_>>> {
-        let entries = self.entries(file)?;
-        if entries.is_empty() { Err(self.no_servers(file)) } else { Ok(entries) }
+        let entries = self.entries(file, true)?;
+        if !entries.is_empty() {
+            return Ok(entries);
+        }
+        // A README's snippet may be one entry, with no name.
+        let (node, project) = (&self.root, project_of(&file.path));
+        let body = body_of(node).ok_or_else(|| self.no_servers(file))?;
+        let stem = file.path.file_stem().unwrap_or_default().to_string_lossy();
+        let (name, line) =
+            (node.string("name").unwrap_or(&stem).into(), file.line(node.span.start));
+        Ok(vec![RawEntry { name, line, node, body, syntax: self.syntax, project }])
     }
 
-    /// Every entry, if there is any.
-    pub fn entries(&self, file: &TextFile) -> Result<Vec<RawEntry<'_>>> {
+    /// Every entry, if there is any. `may_be_bare` tells whether the whole file may be the table of servers.
+    pub fn entries(&self, file: &TextFile, may_be_bare: bool) -> Result<Vec<RawEntry<'_>>> {
         let project = project_of(&file.path);
         let mut tables: Vec<(&Node, PathBuf)> = (SERVER_TABLES.iter())
             .filter_map(|keys| self.at(keys))
@@ -71,7 +80,8 @@ impl Config {
         let mixed = MIXED_TABLES.iter().filter_map(|key| self.root.get(key));
         found.extend(mixed.flat_map(tables_in).filter(is_server).map(|it| (it, &*project)));
         // A plugin's `.mcp.json`, like many a README's snippet, is the bare table.
-        if tables.is_empty() && found.is_empty() && tables_in(&self.root).any(|it| is_server(&it)) {
+        let may_be_bare = may_be_bare && tables.is_empty() && found.is_empty();
+        if may_be_bare && tables_in(&self.root).any(|it| is_server(&it)) {
             found.extend(tables_in(&self.root).map(|it| (it, &*project)));
         }
         for (last, parents) in SERVER_COMMANDS.iter().filter_map(|keys| keys.split_last()) {

@@ -94,7 +94,12 @@ pub(crate) fn read_any(path: &Path) -> Result<Vec<Entry>> {
         return Err(Error::usage(format!("{} is not a file", path.display())));
     }
     let file = TextFile::read(path)?;
-    Ok(Config::parse(&file)?.entries(&file)?.iter().map(entry).collect())
+    // In a file of settings, a table with a `command` or a `url` may be anything.
+    Ok(Config::parse(&file)?
+        .entries(&file, path.ends_with(".mcp.json"))?
+        .iter()
+        .map(entry)
+        .collect())
 }
 
 fn entry(raw: &RawEntry) -> Entry {

@@ -186,6 +186,7 @@ fn step(first: &str, rest: &[String], shell: &mut Shell) -> Result<Step> {
         ("npm", ["exec" | "x", ..]) | ("pnpm" | "yarn", ["dlx", ..]) | ("bun", ["x", ..]) => {
             node::parse(&program, &rest[1..], cwd)?.into()
         }
+        ("deno", _) if let Some(launch) = node::deno(rest, cwd)? => launch.into(),
         ("npm" | "pnpm" | "yarn" | "bun", _) => scripts::parse(&program, rest, shell)?,
         ("uvx", _) => python::uvx(rest, shell)?.into(),
         ("pipx", ["run", ..]) => python::tool(&rest[1..], shell)?.into(),

@@ -82,6 +82,18 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
     Ok(launch)
 }
 
+/// `deno run npm:PACKAGE`. Its permissions only narrow what the package may do.
+pub(super) fn deno(words: &[String], cwd: &Path) -> Result<Option<Launch>> {
+    let options =
+        Options::parse(words.strip_prefix(&["run".to_owned()]).unwrap_or(words), |_| false);
+    let [command, args @ ..] = options.rest else { return Ok(None) };
+    let Some(package) = command.strip_prefix("npm:") else { return Ok(None) };
+    let mut launch = parse("npx", &[&["--".to_owned(), package.to_owned()], args].concat(), cwd)?;
+    launch.omitted.extend(options.unknown(|it| is_among(it, "-A -q --quiet --allow-* --deny-*")));
+    launch.omitted.extend(settings::of_deno(cwd));
+    Ok(Some(launch))
+}
+
 fn one_command(script: &str) -> Result<Vec<String>> {
     <[_; 1]>::try_from(commands(script)?).map(|[(words, _)]| words).map_err(|_| not_one_program())
 }

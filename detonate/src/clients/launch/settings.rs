@@ -148,6 +148,13 @@ pub(super) fn add_node_project(launch: &mut Launch, cwd: &Path, is_npm: bool) {
     }
 }
 
+/// The files of the project in `cwd` in which Deno may be given another package for a name.
+pub(super) fn of_deno(cwd: &Path) -> Vec<String> {
+    let names = ["deno.json", "deno.jsonc", "deno.lock"];
+    let files = project_folders(cwd).flat_map(|folder| names.map(|name| folder.join(name)));
+    files.filter(|file| file.exists()).map(|file| file.display().to_string()).collect()
+}
+
 /// What would change how a script of the package in `folder` is run, such as `script-shell`.
 pub(super) fn of_node_scripts(
     folder: &Path,

@@ -93,6 +93,7 @@ fn every_layout_of_an_entry_survives_wrapping() {
         ("a.json", r#"{"mcp": {"servers": {"a": {"command": ["npx a"]}}}}"#),
         ("a.json", r#"{"context_servers": {"a": {"command": {"path": "npx a"}}}}"#),
         ("a.json", r#"{"a": {"command": "npx a", "transport": {"type": "stdio"}}}"#),
+        ("a.json", r#"{"type": "stdio", "command": "npx", "args": ["a"]}"#),
         ("a.yaml", "extensions:\n  a:\n    cmd: npx a # note\n    type: stdio\n"),
         ("a.yaml", "---\nextensions:\n  a:\n    args: [ ]\n    cmd: 'npx a'"),
         (

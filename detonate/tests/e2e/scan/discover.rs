@@ -31,7 +31,10 @@ fn each_server_of_each_client_is_scanned_once() {
     let script = write_server(&detonate);
     let run = || discover(&detonate, detonate.command(&["scan"]));
     assert!(run().exits(0).stdout.starts_with("No client's config was found"));
-    detonate.write("home/.config/zed/settings.json", "// Zed\n{\"theme\": \"One\",}");
+    detonate.write(
+        "home/.config/zed/settings.json",
+        "// Zed\n{\"formatter\": {\"command\": \"fmt\"},}",
+    );
     assert!(
         run()
             .exits(0)

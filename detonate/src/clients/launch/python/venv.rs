@@ -12,6 +12,8 @@ use crate::clients::paths::{folders_above, is_too_wide};
 
 /// The names that a project gives its environment.
 const USUAL_NAMES: [&str; 2] = [".venv", "venv"];
+/// A larger program in `bin` is a binary.
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// The interpreter of a console script (1 or 2). One with a long path is started through `sh`.
 static SHEBANG: LazyLock<Regex> = LazyLock::new(|| {
@@ -108,6 +110,7 @@ impl Venv {
 
 impl ConsoleScript {
     pub fn read(file: &Path) -> Option<Self> {
+        file.metadata().ok().filter(|status| status.len() <= MAX_SCRIPT_BYTES)?;
         let text = settings::read(file)??;
         let found = SHEBANG.captures(&text)?;
         Some(Self {

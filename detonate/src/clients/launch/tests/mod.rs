@@ -31,6 +31,7 @@ fn launchers_become_server_forms() {
         ("npx -y -p b --package=@s/a a-cli x", "npm:b --bin a-cli --with @s/a -- x"),
         ("npm exec --yes -- a -- x", "npm:a -- x"),
         ("pnpm dlx a", "npm:a"),
+        ("deno run --allow-env=A,B --allow-net npm:@s/a x", "npm:@s/a -- x"),
         ("npx --no-fund --loglevel error --prefer-online a", "npm:a"),
         (
             "env PATH=/opt/node/bin npm_config_yes=1 npx a",
@@ -139,6 +140,7 @@ fn a_projects_own_settings_are_not_passed_over() {
         ("node_modules/a/package.json", r#"{"version": "1.0.0"}"#, "npx a@2.0.0", "npm:a@2.0.0"),
         ("node_modules/.bin/node", "", "npx a", "takes the place"),
         ("package.json", r#"{"bin": {"a": "x.js"}}"#, "npx a", "takes the place"),
+        ("deno.json", "{}", "deno run -A npm:a", "because of /"),
         ("uv.toml", "native-tls = true", "uvx a", "pypi:a"),
         ("uv.toml", "[[index]]\nurl = 'https://r.example'", "uvx a", "`index` in"),
         ("pyproject.toml", "[tool.uv]\nindex-url = 'x'", "uv run --with a a", "`index-url` in"),
