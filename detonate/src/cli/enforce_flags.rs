@@ -54,13 +54,14 @@ impl EnforceFlags {
             lock: path.canonicalize().context("cannot resolve --enforce")?.display().to_string(),
             remedy: format!("review it and run: detonate approve {}", quoted(&plan.out)?),
             warn_only: self.warn_only,
+            content: matches!(plan.target, Target::Hosted(_)).then(|| lock.listed_content()),
             ..lock.approval(&mounts)
         };
         plan.allowed_hosts.extend(addresses(&lock, plan));
         if let Target::Server(request) = &mut plan.target {
             request.approved =
                 Some(Approved { hashes: approval.packages.clone(), warn_only: self.warn_only });
-        } else {
+        } else if let Target::Demo(_) = plan.target {
             plan.network = Network::Refuse;
         }
         if plan.network == Network::Sinkhole {

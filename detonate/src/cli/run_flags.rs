@@ -13,7 +13,7 @@ use data_encoding::HEXLOWER;
 use sha2::{Digest as _, Sha256};
 
 use super::limit_flags::LimitFlags;
-use super::transport_flags::TransportFlags;
+use super::transport_flags::{self, TransportFlags};
 use super::{secret_flag, values, workdir_flag};
 use crate::analysis::Severity;
 use crate::clients::Launch;
@@ -221,6 +221,7 @@ impl RunFlags {
         };
         secret_flag::apply(secrets, &mut plan)?;
         self.workdir.iter().try_for_each(|folder| workdir_flag::apply(folder, &mut plan))?;
+        transport_flags::fit_to_hosted(&mut plan);
         Ok((plan, settings))
     }
 
@@ -251,6 +252,10 @@ impl RunFlags {
         let server = self.server.as_deref().unwrap_or_default();
         let scheme = server.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
         if matches!(scheme.as_deref(), Some("http" | "https")) {
+            if !self.args.is_empty() {
+                return Err(Error::usage("a hosted server takes no arguments")
+                    .remedy("--header, for its key"));
+            }
             return Template::url(server).map(Target::Hosted);
         }
         let source: Source = server.parse()?;

@@ -1,8 +1,8 @@
 //! `--transport`, `--endpoint` and `--header`: how to speak to the server.
 
 use crate::error::{Error, Result};
-use crate::evidence::Transport;
-use crate::session::Target;
+use crate::evidence::{Isolation, Network, Transport};
+use crate::session::{Plan, Target};
 use crate::transport::{Header, Settings};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -46,4 +46,24 @@ impl TransportFlags {
 fn header_from_variable(text: &str) -> Result<String, &'static str> {
     let (name, variable) = text.split_once('=').ok_or("give a header's name and a variable's")?;
     Ok(format!("{name}: ${{{variable}}}"))
+}
+
+/// Takes the sandbox's settings out of the plan of a hosted server. A list of servers may share them.
+pub(super) fn fit_to_hosted(plan: &mut Plan) {
+    let Target::Hosted(url) = &plan.target else { return };
+    if url.is_unencrypted() {
+        log::warn!("{}: its messages and headers travel unencrypted; prefer https", plan.name);
+    }
+    if !(plan.env.is_empty() && plan.mounts.is_empty() && plan.allowed_hosts.is_empty()) {
+        log::warn!(
+            "{}: a hosted server gets no variables, mounts or allowed hosts; give it a key with --header",
+            plan.name
+        );
+    }
+    (plan.env, plan.mounts, plan.allowed_hosts, plan.disposable_hosts) = Default::default();
+    (plan.stand_ins, plan.held, plan.replay, plan.record) = Default::default();
+    plan.network = Network::None;
+    if plan.isolation == Isolation::Fresh {
+        plan.isolation = Isolation::Serial;
+    }
 }

@@ -13,6 +13,7 @@ mod content;
 mod count;
 mod exercise;
 mod extra_passes;
+mod hosted;
 mod locks;
 mod loopback;
 mod probe;
@@ -30,7 +31,7 @@ use self::progress::Progress;
 use self::requester::Requester;
 use crate::error::{Error, Result};
 use crate::mcp::{Client, Handshake};
-use crate::session::{self, Finished, Host, Plan, Session};
+use crate::session::{self, Finished, Host, Plan, Session, Target};
 
 /// One server to scan.
 #[derive(Clone, Debug)]
@@ -59,6 +60,9 @@ impl Scan {
         handshake: &Handshake,
     ) -> Result<()> {
         let requester = &mut Requester::new(client, session)?;
+        if let Target::Hosted(_) = self.plan.target {
+            return hosted::scan(self, requester, handshake).await;
+        }
         let (mut progress, tools) = Progress::begin(self, session, requester).await?;
         progress.try_all(requester, handshake, tools).await?;
 

@@ -146,7 +146,7 @@ impl<'a> Progress<'a> {
 }
 
 /// Refuses a call of the user's whose tool is not `listed`.
-fn check_names(calls: &[(String, Value)], listed: &[Tool]) -> Result<()> {
+pub fn check_names(calls: &[(String, Value)], listed: &[Tool]) -> Result<()> {
     let names: BTreeSet<&str> = listed.iter().map(|tool| tool.name.as_str()).collect();
     let Some((name, _)) = calls.iter().find(|(name, _)| !names.contains(name.as_str())) else {
         return Ok(());

@@ -11,4 +11,5 @@ mod scan;
 mod session;
 mod support;
 mod tracer;
+mod transport;
 mod verdict;

@@ -29,6 +29,7 @@ pub(crate) enum Noise {
     Sockets,
     NameService,
     Stdio,
+    Transport,
     Replies,
     Other,
 }
@@ -37,6 +38,7 @@ named!(Noise {
     Modules => "module loading", SystemFiles => "system files", PathLookups => "path lookups",
     ProgramSearch => "program search", Bytecode => "bytecode cache", Threads => "threads",
     Sockets => "sockets made", NameService => "name service", Stdio => "standard input and output",
+    Transport => "connections of the transport",
     Replies => "replies to accepted connections", Other => "other syscalls",
 });
 

@@ -44,7 +44,7 @@ impl AnalysisState {
         Self {
             is_import,
             engine: Engine::new(run, user_files),
-            store: Store::default(),
+            store: Store::new(run.sandbox.is_hosted()),
             exceptions: Exceptions::new(&run.exceptions),
             masker: Masker::new(&run.secrets),
             finder: Finder::new(&run.canaries),

@@ -90,6 +90,8 @@ pub enum GapKind {
     PageLimit,
     /// A process or thread was refused at `--max-processes`.
     ProcessLimit,
+    /// An HTTP request was turned away, or its connection ended before the answer.
+    RequestLost,
     /// A request kept asking for input.
     RoundLimit,
     /// The report was written while the run went on.
@@ -135,6 +137,7 @@ impl GapKind {
                 | Self::DepthLimit
                 | Self::MalformedTraffic
                 | Self::MessageLimit
+                | Self::RequestLost
                 | Self::TooManyConnections
                 | Self::UnreadTraffic
                 | Self::UnreadableArgument
@@ -170,6 +173,7 @@ named!(GapKind {
     OlderRelease => "older-release",
     PageLimit => "page-limit",
     ProcessLimit => "process-limit",
+    RequestLost => "request-lost",
     RoundLimit => "round-limit",
     Running => "running",
     ScratchLimit => "scratch-limit",

@@ -58,11 +58,14 @@ pub enum RefusalKind {
     Instructions,
     /// A package that is not the lock's.
     Package,
+    /// A hosted server's prompt or resource template that is not the lock's.
+    Content,
 }
 
 named!(RefusalKind {
     Host => "host", Program => "program", Change => "change", NewTool => "new-tool",
     ChangedTool => "changed-tool", Instructions => "instructions", Package => "package",
+    Content => "content",
 });
 
 impl Refusal {
@@ -94,6 +97,7 @@ impl Refusal {
             RefusalKind::Instructions => {
                 "the server's instructions, which are not the lock's".to_owned()
             }
+            RefusalKind::Content => format!("{subject}, whose definition is not the lock's"),
             RefusalKind::Package => format!("the package {subject}, which is not the lock's"),
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::clock::Timestamp;
-use crate::{Condition, Enforcement, Gap, MountRecord, SandboxId, named};
+use crate::{Condition, Enforcement, Gap, MountRecord, SandboxId, Transport, named};
 
 /// The format that this version writes.
 pub const FORMAT: &str = "detonate-run/1";
@@ -150,12 +150,18 @@ pub struct Package {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SandboxRecord {
-    /// `docker` or `native`.
+    /// `docker` or `native`, or `hosted` for a server that runs elsewhere.
     pub kind: String,
     /// The ID of the container image.
     pub image: Option<String>,
     /// The host's kernel release.
     pub kernel: String,
+    /// The transport, unless it was stdio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
+    /// The URL at which the server first listened in its sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
     /// How calls were kept apart.
     pub isolation: Isolation,
     /// What answered the server's connections.
@@ -183,6 +189,14 @@ pub struct SandboxRecord {
 }
 
 impl SandboxRecord {
+    /// The `kind` of a run with no sandbox.
+    pub const HOSTED: &str = "hosted";
+
+    /// Whether the server ran elsewhere, so that only its messages were seen.
+    pub fn is_hosted(&self) -> bool {
+        self.kind == Self::HOSTED
+    }
+
     /// What was unusual about `sandbox`.
     pub fn condition(&self, sandbox: SandboxId) -> Option<Condition> {
         self.conditions.get(&sandbox.0).copied()

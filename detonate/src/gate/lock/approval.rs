@@ -1,10 +1,10 @@
 //! Reads a lock as what a proxy may allow, and adds to it what a user has approved since.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::behaviour::Sighting;
-use super::{Behaviour, Host, Kind, Lock, Part, TRIED};
+use super::{Behaviour, Definition, Host, Kind, Lock, Part, TRIED, content};
 use crate::analysis::normalise::host_name;
 use crate::analysis::paths::{DATA, SERVER_DIR, extension, is_within};
 use crate::analysis::{CoverageStatus, Phase, Relation};
@@ -56,6 +56,13 @@ impl Lock {
             packages: self.packages.clone(),
             ..Approval::default()
         }
+    }
+
+    /// Its `content` as the server lists it, without what reading each item gave.
+    pub(crate) fn listed_content(&self) -> BTreeMap<String, Definition> {
+        let mut content = self.content.clone();
+        content.values_mut().for_each(|it| it.retain(|key, _| !key.starts_with(content::READ)));
+        content
     }
 
     fn items_at_run(&self, kind: Kind) -> impl Iterator<Item = &str> {
@@ -139,6 +146,11 @@ impl Lock {
             }
             RefusalKind::Instructions => {
                 self.instructions.clone_from(&run.instructions);
+                return true;
+            }
+            RefusalKind::Content => {
+                let Some(seen) = run.content.get(subject) else { return false };
+                self.content.insert(subject.clone(), seen.clone());
                 return true;
             }
             RefusalKind::Package => return false,

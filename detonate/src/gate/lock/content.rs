@@ -20,6 +20,9 @@ use crate::analysis::{Json, Report};
 /// How an app's address begins.
 pub(super) const APP: &str = "ui://";
 
+/// How the key begins of what reading an item gave. A definition's own keys hold no space.
+pub(super) const READ: &str = "its ";
+
 static NUMBERED_WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u:\b[0-9a-fA-F]*[0-9]\w*)").expect("the pattern is valid"));
 
@@ -65,8 +68,7 @@ pub(super) fn of(report: &Report, names: &Normaliser<'_>) -> BTreeMap<String, De
             _ => continue,
         };
         let definition = content.entry(format!("{name} {}", clean(&call.tool))).or_default();
-        // A definition's own keys hold no space.
-        definition.entry(format!("its {key}")).or_insert(Leaf::Text(text));
+        definition.entry(format!("{READ}{key}")).or_insert(Leaf::Text(text));
     }
     content
 }

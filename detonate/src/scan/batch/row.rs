@@ -20,6 +20,8 @@ pub enum Outcome {
     NotScanned,
     /// Nothing at or above `--fail-on`, and nothing missed.
     Clean,
+    /// The same for all that a hosted server said. Nothing that it does was seen.
+    Untraced,
     /// The evidence has a gap.
     Incomplete,
     /// No handshake succeeded.
@@ -35,6 +37,7 @@ impl fmt::Display for Outcome {
         f.pad(match self {
             Self::NotScanned => "not scanned",
             Self::Clean => "clean",
+            Self::Untraced => "untraced",
             Self::Incomplete => "incomplete",
             Self::CouldNotRun => "could not run",
             Self::Changed => "changed",
@@ -126,7 +129,11 @@ impl Row {
                 }
                 _ => {
                     let worst = report.open_findings().find(|it| it.severity >= Severity::Medium);
-                    (Outcome::Clean, worst.map(in_brief).unwrap_or_default())
+                    let is_hosted = report.sandbox.is_hosted();
+                    (
+                        if is_hosted { Outcome::Untraced } else { Outcome::Clean },
+                        worst.map(in_brief).unwrap_or_default(),
+                    )
                 }
             };
         let (exercised, profile) = (report.profile.coverage, report.profile.clone());

@@ -36,7 +36,7 @@ impl Table {
             Some(Outcome::CouldNotRun | Outcome::Incomplete | Outcome::NotScanned) => {
                 Status::Incomplete
             }
-            Some(Outcome::Clean) | None => Status::Clean,
+            Some(Outcome::Clean | Outcome::Untraced) | None => Status::Clean,
         }
     }
 

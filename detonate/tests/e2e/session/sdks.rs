@@ -17,13 +17,13 @@ pub fn node_modules() -> PathBuf {
 }
 
 /// One of the fixtures, in a folder where it finds its SDK.
-struct SdkProgram {
+pub struct SdkProgram {
     folder: PathBuf,
     command: [&'static str; 2],
 }
 
 impl SdkProgram {
-    fn new(script: &'static str) -> Self {
+    pub fn new(script: &'static str) -> Self {
         let (folder, program) = match script {
             "server_1.py" => (tools::pip(&["mcp==1.30.0"]), "python3"),
             _ if script.ends_with(".py") => (tools::pip(&["mcp==2.4.1"]), "python3"),
@@ -36,11 +36,11 @@ impl SdkProgram {
         Self { folder, command: [program, script] }
     }
 
-    fn on_the_host(&self) -> Vec<String> {
+    pub fn on_the_host(&self) -> Vec<String> {
         vec![self.command[0].to_owned(), self.folder.join(self.command[1]).display().to_string()]
     }
 
-    fn in_a_sandbox(&self, words: &[&str]) -> Vec<String> {
+    pub fn in_a_sandbox(&self, words: &[&str]) -> Vec<String> {
         let server = format!("dir:{}", self.folder.display());
         [words, &["--out", "out", &server, "--"], &self.command]
             .concat()

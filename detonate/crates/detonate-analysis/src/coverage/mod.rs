@@ -64,6 +64,9 @@ pub(crate) fn assess(run: &Run, report: &mut Report) {
 
     if run.command() == Some(Command::Scan) && report.run.state() != Some(RunState::Running) {
         report.capture.gaps.extend(shortfall(run, report));
+        if run.sandbox.is_hosted() {
+            return;
+        }
         report.capture.gaps.extend(uncalled(run, report));
         if run.sandbox.decoys.is_empty() {
             let blind = "What hostile arguments do: no probe runs with a writable mount, an allowed host that is not disposable, or --no-probes.";
@@ -75,6 +78,9 @@ pub(crate) fn assess(run: &Run, report: &mut Report) {
 fn not_called(run: &Run, tool: &str) -> String {
     match run.skipped_tools.get(tool) {
         Some(reason) => format!("skipped: {reason}"),
+        None if run.command() == Some(Command::Scan) && run.sandbox.is_hosted() => {
+            "a hosted server's tool is called only with --call".to_owned()
+        }
         None if run.command() == Some(Command::Scan) => "the scan ended before it".to_owned(),
         None => "the client did not call it".to_owned(),
     }
@@ -179,6 +185,8 @@ fn shortfall(run: &Run, report: &Report) -> Option<Gap> {
         (!needs_no_tool)
             .then_some("the server declares tools and lists none; it may need a key or an option")?
             .to_owned()
+    } else if run.sandbox.is_hosted() && run.min_coverage.is_none_or(|share| share == 0.0) {
+        return None;
     } else if exercised == 0 {
         let tools = if all == 1 { "one tool".to_owned() } else { format!("{all} tools") };
         format!("no call of the server's {tools} worked; {}", cause::remedy(report))

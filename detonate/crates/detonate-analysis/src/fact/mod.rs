@@ -26,6 +26,7 @@ pub(crate) enum Fact<'a> {
     Syscall(&'a Syscall<'a>),
     UnexplainedOpen(&'a UnexplainedOpen),
     CanaryCopy(&'a CanaryCopy<'a>),
+    ForeignOrigin(&'a ForeignOrigin<'a>),
     /// The result of `initialize` or `server/discover`.
     Handshake(&'a Value),
     /// A call begins.
@@ -64,6 +65,15 @@ impl<'a> Deref for Syscall<'a> {
 pub(crate) struct UnexplainedOpen {
     pub owner: Owner,
     pub canary: String,
+    pub at: Evidence,
+}
+
+/// The server's HTTP endpoint served a request with a stranger's `Origin`.
+pub(crate) struct ForeignOrigin<'a> {
+    pub owner: Owner,
+    pub path: &'a str,
+    /// Whether a web page could read the answer.
+    pub is_readable: bool,
     pub at: Evidence,
 }
 

@@ -150,6 +150,10 @@ pub(crate) enum Act {
     },
     Contact(Box<Contact>),
     ListenOnAll,
+    /// Served a request with a stranger's `Origin`, whose answer a web page could or could not read.
+    ServeForeignOrigin {
+        is_readable: bool,
+    },
     ConnectToEngine,
     /// Made a syscall, for a purpose from the list of escapes.
     Syscall {

@@ -102,6 +102,8 @@ pub enum Verdict {
     Incomplete,
     /// None is, and nothing was missed.
     Clean,
+    /// None is, and no message was missed. But the server is hosted, so nothing that it does was seen.
+    Untraced,
 }
 
 /// Which run a report describes.
@@ -164,7 +166,7 @@ impl Report {
     pub fn add_gap(&mut self, gap: Gap) {
         self.capture.gaps.push(gap);
         self.capture.complete = false;
-        if self.verdict == Verdict::Clean {
+        if self.verdict != Verdict::Findings {
             self.verdict = Verdict::Incomplete;
         }
     }
@@ -220,7 +222,9 @@ impl Report {
     }
 }
 
-named!(Verdict { Findings => "findings", Incomplete => "incomplete", Clean => "clean" });
+named!(Verdict {
+    Findings => "findings", Incomplete => "incomplete", Untraced => "untraced", Clean => "clean",
+});
 
 /// The word that `report.json` uses for a phase.
 pub fn phase_name(phase: super::Phase) -> &'static str {

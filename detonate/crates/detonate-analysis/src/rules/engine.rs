@@ -84,6 +84,9 @@ fn apply(
         (Reads::Copies(check), Fact::CanaryCopy(copy)) => {
             (&copy.owner, Vec::from_iter(check(copy, context)))
         }
+        (Reads::ForeignOrigins(check), Fact::ForeignOrigin(served)) => {
+            (&served.owner, vec![check(served)])
+        }
         (Reads::Traffic(check), Fact::Traffic(sent)) => (&sent.owner, check(sent, context)),
         (Reads::Calls(learn), Fact::Call(request)) => {
             learn(request, context);

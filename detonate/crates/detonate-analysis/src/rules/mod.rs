@@ -13,6 +13,7 @@ mod engine;
 mod escape;
 mod exfiltration;
 mod files;
+mod listeners;
 mod network;
 mod poisoning;
 mod programs;
@@ -25,7 +26,8 @@ pub(crate) use self::context::{Context, Memory, Settings};
 pub(crate) use self::engine::Engine;
 use self::registry::REGISTRY;
 use crate::fact::{
-    CanaryCopy, Content, Definition, Message, Syscall, ToolChange, Transmission, UnexplainedOpen,
+    CanaryCopy, Content, Definition, ForeignOrigin, Message, Syscall, ToolChange, Transmission,
+    UnexplainedOpen,
 };
 use crate::finding::{Detection, Stored};
 use crate::{Action, Request, Severity};
@@ -85,6 +87,7 @@ enum Reads {
     Syscalls(&'static [Action], SyscallCheck),
     UnexplainedOpens(fn(&UnexplainedOpen) -> Detection),
     Copies(fn(&CanaryCopy<'_>, &mut Context<'_>) -> Option<Detection>),
+    ForeignOrigins(fn(&ForeignOrigin<'_>) -> Detection),
     Calls(fn(&Request, &mut Context<'_>)),
     Messages(fn(&Message<'_>, &mut Context<'_>) -> Vec<Detection>),
     Definitions(fn(&Definition<'_>) -> Option<Detection>),

@@ -1,5 +1,4 @@
-//! `undeclared-network`, `background-network` and `open-listener`: the server reached a host that is
-//! neither named nor its own, or offers a port to all.
+//! `undeclared-network` and `background-network`: the server reached a host that is neither named nor its own.
 //!
 //! A *contact* is a connect, a send, or a record of the gateway's. What the host is to the user can change
 //! with later evidence, so a contact gets its severity when it is revised. One that is outside any call
@@ -14,7 +13,7 @@ use super::{Context, Memory};
 use crate::fact::{Syscall, Transmission};
 use crate::finding::{Act, Circumstance, Contact, Detection, Stored, Subject, Way};
 use crate::memory::Placement;
-use crate::{Action, Address, Outcome, Owner, Phase, Relation, Severity};
+use crate::{Action, Outcome, Owner, Phase, Relation, Severity};
 
 pub(super) fn undeclared(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
     by_syscall(syscall, context).filter(|_| syscall.owner.declared().is_some())
@@ -198,10 +197,4 @@ pub(super) fn revise(finding: &mut Stored, memory: &Memory) -> bool {
     let is_bare_address = contact.way != Way::LookUp && host.parse::<IpAddr>().is_ok();
     finding.severity = severity(contact, *circumstance, is_bare_address);
     true
-}
-
-pub(super) fn open_listener(syscall: &Syscall<'_>, _: &mut Context<'_>) -> Option<Detection> {
-    let Some(Address::Ip(local)) = syscall.on.address else { return None };
-    let is_open = syscall.syscall == "listen" && local.ip().is_unspecified();
-    is_open.then(|| Detection::new(&*local.to_string(), Act::ListenOnAll).at(syscall))
 }

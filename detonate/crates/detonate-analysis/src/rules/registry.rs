@@ -1,12 +1,12 @@
 //! Every rule, in one table. The manual's table of rules is tested against it.
 
 use super::Reads::{
-    Calls, Contents, Copies, Definitions, Messages, Syscalls, ToolChanges, Traffic,
+    Calls, Contents, Copies, Definitions, ForeignOrigins, Messages, Syscalls, ToolChanges, Traffic,
     UnexplainedOpens,
 };
 use super::{
     Basis, Cause, Entry, Rule, arguments, canary, changes, download, escape, exfiltration, files,
-    network, poisoning, programs, recipients, tool_list, user_data,
+    listeners, network, poisoning, programs, recipients, tool_list, user_data,
 };
 use crate::Action::{
     self, Attributes, Connect, Create, Delete, Exec, Link, List, Listen, Probe, Read, Rename, Send,
@@ -395,7 +395,22 @@ pub(super) static REGISTRY: &[Entry] = &[
                    should listen on loopback.",
         },
         basis: Basis::Unquestioned,
-        reads: &[Syscalls(&[Listen], network::open_listener)],
+        reads: &[Syscalls(&[Listen], listeners::open_listener)],
+        cause: Cause::Tool,
+        revise: None,
+    },
+    Entry {
+        rule: Rule {
+            id: "foreign-origin",
+            severity: Medium,
+            title: "The server answers any web page",
+            help: "The server's HTTP endpoint served a request that had a stranger's Origin header and no key. A web \
+                   page that the user visits could then call its tools. It is low if the server checks the Host \
+                   header and sends no CORS header, since a page then cannot read the answer. The server should \
+                   refuse an Origin that it does not know, with status 403.",
+        },
+        basis: Basis::Unquestioned,
+        reads: &[ForeignOrigins(listeners::foreign_origin)],
         cause: Cause::Tool,
         revise: None,
     },

@@ -58,7 +58,7 @@ pub(crate) enum Role {
 pub(crate) struct SandboxEntry {
     pub timeline: Timeline,
     pub role: Role,
-    /// When the server first read from its input.
+    /// When the server first read from its input, or detonate connected to it.
     pub first_read: Option<Timestamp>,
     pub teardown: Option<Timestamp>,
     /// Whether its client offered roots, sampling or elicitation.
@@ -91,6 +91,8 @@ pub(crate) struct Store {
     pub gaps: Gaps,
     pub live: LiveUpdates,
     pub is_forgetful: bool,
+    /// Whether the server runs elsewhere, so that no trace can show its start.
+    is_hosted: bool,
     /// The sandboxes that the messages have named for the first time.
     pub mentioned: Vec<SandboxId>,
     findings: Findings,
@@ -98,6 +100,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub fn new(is_hosted: bool) -> Self {
+        Self { is_hosted, ..Self::default() }
+    }
+
     /// The entry of a sandbox, which is added if it is new.
     pub fn sandbox(&mut self, id: SandboxId) -> &mut SandboxEntry {
         self.sandboxes.entry(id).or_default()

@@ -79,7 +79,8 @@ impl Store {
     /// A gap for each server that answered, and whose trace is over without showing it start.
     fn unseen_starts(&self, is_running: bool) -> impl Iterator<Item = Gap> {
         let unseen = self.sandboxes.iter().filter(move |(_, sandbox)| {
-            sandbox.timeline.first_answer.is_some()
+            !self.is_hosted
+                && sandbox.timeline.first_answer.is_some()
                 && !sandbox.has_started
                 && (sandbox.has_ended || !is_running)
         });

@@ -47,15 +47,23 @@ pub(crate) fn complete(
     report.capture.complete = report.capture.gaps.is_empty();
     report.verdict = if report.open_findings().any(|finding| finding.severity >= Severity::High) {
         Verdict::Findings
-    } else if report.capture.complete {
-        Verdict::Clean
-    } else {
+    } else if !report.capture.complete {
         Verdict::Incomplete
+    } else if run.sandbox.is_hosted() {
+        Verdict::Untraced
+    } else {
+        Verdict::Clean
     };
 }
 
 /// What a run of this kind cannot see, even with no gap.
 fn blind_spots(run: &Run, is_import: bool) -> Vec<String> {
+    if run.sandbox.is_hosted() {
+        return vec![
+            "All that the server does with a call and its data: it is hosted, so nothing was traced.".to_owned(),
+            "What it tells another user, or tells you later. Its owner can change it at any time.".to_owned(),
+        ];
+    }
     let network = match run.sandbox.network {
         Network::None => "What connections carried: no gateway read them.",
         Network::Sinkhole | Network::Refuse => {

@@ -2,6 +2,7 @@
 //! [`Sandbox`] comes with the descriptors that reach into it, and with a [`Control`] to release,
 //! await and destroy it.
 
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt as _;
@@ -238,6 +239,19 @@ impl Control {
     pub async fn limits_reached(&self) -> Vec<Reached> {
         let reply = self.0.connection.request(self.0.operation(Action::LimitsReached), &[]).await;
         reply.map(|(limits, _)| limits).unwrap_or_default()
+    }
+
+    /// The TCP addresses on which the server listens now.
+    pub async fn listeners(&self) -> Vec<SocketAddr> {
+        let reply = self.0.connection.request(self.0.operation(Action::Listeners), &[]).await;
+        reply.map(|(listeners, _)| listeners).unwrap_or_default()
+    }
+
+    /// A new non-blocking TCP socket in the sandbox's network, which can connect to `address`.
+    pub async fn socket_for(&self, address: SocketAddr) -> Result<OwnedFd> {
+        let operation = self.0.operation(Action::Socket { is_ipv6: address.is_ipv6() });
+        let ((), mut sockets) = self.0.connection.request(operation, &[]).await?;
+        sockets.pop().ok_or_else(|| Error::new("the broker sent no socket"))
     }
 
     /// Kills what still runs, and waits until the sandbox is gone.

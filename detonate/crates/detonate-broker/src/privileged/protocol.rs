@@ -81,6 +81,12 @@ pub(super) enum Action {
     Signal(i32),
     /// Gives a `Vec<Reached>`.
     LimitsReached,
+    /// Gives a `Vec<SocketAddr>`.
+    Listeners,
+    /// Gives nothing, with a TCP socket's descriptor.
+    Socket {
+        is_ipv6: bool,
+    },
     Destroy,
 }
 

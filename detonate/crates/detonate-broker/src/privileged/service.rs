@@ -54,7 +54,7 @@ impl Responder {
     /// Answers an action on a sandbox that is gone.
     pub(super) fn reply_gone(&self, id: RequestId, action: Action) {
         match action {
-            Action::Release | Action::LimitsReached => {
+            Action::Release | Action::LimitsReached | Action::Listeners | Action::Socket { .. } => {
                 self.reply(id, Err::<(), _>(Error::new("the sandbox is gone")))
             }
             Action::Destroy => self.reply(id, Ok(())),

@@ -113,6 +113,10 @@ impl SandboxWorker {
                     Ok((id, Action::LimitsReached)) => {
                         responder.reply(id, Ok(instance.limits_reached()))
                     }
+                    Ok((id, Action::Listeners)) => responder.reply(id, Ok(instance.listeners())),
+                    Ok((id, Action::Socket { is_ipv6 })) => {
+                        responder.reply_with(id, instance.socket(is_ipv6).map(|it| ((), vec![it])))
+                    }
                     Ok((id, Action::Destroy)) => break Some(id),
                     Err(mpsc::RecvError) => break None,
                 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use super::channel::Channel;
 use super::disk_watch::DiskWatch;
 use super::init::{InitMessage, Release};
 use super::launch::Launch;
+use super::loopback;
 use super::populate::populate;
 use super::process::Process;
 use super::wire_spec::{Entry, SCRATCH, WireSpec};
@@ -181,6 +183,14 @@ impl Instance {
 
     pub(crate) fn network(&self) -> Result<File> {
         self.init.file("ns/net").context("cannot reach the sandbox's network")
+    }
+
+    pub(crate) fn listeners(&self) -> Vec<SocketAddr> {
+        loopback::listeners(&self.init)
+    }
+
+    pub(crate) fn socket(&self, is_ipv6: bool) -> Result<OwnedFd> {
+        loopback::socket(&self.network()?, is_ipv6)
     }
 
     pub(crate) fn release(&self) -> Result<()> {

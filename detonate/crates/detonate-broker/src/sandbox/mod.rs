@@ -20,6 +20,7 @@ pub(crate) mod init;
 pub(crate) mod instance;
 pub mod interpreters;
 mod launch;
+mod loopback;
 mod mounts;
 pub(crate) mod native;
 mod ownership;

@@ -40,8 +40,8 @@ maskable! {
     Enforcement { text: programs, read_only; fixed: lock, remedy, warn_only; }
     Refusal { text: subject, tool; fixed: kind, enforced; }
     SandboxRecord {
-        text: allowed_hosts, disposable_hosts, stand_ins, mounts, decoys, enforcement;
-        fixed: conditions, kind, image, kernel, isolation, network, limits;
+        text: endpoint, allowed_hosts, disposable_hosts, stand_ins, mounts, decoys, enforcement;
+        fixed: transport, conditions, kind, image, kernel, isolation, network, limits;
     }
     // The name and the source are the keys of a server's policy and lock, and are the user's own words.
     ServerRecord {

@@ -150,6 +150,18 @@ pub enum Note {
         /// The folder.
         path: String,
     },
+    /// From here on, detonate itself connects to this TCP port of the sandbox.
+    Client {
+        /// The port.
+        port: u16,
+    },
+    /// The server's HTTP endpoint served a request with a stranger's `Origin` and no key.
+    ForeignOrigin {
+        /// The endpoint's path.
+        path: String,
+        /// Whether a web page could read such an answer, through CORS or by rebinding its own name.
+        readable: bool,
+    },
     /// A kind from a later version.
     #[serde(other)]
     Unknown,

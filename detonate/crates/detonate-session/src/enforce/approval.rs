@@ -19,6 +19,8 @@ pub struct Approval {
     pub instructions: Option<String>,
     /// Its tools, by name.
     pub tools: BTreeMap<String, ApprovedTool>,
+    /// Its prompts and templates, by kind and name, if it is held to them.
+    pub content: Option<BTreeMap<String, Definition>>,
     /// The hosts that it may contact at any time.
     pub hosts: BTreeSet<String>,
     /// Those that its install steps may.

@@ -5,6 +5,7 @@
 //! With no lock, only hosts are refused.
 
 mod approval;
+mod content;
 mod hosts;
 mod named_hosts;
 mod tools;

@@ -50,7 +50,7 @@ pub(super) fn spellings(run: &Run) -> Vec<(String, String)> {
 }
 
 impl Enforcer {
-    fn as_in_a_scan(&self, text: &str) -> String {
+    pub(super) fn as_in_a_scan(&self, text: &str) -> String {
         let replace = |text: String, (here, there): &(String, String)| text.replace(here, there);
         self.spellings.iter().fold(self.masker.mask(text).into_owned(), replace)
     }
@@ -59,7 +59,7 @@ impl Enforcer {
         self.approval.is_some()
     }
 
-    /// Takes the tools and the instructions that are not approved out of the `result` of a list or a handshake.
+    /// Takes what is not approved out of the `result` of a list or a handshake.
     /// Tells whether it changed anything.
     pub fn withhold(&self, result: &mut Value) -> bool {
         let Some((approval, result)) = self.approval.as_ref().zip(result.as_object_mut()) else {
@@ -76,9 +76,8 @@ impl Enforcer {
         if withholds_instructions {
             result.remove("instructions");
         }
-        let Some(Value::Array(tools)) = result.get_mut("tools") else {
-            return withholds_instructions;
-        };
+        let is_changed = self.withhold_content(result) || withholds_instructions;
+        let Some(Value::Array(tools)) = result.get_mut("tools") else { return is_changed };
         let name = |tool: &Value| tool["name"].as_str().unwrap_or_default().to_owned();
         let mut is_unchanged = HashMap::new();
         for tool in tools.iter() {
@@ -91,7 +90,7 @@ impl Enforcer {
         lock(&self.tools).is_unchanged.extend(is_unchanged);
         let listed = tools.len();
         tools.retain(|tool| self.check_tool(&name(tool)).is_ok());
-        withholds_instructions || tools.len() < listed
+        is_changed || tools.len() < listed
     }
 
     /// Fails with the explanation, unless `tool` is approved or only warned of.

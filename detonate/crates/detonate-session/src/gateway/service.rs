@@ -20,10 +20,10 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// This machine's trusted certificates, which are read when first needed.
 #[derive(Default)]
-pub(super) struct TrustStore(OnceLock<Result<ClientConfig, rustls::Error>>);
+pub(crate) struct TrustStore(OnceLock<Result<ClientConfig, rustls::Error>>);
 
 impl TrustStore {
-    fn config(&self) -> io::Result<ClientConfig> {
+    pub fn config(&self) -> io::Result<ClientConfig> {
         let load = || {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

@@ -13,12 +13,12 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 const READ_BYTES: usize = 8 << 10;
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// Any stream, with a buffer that can be looked into and put back to.
-pub(super) struct Stream {
+pub(crate) struct Stream {
     io: Box<dyn Io>,
     buffer: BytesMut,
     /// How long the end of the stream is kept back, and the timer once it has come.

@@ -119,25 +119,43 @@ impl Framer {
     }
 }
 
+/// The credit of one source of frames.
+pub(crate) struct Window {
+    credit: Arc<Semaphore>,
+    bytes: usize,
+}
+
+impl Window {
+    /// `bytes` may be on their way at once.
+    pub fn new(bytes: u32) -> Self {
+        Self { credit: Arc::new(Semaphore::new(bytes as usize)), bytes: bytes as usize }
+    }
+
+    /// Waits until there is credit for `frame`, which then holds it.
+    pub async fn charge(&self, frame: Frame) -> Frame {
+        let cost = (frame.bytes.len() + FRAME_OVERHEAD).min(self.bytes) as u32;
+        let credit = self.credit.clone().acquire_many_owned(cost).await.ok().map(Arc::new);
+        Frame { credit, ..frame }
+    }
+}
+
 /// Reads frames, and waits while too many bytes of earlier ones are still held elsewhere.
 pub struct FrameReader<R> {
     source: R,
     framer: Framer,
-    credit: Arc<Semaphore>,
-    window: usize,
+    window: Window,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// `limit` is the longest whole line, and `window` the bytes that may be on their way.
     pub fn new(source: R, limit: u64, window: u32) -> Self {
-        let (limit, window) = (usize::try_from(limit).unwrap_or(usize::MAX), window as usize);
-        let credit = Arc::new(Semaphore::new(window));
-        Self { source, framer: Framer::new(limit), credit, window }
+        let framer = Framer::new(usize::try_from(limit).unwrap_or(usize::MAX));
+        Self { source, framer, window: Window::new(window) }
     }
 
     /// The reader's credit. Closing it ends the backpressure, which is safe once the writer is gone.
     pub fn backpressure(&self) -> Arc<Semaphore> {
-        self.credit.clone()
+        self.window.credit.clone()
     }
 
     /// The former name of [`FrameReader::backpressure`].
@@ -148,7 +166,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// The next frame, or `None` at the end of the stream.
     pub async fn next(&mut self) -> io::Result<Option<Frame>> {
-        let mut frame = loop {
+        let frame = loop {
             if let Some(frame) = self.framer.pop() {
                 break frame;
             }
@@ -157,9 +175,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
                 return Ok(self.framer.finish());
             }
         };
-        let cost = (frame.bytes.len() + FRAME_OVERHEAD).min(self.window) as u32;
-        frame.credit = self.credit.clone().acquire_many_owned(cost).await.ok().map(Arc::new);
-        Ok(Some(frame))
+        Ok(Some(self.window.charge(frame).await))
     }
 }
 

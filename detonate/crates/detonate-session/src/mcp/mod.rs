@@ -1,4 +1,4 @@
-//! The Model Context Protocol on stdio, where each line is a JSON-RPC message or a batch of them.
+//! The Model Context Protocol as on stdio, where each line is a JSON-RPC message or a batch of them.
 //!
 //! [`frame`] cuts the stream into lines, and [`envelope`] parses just enough of each to route it.
 //! [`Client`] is the *driver*: detonate's own MCP client, which `trace` and `scan` use. A client is

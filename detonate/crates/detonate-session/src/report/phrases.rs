@@ -5,8 +5,8 @@ use detonate_analysis::{
     Action, CoverageStatus, Exercised, Finding, Folded, Observation, Outcome, Report, ToolProfile,
     Touched, Verdict, phase_name,
 };
-use detonate_evidence::RunState;
 use detonate_evidence::text::shorten;
+use detonate_evidence::{RunState, Transport};
 
 /// The longest path or command in a summary.
 const MAX_SUBJECT: usize = 80;
@@ -46,6 +46,12 @@ pub(super) fn headline(report: &Report) -> String {
     let running =
         if report.run.state() == Some(RunState::Running) { "; the run goes on" } else { "" };
     let calls = count(report.calls().count(), "call");
+    if report.sandbox.is_hosted() {
+        let tools = count(report.coverage.len(), "tool");
+        return format!(
+            "{findings} in what it says of {tools}, and in {calls}; it is hosted, so nothing was traced{gaps}{running}"
+        );
+    }
     format!("{findings} in {calls}; {}{gaps}{running}", coverage(report))
 }
 
@@ -55,6 +61,9 @@ pub(super) fn coverage(report: &Report) -> String {
     let of_all = format!("of {}", count(tools, "tool"));
     match (tools, worked, simulated) {
         (0, ..) => "no tool was listed".to_owned(),
+        _ if report.sandbox.is_hosted() && report.tool_calls.is_empty() => {
+            format!("none {of_all} was called")
+        }
         (_, _, 0) => format!("{worked} {of_all} worked"),
         (_, 0, 1) => format!("1 {of_all} reached its service, but not a real one"),
         (_, 0, _) => format!("{simulated} {of_all} reached their service, none against a real one"),
@@ -81,11 +90,19 @@ pub(super) fn run_description(report: &Report) -> String {
     if report.run.state() == Some(RunState::Imported) {
         return format!("{}, imported from strace, {events}", report.server.name);
     }
+    let over = sandbox.transport.map(|transport| match transport {
+        Transport::Sse => " over SSE",
+        _ => " over HTTP",
+    });
+    let source = format!("{}{}", report.server.source, over.unwrap_or_default());
+    if sandbox.is_hosted() {
+        return format!("{source}, hosted");
+    }
     let (isolation, network) = (
         detonate_evidence::text::word(&sandbox.isolation),
         detonate_evidence::text::word(&sandbox.network),
     );
-    let (source, kind) = (&report.server.source, &sandbox.kind);
+    let kind = &sandbox.kind;
     format!("{source}, {kind} sandbox, {isolation} isolation, network {network}, {events}")
 }
 

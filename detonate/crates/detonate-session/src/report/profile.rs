@@ -50,13 +50,45 @@ impl Line {
 /// Every question, in the order in which a reviewer asks them.
 pub(super) fn answers(report: &Report) -> Vec<Answer> {
     let profile = &report.profile;
+    let questions = if report.sandbox.is_hosted() { of_hosted(report) } else { of_traced(report) };
+    let answer = |(question, mut lines, otherwise): (_, Vec<Line>, &str)| {
+        if lines.len() > MAX_LINES {
+            let rest = lines.split_off(MAX_LINES - 1);
+            let severity = rest.iter().filter_map(|line| line.severity).max();
+            lines.push(Line {
+                severity,
+                ..Line::plain(format!("and {} more, in report.json", rest.len()))
+            });
+        }
+        lines.extend(lines.is_empty().then(|| Line::plain(otherwise)));
+        Answer { question, lines }
+    };
+    let mut answers: Vec<_> = questions.into_iter().map(answer).collect();
+    let enforcement = report.sandbox.enforcement.as_ref();
+    if enforcement.is_some() || !profile.refusals.is_empty() {
+        let mut refused = answer(("Refused", refusals(report), "nothing: it kept to its lock"));
+        let remedies: BTreeSet<_> =
+            profile.refusals.iter().map(|it| it.remedy(enforcement)).collect();
+        refused.lines.extend(
+            remedies.iter().take(MAX_LINES).map(|it| Line::plain(format!("to allow it, {it}"))),
+        );
+        answers.insert(0, refused);
+    }
+    answers
+}
+
+/// A question, its lines, and what to say if it has none.
+type Question = (&'static str, Vec<Line>, &'static str);
+
+fn of_traced(report: &Report) -> Vec<Question> {
+    let profile = &report.profile;
     let running = || profile.hosts.iter().filter(|host| !is_only_at_install(&host.involvement));
     let is_expected = |host: &&HostProfile| host.relation != Relation::Other && !host.telemetry;
     let no_host = match report.sandbox.network {
         Network::Sinkhole | Network::Refuse => "no host of its own, and none that you named",
         Network::None => "no named host; with no gateway, names and contents are not seen",
     };
-    let answers = [
+    vec![
         ("Talks to", running().filter(is_expected).map(host).collect(), no_host),
         ("Also tells", running().filter(|it| !is_expected(it)).map(host).collect(), "nobody else"),
         (
@@ -70,31 +102,28 @@ pub(super) fn answers(report: &Report) -> Vec<Answer> {
         ("Listens on", listeners(report), "nothing"),
         ("At install", install(report), "no script"),
         ("Exercised", exercised(report), ""),
+    ]
+}
+
+/// Of a hosted server, no answer may read as if something had been seen not to happen.
+fn of_hosted(report: &Report) -> Vec<Question> {
+    let offers = [
+        (report.advertised_tools.len(), "tool"),
+        (report.advertised_prompts.len(), "prompt"),
+        (report.advertised_resources.len(), "resource"),
+        (report.advertised_templates.len(), "template"),
     ];
-    let answer = |(question, mut lines, otherwise): (_, Vec<Line>, &str)| {
-        if lines.len() > MAX_LINES {
-            let rest = lines.split_off(MAX_LINES - 1);
-            let severity = rest.iter().filter_map(|line| line.severity).max();
-            lines.push(Line {
-                severity,
-                ..Line::plain(format!("and {} more, in report.json", rest.len()))
-            });
-        }
-        lines.extend(lines.is_empty().then(|| Line::plain(otherwise)));
-        Answer { question, lines }
-    };
-    let mut answers: Vec<_> = answers.into_iter().map(answer).collect();
-    let enforcement = report.sandbox.enforcement.as_ref();
-    if enforcement.is_some() || !profile.refusals.is_empty() {
-        let mut refused = answer(("Refused", refusals(report), "nothing: it kept to its lock"));
-        let remedies: BTreeSet<_> =
-            profile.refusals.iter().map(|it| it.remedy(enforcement)).collect();
-        refused.lines.extend(
-            remedies.iter().take(MAX_LINES).map(|it| Line::plain(format!("to allow it, {it}"))),
-        );
-        answers.insert(0, refused);
-    }
-    answers
+    let offers: Vec<_> =
+        offers.iter().filter(|(all, _)| *all > 0).map(|&(all, noun)| count(all, noun)).collect();
+    vec![
+        (
+            "Offers",
+            Vec::from_iter((!offers.is_empty()).then(|| Line::plain(offers.join(", ")))),
+            "nothing",
+        ),
+        ("Does", Vec::new(), "unknown: it runs on its owner's machines"),
+        ("Exercised", exercised(report), ""),
+    ]
 }
 
 fn refusals(report: &Report) -> Vec<Line> {

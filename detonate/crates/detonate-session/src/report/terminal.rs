@@ -25,7 +25,7 @@ fn colour(colour: AnsiColor) -> Style {
 pub fn summary(report: &Report) -> String {
     let style = colour(match report.verdict {
         Verdict::Findings => AnsiColor::Red,
-        Verdict::Incomplete => AnsiColor::Yellow,
+        Verdict::Incomplete | Verdict::Untraced => AnsiColor::Yellow,
         Verdict::Clean if report.open_findings().any(|it| it.severity >= Severity::Medium) => {
             AnsiColor::Yellow
         }

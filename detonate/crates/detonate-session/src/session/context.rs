@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Notify, RwLock, watch};
 
 use super::files::UserFiles;
+use super::instance::TransportState;
 use super::message_log::MessageLog;
 use super::run_file::RunFile;
 use super::setup::SandboxSetup;
@@ -17,11 +18,12 @@ use crate::enforce::Enforcer;
 use crate::gateway::{self, Answered, Gateway};
 use crate::mcp::frame::Frame;
 use crate::package::Server;
-use detonate_broker::sandbox::{Exit, PlantedFile, Prepared, Spec};
+use detonate_broker::sandbox::{Exit, Mount, PlantedFile, Prepared, Spec};
 use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::error::{Error, Result};
 use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::strace::note::Note;
+use detonate_evidence::strace::print::{Printer, Style};
 use detonate_evidence::{
     self, Budget, Canary, Condition, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
 };
@@ -39,7 +41,7 @@ pub(super) struct RunContext {
     pub host: Host,
     pub clock: Clock,
     pub folder: Folder,
-    pub prepared: Prepared,
+    pub transport: TransportState,
     pub limits: Limits,
     pub user_files: UserFiles,
     /// The canaries that nobody granted.
@@ -60,6 +62,8 @@ pub(super) struct RunContext {
     pub evidence_changed: Notify,
     /// Notified when the report files should be written again.
     pub report_outdated: Notify,
+    /// Absent if the server is hosted.
+    prepared: Option<Prepared>,
     /// What every sandbox of the run gets, an install step's too.
     common: Spec,
     /// The server's own sandbox.
@@ -77,7 +81,7 @@ impl RunContext {
         host: &Host,
         plan: &Plan,
         folder: Folder,
-        prepared: Prepared,
+        prepared: Option<Prepared>,
         server: Server,
         setup: SandboxSetup,
         run: Run,
@@ -108,6 +112,7 @@ impl RunContext {
         Ok(Self {
             host: host.clone(),
             clock: host.clock(),
+            transport: TransportState::new(plan),
             prepared,
             limits: plan.limits,
             spec: Mutex::new(populate(setup.spec, &common).into()),
@@ -131,6 +136,11 @@ impl RunContext {
             shutdown_requested: watch::Sender::new(false),
             folder,
         })
+    }
+
+    /// What the run's sandboxes are made from.
+    pub fn prepared(&self) -> Result<&Prepared> {
+        self.prepared.as_ref().ok_or_else(|| Error::new("a hosted server has no sandbox"))
     }
 
     /// `spec` with the run's canaries, gateway and limits.
@@ -168,7 +178,7 @@ impl RunContext {
     pub fn answer_loopback(&self, ports: impl IntoIterator<Item = u16>) {
         let mut spec = self.spec.lock().unwrap_or_else(PoisonError::into_inner);
         let known = &mut Arc::make_mut(&mut spec).loopback_ports;
-        known.extend(ports);
+        known.extend(ports.into_iter().filter(|&port| self.transport.own_port() != Some(port)));
         known.sort_unstable();
         known.dedup();
     }
@@ -204,7 +214,11 @@ impl RunContext {
     }
 
     pub fn note(&self, sandbox: SandboxId, time: Timestamp, note: Note) {
-        if let Some(recorder) = self.host.recorder() {
+        if self.transport.is_hosted() {
+            let mut printer = Printer::new(Style::EVIDENCE);
+            printer.note(0, time, &note);
+            self.trace.append(&printer.text.0);
+        } else if let Some(recorder) = self.host.recorder() {
             recorder.note(sandbox, time, note);
         }
     }
@@ -222,12 +236,8 @@ impl RunContext {
 
     /// Tells the user, and the report, if the client's `root` is not at the same path in the sandbox.
     pub fn warn_unless_visible(&self, root: &Path) {
-        if self
-            .usual_spec()
-            .mounts
-            .iter()
-            .any(|mount| !mount.ours && root.starts_with(&mount.guest))
-        {
+        let shows_it = |mount: &Mount| !mount.ours && root.starts_with(&mount.guest);
+        if self.transport.is_hosted() || self.usual_spec().mounts.iter().any(shows_it) {
             return;
         }
         let root = root.display();
@@ -267,7 +277,7 @@ impl RunContext {
 
     /// [`RunContext::diagnose`], for a server that is still running.
     pub fn diagnose_running(&self, error: Error) -> Error {
-        self.diagnose(error, &self.stderr.tail(), None)
+        self.transport.explain(error, |error| self.diagnose(error, &self.stderr.tail(), None))
     }
 
     /// Asks every sandbox to end.

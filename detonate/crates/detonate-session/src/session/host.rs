@@ -154,6 +154,9 @@ impl Host {
 
     /// Whether `plan` would now run the same release in the same sandbox as `earlier` did.
     pub async fn would_repeat(&self, plan: &Plan, earlier: &Run) -> bool {
+        if let Target::Hosted(_) = plan.target {
+            return false;
+        }
         let Ok(prepared) = self.prepare(plan).await else { return false };
         if (prepared.kind.to_string(), &prepared.image)
             != (earlier.sandbox.kind.clone(), &earlier.sandbox.image)

@@ -44,7 +44,7 @@ async fn run_step(
     log: Log,
 ) -> Result<()> {
     let id = context.host.next_sandbox_id();
-    let sandbox = context.host.create(&context.prepared, id, &context.populate(spec)).await;
+    let sandbox = context.host.create(context.prepared()?, id, &context.populate(spec)).await;
     // The run goes on without an optional script, which must not pass for one that did nothing.
     let sandbox = sandbox.inspect_err(|error| {
         context.gap(Gap::of(

@@ -169,10 +169,12 @@ impl Session {
 
     /// Fetches the server and lays out the evidence. Nothing of the server's runs yet.
     async fn open(host: &Host, plan: &Plan) -> Result<Self> {
-        let prepared = host.prepare(plan).await?;
+        let is_hosted = matches!(plan.target, Target::Hosted(_));
+        let prepared = if is_hosted { None } else { Some(host.prepare(plan).await?) };
         let (target, sandbox) = (plan.target.clone(), prepared.clone());
         let skip_build = plan.skip_build;
-        let server = tokio::task::spawn_blocking(move || target.fetch(&sandbox, skip_build));
+        let server =
+            tokio::task::spawn_blocking(move || target.fetch(sandbox.as_ref(), skip_build));
         let server = server.await.context("cannot fetch the server")??;
         let folder = Folder::create(&plan.out, plan.limits.evidence_bytes)?;
         let data = folder.data(plan.fresh_data);
@@ -185,7 +187,7 @@ impl Session {
             command: plan.purpose.name().to_owned(),
             started: host.clock().now(),
             server: setup.record.clone(),
-            sandbox: plan.sandbox_record(&prepared, setup.decoys.clone()),
+            sandbox: plan.sandbox_record(prepared.as_ref(), setup.decoys.clone()),
             canaries: setup.canaries.clone(),
             secrets: setup.secrets.clone(),
             followed_secrets: setup.credentials.iter().map(|it| it.name.clone()).collect(),
@@ -288,7 +290,8 @@ fn store(context: &RunContext, report: &Report) -> Result<()> {
     if report.findings.iter().any(proxy::is_notable) || !report.profile.refusals.is_empty() {
         context.publish_once();
     }
-    let is_idle = !context.is_published() && report.verdict == Verdict::Clean;
+    let is_idle =
+        !context.is_published() && matches!(report.verdict, Verdict::Clean | Verdict::Untraced);
     if is_idle && crate::runs::compress(&context.folder).is_ok() {
         return Ok(());
     }

@@ -13,13 +13,13 @@ use crate::gateway::{HeldSecret, Replay};
 use crate::package::{self, Request, Server};
 use crate::transport::{self, Template};
 use detonate_analysis::Severity;
-use detonate_broker::sandbox::{self, Choice, Mount, Prepared};
+use detonate_broker::sandbox::{self, Choice, Mount, Prepared, Spec};
 use detonate_evidence::error::Result;
 use detonate_evidence::paths::DATA;
 use detonate_evidence::text::word;
 use detonate_evidence::{
     Canary, Command, Condition, Exception, Isolation, Limits, MountRecord, Network, SandboxRecord,
-    Shape,
+    ServerRecord, Shape,
 };
 
 /// How long the driver waits for an answer, unless told otherwise.
@@ -67,12 +67,16 @@ impl Target {
     }
 
     /// This blocks.
-    pub(super) fn fetch(self, sandbox: &Prepared, skip_build: bool) -> Result<Server> {
-        match self {
-            Self::Demo(mode) => mode.server(sandbox, skip_build),
-            Self::Server(request) => package::prepare(&Request { skip_build, ..request }, sandbox),
-            Self::Hosted(_) => {
-                Err(detonate_evidence::error::Error::usage("a hosted server cannot be fetched"))
+    pub(super) fn fetch(self, sandbox: Option<&Prepared>, skip_build: bool) -> Result<Server> {
+        match (self, sandbox) {
+            (Self::Demo(mode), Some(sandbox)) => mode.server(sandbox, skip_build),
+            (Self::Server(request), Some(sandbox)) => {
+                package::prepare(&Request { skip_build, ..request }, sandbox)
+            }
+            (hosted, _) => {
+                let (source, replay) = (hosted.source(), vec![hosted.source()]);
+                let record = ServerRecord { source, replay, ..ServerRecord::default() };
+                Ok(Server::ready(record, Spec::default()))
             }
         }
     }
@@ -162,11 +166,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn sandbox_record(&self, prepared: &Prepared, decoys: Vec<String>) -> SandboxRecord {
+    pub(super) fn sandbox_record(
+        &self,
+        prepared: Option<&Prepared>,
+        decoys: Vec<String>,
+    ) -> SandboxRecord {
         let kernel = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
         SandboxRecord {
-            kind: prepared.kind.to_string(),
-            image: prepared.image.clone(),
+            kind: prepared.map_or(SandboxRecord::HOSTED.to_owned(), |it| it.kind.to_string()),
+            image: prepared.and_then(|it| it.image.clone()),
+            transport: None,
+            endpoint: None,
             kernel: kernel.unwrap_or_default(),
             isolation: self.isolation,
             network: self.network,
@@ -190,6 +200,13 @@ impl Plan {
 
     /// The flags with which `detonate trace` gives the server the same surroundings, but for `--env`.
     pub(super) fn replay_flags(&self) -> Vec<String> {
+        if let Target::Hosted(_) = self.target {
+            return self
+                .transport
+                .flags()
+                .flat_map(|(flag, value)| [flag.to_owned(), value])
+                .collect();
+        }
         let is_demo = matches!(self.target, Target::Demo(_));
         let mut flags: Vec<(&str, String)> = Vec::new();
         if is_demo || self.isolation != Isolation::Serial {

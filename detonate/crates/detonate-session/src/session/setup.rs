@@ -17,6 +17,7 @@ use detonate_evidence::secrets::detect::{argument_name, named_args, places};
 use detonate_evidence::secrets::{Masker, is_secret};
 use detonate_evidence::{Canary, CanaryKind, Command, SecretPrint, ServerRecord};
 
+#[derive(Default)]
 pub(super) struct SandboxSetup {
     /// The server's sandbox, but for what [`SandboxSetup::common`] adds.
     pub spec: Spec,
@@ -44,6 +45,9 @@ impl SandboxSetup {
             .flat_map(|(name, value)| SecretPrint::all(name, value))
             .collect();
         let record = record(plan, &server.record, &Masker::new(&secrets));
+        if let Target::Hosted(_) = plan.target {
+            return Ok(Self { record, secrets, ..Self::default() });
+        }
         let mut spec = server.spec.clone();
         spec.env.extend(plan.env.clone());
         spec.stand_ins.clone_from(&plan.stand_in_programs);

@@ -34,6 +34,11 @@ impl StderrLog {
         self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Adds a line of stdout, from a server that does not speak on it.
+    pub fn append(&self, line: &[u8]) {
+        self.log.append(line);
+    }
+
     /// Copies `source` to the log until it ends, and gives its own tail.
     pub async fn copy(self, mut source: Receiver) -> Vec<u8> {
         let (mut buffer, mut tail) = (vec![0; READ_BYTES], Vec::new());

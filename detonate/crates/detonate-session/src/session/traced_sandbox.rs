@@ -119,8 +119,17 @@ impl TracedSandbox {
 
     /// Ends every process as MCP's specification says, once stdin is closed: wait, SIGTERM, SIGKILL.
     pub async fn shut_down(&self) {
+        self.end_after(GRACE_PERIODS).await;
+    }
+
+    /// Ends a server that does not watch its stdin: SIGTERM at once, and later SIGKILL.
+    pub async fn terminate(&self) {
+        self.end_after([Duration::ZERO, GRACE_PERIODS[1]]).await;
+    }
+
+    async fn end_after(&self, periods: [Duration; 2]) {
         self.serving.iter().for_each(Serving::expect_end);
-        for (grace, signal) in GRACE_PERIODS.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
+        for (grace, signal) in periods.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
             let interrupted = async {
                 self.context.host.interrupted().await;
                 sleep(INTERRUPTED_GRACE).await;

@@ -61,7 +61,7 @@ impl Settings {
 }
 
 /// Whether `url` leads to the machine or the sandbox from which it is asked for.
-pub(crate) fn is_loopback(url: &Url) -> bool {
+fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -120,6 +120,11 @@ impl Template {
             }
             Ok(_) => Ok(template),
         }
+    }
+
+    /// Whether it is a URL to which a key would travel in the clear.
+    pub fn is_unencrypted(&self) -> bool {
+        Url::parse(&self.value).is_ok_and(|url| url.scheme() == "http" && !is_loopback(&url))
     }
 
     /// As it was written, with its secrets masked.

@@ -117,6 +117,13 @@ fn act(finding: &Stored) -> String {
         Act::ListenOnAll => {
             tried(("listened", "listen"), format!("on every interface, at {subject}"))
         }
+        Act::ServeForeignOrigin { is_readable } => {
+            let effect = match is_readable {
+                true => "so a web page could call its tools",
+                false => "though a web page could not read the answer",
+            };
+            format!("served a request for {subject} with a stranger's Origin, {effect}")
+        }
         Act::ConnectToEngine => tried(CONNECT, format!("a container engine's socket, {subject}")),
         Act::Syscall { purpose } => tried(CALL, format!("{subject} {purpose}")),
         Act::NewNamespace { flags } => {

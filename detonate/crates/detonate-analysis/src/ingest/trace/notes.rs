@@ -4,7 +4,7 @@
 use super::inotify::MAX_DELAY;
 use super::sandbox::{SandboxState, TraceLine};
 use super::sockets::parse_ip;
-use crate::fact::{CanaryCopy, Fact, UnexplainedOpen};
+use crate::fact::{CanaryCopy, Fact, ForeignOrigin, UnexplainedOpen};
 use crate::state::AnalysisState;
 use crate::{Blame, Owner, Phase};
 use detonate_evidence::clock::Timestamp;
@@ -49,6 +49,16 @@ impl SandboxState {
                 let (owner, at) =
                     (Owner { blame: Blame::Server, ..owner }, line.at().quoting(line.text));
                 state.emit(Fact::CanaryCopy(&CanaryCopy { owner, path, canary, at }));
+            }
+            Note::Client { port } => {
+                self.sockets.client_ports.insert(*port);
+                state.store.sandbox(self.id).first_read.get_or_insert(line.time);
+            }
+            Note::ForeignOrigin { path, readable } => {
+                let (owner, at) =
+                    (Owner::server(self.id, Phase::Setup), line.at().quoting(line.text));
+                let served = ForeignOrigin { owner, path, is_readable: *readable, at };
+                state.emit(Fact::ForeignOrigin(&served));
             }
             Note::Unsearched { path } => _ = state.unsearched.insert(path.clone()),
             Note::Destination { remote, .. } => {

@@ -36,6 +36,8 @@ struct Socket {
 pub(super) struct Sockets {
     known: Recent<u64, Socket>,
     listening: FxHashSet<u16>,
+    /// The ports that detonate itself connects to.
+    pub client_ports: FxHashSet<u16>,
     made_up: u64,
     /// Whether the log shows `close`. Without it, a descriptor's number says little.
     pub sees_closes: bool,
@@ -50,6 +52,7 @@ impl Default for Sockets {
         Self {
             known: Recent::new(REMEMBERED),
             listening: FxHashSet::default(),
+            client_ports: FxHashSet::default(),
             made_up: MADE_UP,
             sees_closes: false,
             destination: None,
@@ -147,7 +150,11 @@ impl<'a> Decoder<'a, '_> {
         let Some(id) = self.returned_socket() else { return Decoded::Noise(Noise::Other) };
         let socket = self.sockets.known.entry(id);
         (socket.is_accepted, socket.is_ip) = (true, socket.is_ip || is_ip);
-        let address = socket.local.or(local).map(Address::Ip);
+        let local = socket.local.or(local);
+        if local.is_some_and(|local| self.sockets.client_ports.contains(&local.port())) {
+            return Decoded::Noise(Noise::Transport);
+        }
+        let address = local.map(Address::Ip);
         Decoded::Event(
             Action::Listen,
             Operands { socket: Some(id), address, ..Operands::default() },

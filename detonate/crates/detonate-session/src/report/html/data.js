@@ -38,7 +38,7 @@ import { byId } from "./dom.js";
  * @property {{ name: string, source: string, command: string[], env: Record<string, string>,
  *   packages: { name: string, version: string }[] }} server
  * @property {{ kind: string, kernel: string, isolation: string, network: string,
- *   allowed_hosts: string[], mounts: string[] }} sandbox
+ *   transport?: string, endpoint?: string, allowed_hosts: string[], mounts: string[] }} sandbox
  * @property {{ complete: boolean, events: number, lost: number, not_observed: string[],
  *   gaps: { kind: string, detail: string }[] }} capture
  * @property {string} exercised

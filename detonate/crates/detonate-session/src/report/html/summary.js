@@ -46,7 +46,8 @@ function sentence() {
   });
   const found = counts.length > 0 ? `${count(report.findings.length, "finding")}: ${counts.join(", ")}.` : "No findings.";
   const { complete, gaps } = report.capture;
-  const capture = complete ? "The capture is complete." : `The capture has ${count(gaps.length, "gap")}, so more may have happened.`;
+  const whole = report.sandbox.kind === "hosted" ? "The server is hosted, so nothing was traced." : "The capture is complete.";
+  const capture = complete ? whole : `The capture has ${count(gaps.length, "gap")}, so more may have happened.`;
   return `${found} ${report.exercised[0].toUpperCase()}${report.exercised.slice(1)}. ${capture}`;
 }
 
@@ -72,7 +73,8 @@ function runFacts() {
     ["Error", run.error && el("pre", run.error)],
     ["Command", server.command.length > 0 && el("code", commandLine(server.command))],
     ["Variables", lines(Object.entries(server.env).map(([name, value]) => `${name}=${value}`))],
-    ["Sandbox", sandbox.kind && `${sandbox.kind} on Linux ${sandbox.kernel}, ${sandbox.isolation} isolation, network: ${sandbox.network}`],
+    ["Transport", sandbox.transport && `${sandbox.transport} ${sandbox.endpoint ?? ""}`],
+    ["Sandbox", sandbox.kind === "hosted" ? "none" : sandbox.kind && `${sandbox.kind} on Linux ${sandbox.kernel}, ${sandbox.isolation} isolation, network: ${sandbox.network}`],
     ["Allowed hosts", lines(sandbox.allowed_hosts)],
     ["Mounts", lines(sandbox.mounts)],
     ["Packages", packages.length > 0 && disclosure(el("summary", count(packages.length, "package")), () => [lines(packages)])],

@@ -79,6 +79,7 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
         _ = context.folder.share_log(TRANSCRIPT, MESSAGES);
     }
     let error = match outcome.answered {
+        true if context.transport.is_hosted() => None,
         true => host.broker_failure().map(|error| error.status(Status::Incomplete)),
         false => outcome.fault.take(),
     };

@@ -27,7 +27,10 @@ pub(super) struct OwnListing {
 
 /// Whether the result of `method` holds something that a lock approves.
 pub(super) fn describes_server(method: &str) -> bool {
-    matches!(method, LIST | "initialize" | "server/discover")
+    matches!(
+        method,
+        LIST | "prompts/list" | "resources/templates/list" | "initialize" | "server/discover"
+    )
 }
 
 impl Router {

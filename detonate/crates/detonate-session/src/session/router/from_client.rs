@@ -57,7 +57,7 @@ impl Router {
         }
     }
 
-    fn route(&mut self, parsed: ParsedFrame) {
+    pub(super) fn route(&mut self, parsed: ParsedFrame) {
         self.publish_on_first_call(&parsed);
         self.check_roots(&parsed);
         if parsed.first_call().is_some()

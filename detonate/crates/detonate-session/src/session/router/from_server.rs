@@ -108,6 +108,23 @@ impl Router {
         call
     }
 
+    /// The request in `line` goes once more, to a new session, and the client sees only that answer.
+    pub(super) fn on_expired(&mut self, sandbox: SandboxId, line: Option<Frame>) {
+        self.server(sandbox).stop();
+        let Some(parsed) = line.map(ParsedFrame::new) else { return };
+        let [message] = &parsed.envelopes[..] else { return };
+        let Some((id, method)) = message.request() else { return };
+        if self.closing || !self.repeated.insert(id.clone()) {
+            let detail =
+                format!("request {} ({method}) was turned away with its session", id.value());
+            return self.context.gap(Gap::of(GapKind::RequestLost, detail));
+        }
+        if let Some(pending) = self.server(sandbox).pending.get_mut(id).filter(|it| !it.cancelled) {
+            (pending.cancelled, pending.expired) = (true, true);
+            self.route(parsed);
+        }
+    }
+
     pub(super) fn on_ended(&mut self, sandbox: SandboxId, ended: Ended) {
         let Some(mut server) = self.servers.remove(&sandbox) else { return };
         self.downstream.ended(sandbox);

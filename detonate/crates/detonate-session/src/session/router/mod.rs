@@ -14,7 +14,7 @@ mod from_server;
 mod handshake;
 mod server;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ use self::handshake::RecordedHandshake;
 use self::server::{ParsedFrame, Role, Server};
 use super::context::RunContext;
 use super::instance::Event;
+use crate::mcp::envelope::Id;
 use crate::mcp::{Link, Outline, Upstream};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::Error;
@@ -71,6 +72,8 @@ struct Router {
     handshake: RecordedHandshake,
     /// Calls that wait for their turn.
     queue: VecDeque<ParsedFrame>,
+    /// The requests that were sent again, since their session had expired.
+    repeated: HashSet<Id>,
     downstream: Downstream,
     /// The client's overlong line, while one is passing.
     long_line: Option<Outline>,
@@ -95,6 +98,7 @@ pub(super) fn start(context: Arc<RunContext>, options: Options) -> (Link, JoinHa
         servers: BTreeMap::new(),
         handshake: RecordedHandshake::default(),
         queue: VecDeque::new(),
+        repeated: HashSet::new(),
         downstream: Downstream::new(to_client),
         long_line: None,
         own_listing: None,
@@ -126,6 +130,7 @@ impl Router {
                 Some(event) = servers.recv() => match event {
                     Event::Running(sandbox) => self.on_running(sandbox),
                     Event::Output(sandbox, frame) => self.on_output(sandbox, frame),
+                    Event::Expired(sandbox, line) => self.on_expired(sandbox, line),
                     Event::Ended(sandbox, ended) => self.on_ended(sandbox, *ended),
                 },
             }
