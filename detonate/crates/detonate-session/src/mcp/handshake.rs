@@ -21,7 +21,7 @@ const INITIALIZE_REVISION: &str = "2025-11-25";
 const UNSUPPORTED_REVISION: i64 = -32022;
 /// How long a server that has read `server/discover` may be silent before `initialize` is tried.
 const DISCOVER_TIMEOUT: Duration = Duration::from_secs(3);
-const SILENT: &str = "a longer --timeout, or the server's own option for the stdio transport";
+const SILENT: &str = "a longer --timeout, or the server's own option for its transport";
 const FRAMED: &str = "it puts a header before each message, as a language server does, and no MCP client reads \
     that: look for an option that writes one message on each line";
 

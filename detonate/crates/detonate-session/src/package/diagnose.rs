@@ -69,10 +69,6 @@ const KNOWN_FAILURES: &[(&str, &str)] = &[
         "it needs other arguments after --, or another --bin; its data folder is /sandbox-data",
     ),
     (
-        r"(?i)(?:listening|running) (?:on|at) (?:https?://|port)",
-        "it serves HTTP, and detonate speaks stdio: look for an option such as `-- --transport stdio`",
-    ),
-    (
         r"ENOENT|No such file or directory|does not exist|(?i:directories are accessible)",
         "a path is not in the sandbox: use /sandbox-data with --data DIR, or --mount HOST:GUEST",
     ),
@@ -140,7 +136,6 @@ mod tests {
             ("Please set ACME_TOKEN and ACME_TEAM", "--env ACME_TOKEN="),
             ("KeyError: 'DB_URL'", "--env DB_URL="),
             ("usage: x\nx: error: the following arguments are required: --db", "put --db after"),
-            ("Uvicorn running on http://127.0.0.1:8000", "stdio"),
         ] {
             let found = diagnose(stderr, Some(&exit)).unwrap_or_default();
             assert!(found.contains(remedy), "{stderr}: {found}");

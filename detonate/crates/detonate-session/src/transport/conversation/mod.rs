@@ -46,6 +46,8 @@ struct Conversation {
     sink: Sink,
     /// Whether this is the older transport, in which answers come on one stream.
     is_sse: bool,
+    /// The endpoint's own path. That for posts may hold a session's ID.
+    path: String,
     state: Mutex<State>,
 }
 
@@ -84,11 +86,11 @@ pub(crate) async fn converse(
 ) -> Result<(), End> {
     let Endpoint { http, url, stream } = endpoint;
     let (events, posts) = stream.unzip();
-    let url = posts.unwrap_or(url);
+    let (path, url) = (url.path().to_owned(), posts.unwrap_or(url));
     let state =
         State { url, session: None, revision: None, is_stateless: false, is_established: false };
     let conversation =
-        Arc::new(Conversation { http, sink, is_sse: events.is_some(), state: state.into() });
+        Arc::new(Conversation { http, sink, is_sse: events.is_some(), path, state: state.into() });
     let mut sender = Sender {
         conversation,
         tasks: JoinSet::new(),

@@ -217,7 +217,7 @@ impl Exchange {
         let meta = self.message.envelopes[0].stateless_meta.as_ref();
         if let Some(readable) = origin::check(&conversation.http, &url, headers, meta).await {
             (conversation.sink.emit)(Output::ForeignOrigin {
-                path: url.path().to_owned(),
+                path: conversation.path.clone(),
                 readable,
             });
         }
