@@ -22,9 +22,10 @@ fn a_printed_url_is_tried_beside_another_listener() {
     let script = r#"
 Handler.endpoint = "/v1/rpc"
 threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 7000), BaseHTTPRequestHandler).serve_forever).start()
-print("serving at http://0.0.0.0:8123/v1/rpc.", file=sys.stderr)
+Handler.intercept = lambda self, _: self.headers["Host"] != "localhost:8123" and self.reply(403)
+print("serving at http://localhost:8123/v1/rpc.", file=sys.stderr)
 "#;
-    assert_found_at("http://127.0.0.1:8123/v1/rpc", trace(script, "port=8123", &[]));
+    assert_found_at("http://localhost:8123/v1/rpc", trace(script, "port=8123", &[]));
 }
 
 #[test]

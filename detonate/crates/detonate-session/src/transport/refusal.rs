@@ -75,7 +75,7 @@ impl Refusal {
 
     /// Whether no other handshake would fare better.
     pub fn is_final(&self, method: &str) -> bool {
-        matches!(self.status.as_u16(), 401 | 403)
+        matches!(self.status.as_u16(), 401 | 403) && method != "server/discover"
             || method == "initialize" && self.own_error().is_none()
     }
 

@@ -67,6 +67,11 @@ impl<'a> Discovery<'a> {
             return Endpoint::at(&http, url, known.kind, limit).await.map(Some);
         }
         let mut likely = None;
+        let doubt = match self.is_expected {
+            true if known.endpoint.is_some() => Duration::ZERO,
+            true => PAUSE,
+            false => DOUBT,
+        };
         for (&number, addresses) in &listeners {
             let now = Instant::now();
             let next_try = if self.is_expected { now } else { now + PAUSE };
@@ -81,7 +86,7 @@ impl<'a> Discovery<'a> {
             let urls = candidates(addresses[0], known.endpoint.as_ref(), printed);
             match Endpoint::search(&http, &urls, known.kind, limit).await {
                 Some(found) if found.is_sure => return Ok(Some(found.endpoint)),
-                Some(found) if self.is_expected || port.since.elapsed() > DOUBT => {
+                Some(found) if port.since.elapsed() >= doubt => {
                     likely.get_or_insert(found.endpoint);
                 }
                 _ => port.next_try = Instant::now() + PAUSE.max(port.since.elapsed() / 2),
@@ -132,13 +137,12 @@ fn ways_to(listener: SocketAddr) -> Vec<SocketAddr> {
 /// The URLs to try at `address`, the likeliest first.
 fn candidates(address: SocketAddr, earlier: Option<&Url>, printed: &str) -> Vec<Url> {
     let port = address.port().to_string();
+    // Some servers refuse any other name for themselves than the one that they print.
+    let local = format!("localhost:{port}");
+    let is_local = printed.contains(&local) || earlier.and_then(Url::domain).is_some();
+    let host = if is_local { local } else { address.to_string() };
     let printed = PRINTED.captures_iter(printed).map(|found| found.extract().1);
     let printed = printed.filter(|[own, _]| *own == port).map(|[_, path]| path).take(MAX_PRINTED);
-    let host = if address.ip() == Ipv6Addr::LOCALHOST {
-        format!("localhost:{port}")
-    } else {
-        address.to_string()
-    };
     let mut urls = Vec::new();
     for path in earlier.map(Url::path).into_iter().chain(printed).chain(USUAL_PATHS) {
         let url = Url::parse(&format!("http://{host}{path}")).ok();
