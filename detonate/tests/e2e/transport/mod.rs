@@ -1,5 +1,6 @@
 //! Servers that speak HTTP: in the sandbox, and hosted.
 
+mod configs;
 mod discovery;
 mod faults;
 mod hosted;
