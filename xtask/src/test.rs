@@ -19,6 +19,7 @@ const PACKAGES: &[&str] = &[
     "libc6-dev",
     "libfaketime",
     "man-db",
+    "openssl",
     "podman",
     "postgresql",
     "procps",

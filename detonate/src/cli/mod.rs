@@ -17,6 +17,7 @@ mod run_flags;
 mod scan;
 mod secret_flag;
 mod setup;
+mod source_flags;
 mod strace;
 mod summary;
 mod trace;

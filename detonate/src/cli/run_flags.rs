@@ -13,6 +13,7 @@ use data_encoding::HEXLOWER;
 use sha2::{Digest as _, Sha256};
 
 use super::limit_flags::LimitFlags;
+use super::source_flags::{self, SourceFlags};
 use super::transport_flags::{self, TransportFlags};
 use super::{secret_flag, values, workdir_flag};
 use crate::analysis::Severity;
@@ -34,7 +35,7 @@ const HASH_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(super) struct RunFlags {
-    /// npm:NAME[@VERSION], pypi:NAME[==VERSION], dir:PATH, image:REF or https://HOST/PATH
+    /// npm:NAME[@VERSION], pypi:NAME[==VERSION], git:URL[#REF], mcpb:FILE, manifest:FILE, dir:PATH, image:REF or https://HOST/PATH
     #[arg(value_name = "SERVER")]
     pub server: Option<String>,
     /// The server's arguments. For dir:, or with no SERVER, its whole command
@@ -108,6 +109,8 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "KEY[=VALUE]", help_heading = "Sandbox")]
     pub env: Vec<String>,
     #[command(flatten)]
+    pub source: SourceFlags,
+    #[command(flatten)]
     pub transport: TransportFlags,
     #[command(flatten)]
     pub limits: LimitFlags,
@@ -134,6 +137,7 @@ impl RunFlags {
             request.expected = self.expected;
             request.vet = command == Command::Scan;
             request.most_bytes = self.limits.resources().disk_bytes;
+            self.source.apply(request);
             request.check()?;
         }
         let mut disposable_hosts =
@@ -219,6 +223,7 @@ impl RunFlags {
             ring_bytes: self.limits.ring_bytes,
             untraced: self.limits.untraced,
         };
+        source_flags::adopt_transport(&mut plan);
         secret_flag::apply(secrets, &mut plan)?;
         self.workdir.iter().try_for_each(|folder| workdir_flag::apply(folder, &mut plan))?;
         transport_flags::fit_to_hosted(&mut plan);
@@ -231,7 +236,7 @@ impl RunFlags {
             return Ok(Target::Demo(mode));
         } else if !self.names_a_server() {
             return Err(Error::usage("no server is named").remedy(
-                "npm:NAME, pypi:NAME, dir:PATH -- COMMAND, image:REF or --mode filesystem",
+                "npm:NAME, pypi:NAME, git:URL, dir:PATH -- COMMAND, image:REF or --mode filesystem",
             ));
         }
         if self.server.is_none() {

@@ -6,11 +6,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::evidence::paths::DATA;
-use crate::evidence::secrets::detect::{
-    argument_name, issuer, looks_random, name_parts, named_args, places,
-};
+use crate::evidence::secrets::detect::{argument_name, issuer, looks_random, named_args, places};
 use crate::evidence::{Canary, CanaryKind};
+use crate::package::placeholder;
 
 /// A canary is at least this long, so that it is never found by chance.
 const MIN_LENGTH: usize = 20;
@@ -30,16 +28,7 @@ pub(crate) struct SecretReplacer(Vec<Canary>);
 impl SecretReplacer {
     /// A value for the variable `name`, whose real value is not in the config.
     pub fn for_unknown(&mut self, name: &str) -> String {
-        let placeholder = match name_parts(name).last().map(String::as_str) {
-            Some("url" | "uri" | "endpoint") => "https://service.example",
-            Some("host" | "domain") => "service.example",
-            Some("path" | "dir" | "directory" | "folder" | "root") => DATA,
-            Some("file") => return format!("{DATA}/hello.txt"),
-            Some("port") => "8080",
-            Some("email") => "user@service.example",
-            _ => return self.new_canary(name, ""),
-        };
-        placeholder.to_owned()
+        placeholder(name).unwrap_or_else(|| self.new_canary(name, ""))
     }
 
     /// `value`, given for `name`, with each secret in it replaced.

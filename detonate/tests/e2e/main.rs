@@ -9,6 +9,7 @@ mod report;
 mod sandbox;
 mod scan;
 mod session;
+mod sources;
 mod support;
 mod tracer;
 mod transport;

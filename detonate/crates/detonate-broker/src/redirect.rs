@@ -53,6 +53,15 @@ pub fn attach(netns: BorrowedFd<'_>, loopback_ports: &[u16]) -> Result<(Vec<Owne
     Ok((sockets, Redirect { _program: program }))
 }
 
+/// Listens on `port` of the loopback in `netns`, and leaves the rest of that network as it is.
+pub(crate) fn listen(netns: BorrowedFd<'_>, port: u16) -> Result<OwnedFd> {
+    scoped_thread::run(|| {
+        setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
+        let socket = listen_tcp((Ipv4Addr::LOCALHOST, port).into());
+        socket.map(OwnedFd::from).context("cannot listen in the sandbox")
+    })
+}
+
 /// Returns the sockets for all traffic, in the order of the program's map, and those on loopback.
 fn open_sockets(loopback_ports: &[u16]) -> Result<(Vec<Socket>, Vec<Socket>)> {
     let netlink = Netlink::open().context("cannot configure the sandbox's network")?;

@@ -11,7 +11,7 @@ use data_encoding::HEXLOWER;
 pub const HOME: &str = "/home/sandbox";
 /// Where the server's data is mounted.
 pub const DATA: &str = "/sandbox-data";
-/// Where a `dir:` server's own folder is mounted.
+/// Where a server's own folder, repository or bundle is mounted.
 pub const SERVER_DIR: &str = "/srv/server";
 /// Where a fetched package is mounted.
 pub const PACKAGE_DIR: &str = "/srv/package";

@@ -111,6 +111,13 @@ pub struct ServerRecord {
     pub name: String,
     /// As the user named it: `npm:NAME@VERSION`, `dir:PATH`, `mode:filesystem`.
     pub source: String,
+    /// Exactly what was fetched, as a source: with its version, commit or hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<String>,
+    /// How its setup differs from the plainest one: another interpreter, older dependencies,
+    /// made-up settings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The command inside the sandbox.
     pub command: Vec<String>,
     /// The arguments that configure the server, which end `command`.
@@ -131,6 +138,16 @@ pub struct ServerRecord {
     /// Where the user's files name it, as `FILE:LINE`. SARIF alerts point there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_at: Option<String>,
+}
+
+impl ServerRecord {
+    /// The source of its code. For a manifest, that is the package which it names.
+    pub fn origin(&self) -> &str {
+        self.pinned
+            .as_ref()
+            .filter(|_| self.source.starts_with("manifest:"))
+            .unwrap_or(&self.source)
+    }
 }
 
 /// One resolved package.

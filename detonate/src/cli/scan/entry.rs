@@ -3,6 +3,7 @@
 use clap::Parser;
 use serde_json::Value;
 
+use crate::cli::source_flags::SourceFlags;
 use crate::cli::transport_flags::TransportFlags;
 use crate::cli::values;
 use crate::evidence::Canary;
@@ -37,6 +38,8 @@ pub(super) struct Line {
     pub call: Vec<(String, Value)>,
     #[command(flatten)]
     pub transport: TransportFlags,
+    #[command(flatten)]
+    pub source: SourceFlags,
     #[arg(skip)]
     pub mounts: Vec<String>,
     #[arg(skip)]

@@ -101,6 +101,7 @@ pub fn without_version(source: &str) -> &str {
         "npm" => rest.rfind('@').filter(|at| *at > 0),
         "pypi" => rest.find(['=', '<', '>', '~', '!', '[', '@']),
         "image" => rest[last_part..].find([':', '@']).map(|at| last_part + at),
+        "git" | "mcpb" => rest.find('#'),
         _ => None,
     };
     end.map_or(source, |end| &source[..kind.len() + 1 + end])

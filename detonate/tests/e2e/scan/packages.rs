@@ -1,89 +1,6 @@
 //! `npm:` and `pypi:` servers, from a registry on loopback that the user's settings name.
 
-use std::io::{BufRead as _, BufReader};
-use std::os::unix::fs::PermissionsExt as _;
-use std::process::{Child, Command, Stdio};
-
-use super::items;
-use crate::support::{Detonate, Outcome, Proxy, each, in_both_sandboxes};
-
-struct Registry {
-    detonate: Detonate,
-    server: Child,
-}
-
-impl Registry {
-    fn start(detonate: Detonate) -> Self {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/scan/registry.py");
-        let mut server = Command::new("python3");
-        server
-            .arg(script)
-            .arg(detonate.path("escaped"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let mut server = server.spawn().unwrap();
-        let address =
-            BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        detonate
-            .write("npmrc", format!("registry={address}\nignore-scripts=false\nfetch-retries=0\n"));
-        detonate.write(
-            "pip.conf",
-            format!("[global]\nindex-url = {address}/simple\nno-cache-dir = true\n"),
-        );
-        Self { detonate, server }
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut command = self.detonate.command(&line.split(' ').collect::<Vec<_>>());
-        let is_setting = |name: &str| {
-            ["NPM_CONFIG_", "PIP_", "UV_"]
-                .iter()
-                .any(|start| name.to_uppercase().starts_with(start))
-        };
-        for (name, _) in std::env::vars().filter(|(name, _)| is_setting(name)) {
-            command.env_remove(name);
-        }
-        for (name, file) in [
-            ("DETONATE_CACHE_DIR", "cache"),
-            ("NPM_CONFIG_USERCONFIG", "npmrc"),
-            ("NPM_CONFIG_CACHE", "npm-cache"),
-            ("PIP_CONFIG_FILE", "pip.conf"),
-        ] {
-            command.env(name, self.detonate.path(file));
-        }
-        command.args(["--out", "out"]);
-        command
-    }
-
-    fn run(&self, line: &str) -> Outcome {
-        let outcome = Outcome::of(&mut self.command(line));
-        assert!(!self.detonate.path("escaped").exists(), "a package reached the host: {outcome:?}");
-        outcome
-    }
-
-    fn stop(&mut self) {
-        drop(self.server.stdin.take());
-        self.server.wait().unwrap();
-    }
-
-    fn assert_canary_was_read_while_installing(&self) {
-        let report = self.detonate.report();
-        let finding = items(&report["findings"]).find(|finding| finding["rule"] == "canary-access");
-        assert_eq!(finding.unwrap()["phase"], "install");
-    }
-
-    fn assert_cache_holds_nothing_special(&self) {
-        for entry in walkdir::WalkDir::new(self.detonate.path("cache")) {
-            let entry = entry.unwrap();
-            let (kind, mode) =
-                (entry.file_type(), entry.path().symlink_metadata().unwrap().permissions().mode());
-            assert!(
-                kind.is_symlink() || (kind.is_dir() || kind.is_file()) && mode & 0o6000 == 0,
-                "{entry:?}"
-            );
-        }
-    }
-}
+use crate::support::{Detonate, Outcome, Proxy, Registry, each, in_both_sandboxes};
 
 in_both_sandboxes!(install_scripts_run_only_in_the_sandbox, source_builds_run_only_in_the_sandbox);
 
@@ -152,7 +69,6 @@ fn a_release_that_a_client_may_not_run_is_a_gap() {
         registry.run(&format!("scan {source} --idle 0")).exits(0);
     }
     registry.stop();
-    std::fs::remove_dir_all(registry.detonate.path("npm-cache")).unwrap();
     registry.run("scan npm:plain --idle 0").exits(3).says("so plain@1.0.0 is used");
 }
 
@@ -215,6 +131,7 @@ fn a_package_that_cannot_run_says_what_to_try() {
         ("npm:modern@1.0.0", "asks for Node.js >=999"),
         ("npm:from-git@1.0.0", "then use dir:"),
         ("npm:from-url@1.0.0", "then use dir:"),
+        ("pypi:by-address", "then use dir:"),
         ("npm:swollen@1.0.0 --max-disk 1MiB", "unpacks to more than"),
     ] {
         registry.run(&format!("scan {line}")).exits(4).says(remedy);
@@ -223,6 +140,8 @@ fn a_package_that_cannot_run_says_what_to_try() {
     registry.detonate.write("__future__.py", "open('escaped', 'w')");
     registry.run("trace pypi:reaching==1.0");
     registry.run("trace npm:twins@1.0.0 --bin pollux").exits(0);
+    // Two names for one file are one executable.
+    registry.run("trace npm:aliased").exits(0);
 }
 
 #[test]

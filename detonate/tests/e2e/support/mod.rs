@@ -3,6 +3,7 @@
 
 mod footprint;
 mod proxy;
+mod registry;
 pub mod tools;
 
 use std::ffi::OsStr;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use footprint::Footprint;
 pub use proxy::Proxy;
+pub use registry::Registry;
 use serde_json::Value;
 
 /// The binary under test.

@@ -55,10 +55,12 @@ pub struct Confinement {
 impl Confinement {
     /// Reads the settings of the server in `record`, which has `mounts` at these paths.
     pub fn of(record: &ServerRecord, mounts: &[&str]) -> Self {
-        let workdir = if record.source.starts_with("dir:") { paths::SERVER_DIR } else { DATA };
+        let is_from = |kinds: &[&str]| kinds.iter().any(|kind| record.origin().starts_with(kind));
+        let has_folder = is_from(&["dir:", "git:", "mcpb:"]);
+        let workdir = if has_folder { paths::SERVER_DIR } else { DATA };
         let mut found = Self::new(&record.args, &record.env, workdir);
         // Only an image, or the host behind an imported log, can have folders that are not known here.
-        let is_known = ["dir:", "npm:", "pypi:"].iter().any(|kind| record.source.starts_with(kind));
+        let is_known = has_folder || is_from(&["npm:", "pypi:"]);
         let can_exist = |path: &str| {
             let mut places =
                 [DATA, "/tmp", paths::HOME, workdir].into_iter().chain(mounts.iter().copied());

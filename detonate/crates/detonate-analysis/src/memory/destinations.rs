@@ -58,7 +58,7 @@ impl Destinations {
         settings.flat_map(|text| host_words(text)).for_each(|host| this.name(host, Timestamp(0)));
         this.learn_name(&server.name);
         // A package's name tells whose it is, and a folder's path does not.
-        if let Some(("npm" | "pypi" | "image", package)) = server.source.split_once(':') {
+        if let Some(("npm" | "pypi" | "image", package)) = server.origin().split_once(':') {
             this.learn_name(package);
         }
         server.homepage.iter().for_each(|page| this.learn_home_page(page));

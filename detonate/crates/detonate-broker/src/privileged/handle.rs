@@ -185,7 +185,7 @@ pub struct Sandbox {
     pub witness: Option<OwnedFd>,
     /// The home and the temporary folders, by their paths. They outlast the sandbox while open.
     pub scratch: Vec<(PathBuf, OwnedFd)>,
-    /// The gateway's sockets, if the spec asked for the sinkhole.
+    /// The gateway's sockets, if the spec asked for the sinkhole, or that of its served port.
     pub gateway: Vec<OwnedFd>,
 }
 

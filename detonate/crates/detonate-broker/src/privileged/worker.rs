@@ -74,7 +74,11 @@ impl SandboxWorker {
         sources: Vec<OwnedFd>,
     ) -> Result<(NewSandbox, Option<Redirect>)> {
         let (traced, ports) = (!spec.untraced, spec.sinkhole.then(|| spec.loopback_ports.clone()));
+        let served_port = spec.served_port;
         let mut built = self.factory.build(spec, sources)?;
+        if let Some(port) = served_port {
+            built.descriptors.push(redirect::listen(built.instance.network()?.as_fd(), port)?);
+        }
         let mut redirect = None;
         if let Some(ports) = ports {
             let (sockets, attached) = redirect::attach(built.instance.network()?.as_fd(), &ports)?;

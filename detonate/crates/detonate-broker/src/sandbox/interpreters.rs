@@ -1,4 +1,4 @@
-//! Finds the host's Node and Python, for the native sandbox and for fetching packages.
+//! Finds the host's Node and Python, for the native sandbox and for servers that need another version.
 //!
 //! This runs as the calling user. It looks beyond `PATH`, since sudo and some agents start
 //! detonate with one that lacks the folders of version managers.
@@ -12,6 +12,8 @@ use std::sync::OnceLock;
 use super::{Runtime, cache_dir};
 
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+/// Of Python 3, as in the name `python3.12`.
+const MINOR_VERSIONS: std::ops::Range<u32> = 8..30;
 
 /// Under the home folder: where a version manager keeps its versions, and a version's programs.
 const MANAGERS: [(&str, &str); 11] = [
@@ -28,21 +30,66 @@ const MANAGERS: [(&str, &str); 11] = [
     (".local/share/uv/python", "bin"),
 ];
 
+/// A kind of interpreter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Node.js.
+    Node,
+    /// CPython 3.
+    Python,
+}
+
+impl Language {
+    /// The interpreter that `program` starts, if that is one of this kind.
+    pub fn at(self, program: &Path) -> Option<Runtime> {
+        let python = "import sys; print('%d.%d.%d' % sys.version_info[:3], sys._base_executable)";
+        let args: &[&str] = match self {
+            Self::Node => &["-p", "process.versions.node + ' ' + process.execPath"],
+            Self::Python => &["-I", "-S", "-c", python],
+        };
+        program.is_file().then(|| query_cached(program, args))?
+    }
+
+    /// Each one that the host has, with those in the `bin` of each folder in `more`.
+    pub fn installed(self, more: &Path) -> Vec<Runtime> {
+        let more = more.read_dir().into_iter().flatten().flatten();
+        let mut programs = Vec::new();
+        for folder in folders().into_iter().chain(more.map(|entry| entry.path().join("bin"))) {
+            programs.push(folder.join(self.program()));
+            // A version manager has a shim for each of its versions, and most of them only fail.
+            if self == Self::Python && !folder.ends_with("shims") {
+                programs
+                    .extend(MINOR_VERSIONS.map(|minor| folder.join(format!("python3.{minor}"))));
+            }
+        }
+        programs.iter().filter_map(|program| self.at(program)).collect()
+    }
+
+    fn program(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Python => "python3",
+        }
+    }
+
+    fn first(self) -> Option<Runtime> {
+        folders().into_iter().find_map(|folder| self.at(&folder.join(self.program())))
+    }
+}
+
 /// The host's Node.
 pub fn node() -> Option<Runtime> {
     static FOUND: OnceLock<Option<Runtime>> = OnceLock::new();
-    let script = "process.versions.node + ' ' + process.execPath";
-    FOUND.get_or_init(|| find("node", &["-p", script])).clone()
+    FOUND.get_or_init(|| Language::Node.first()).clone()
 }
 
 /// The host's Python. For a virtual environment, it is the one that the environment was made from.
 pub fn python() -> Option<Runtime> {
     static FOUND: OnceLock<Option<Runtime>> = OnceLock::new();
-    let script = "import sys; print('%d.%d.%d' % sys.version_info[:3], sys._base_executable)";
-    FOUND.get_or_init(|| find("python3", &["-I", "-S", "-c", script])).clone()
+    FOUND.get_or_init(|| Language::Python.first()).clone()
 }
 
-/// A `PATH` for running `npm` and `pip` on the host.
+/// A `PATH` for running the user's own tools on the host.
 pub fn search_path() -> OsString {
     std::env::join_paths(folders()).unwrap_or_default()
 }
@@ -67,11 +114,6 @@ fn folders() -> Vec<PathBuf> {
 
 fn version_numbers(version: &str) -> Vec<u32> {
     version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
-}
-
-fn find(name: &str, args: &[&str]) -> Option<Runtime> {
-    let candidates = folders().into_iter().map(|folder| folder.join(name));
-    candidates.filter(|program| program.is_file()).find_map(|program| query_cached(&program, args))
 }
 
 /// The answer of [`query`]. Asking a version manager's shim takes longer than starting a sandbox,

@@ -97,6 +97,12 @@ pub struct Spec {
     pub sinkhole: bool,
     /// The ports of the sandbox's loopback on which the gateway listens too.
     pub loopback_ports: Vec<u16>,
+    /// A TCP port of the sandbox's loopback that the caller serves, with no gateway.
+    pub served_port: Option<u16>,
+    /// A Node of the host, in place of the sandbox's own.
+    pub node: Option<Runtime>,
+    /// A Python of the host, in place of the sandbox's own.
+    pub python: Option<Runtime>,
     /// Whether the tracer leaves this sandbox alone.
     pub untraced: bool,
     /// The limits on resources.

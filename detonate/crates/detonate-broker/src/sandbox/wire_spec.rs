@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::{HOME, HOSTNAME, Kind, Limits, Mount, PlantedFile, Prepared, Spec, native};
+use super::{HOME, HOSTNAME, Kind, Limits, Mount, PATH, PlantedFile, Prepared, Spec, native};
 use detonate_evidence::error::{Context as _, Error, Result};
 use detonate_evidence::paths::STAND_INS;
 
@@ -42,6 +42,7 @@ pub(crate) struct WireSpec {
     pub(crate) programs: Option<Vec<String>>,
     pub(crate) sinkhole: bool,
     pub(crate) loopback_ports: Vec<u16>,
+    pub(crate) served_port: Option<u16>,
     pub(crate) untraced: bool,
     pub(crate) limits: Limits,
 }
@@ -81,13 +82,16 @@ impl WireSpec {
         let limits = checked_limits(spec.limits)?;
         let mut entries: BTreeMap<PathBuf, Entry> =
             SCRATCH.iter().map(|path| (path.into(), Entry::Scratch)).collect();
-        let mut mounts = Vec::new();
+        let (mut exposed, mut env) =
+            (native::expose_interpreters(prepared, spec), spec.env.clone());
         if prepared.kind == Kind::Native {
-            let mut exposed = native::expose_interpreters(prepared);
             exposed.links.extend(native::browser_links());
-            entries.extend(exposed.links.into_iter().map(|(link, to)| (link, Entry::Symlink(to))));
-            mounts = exposed.mounts;
+        } else if !exposed.links.is_empty() {
+            // The image's own would not lead to the links.
+            env.entry("PATH".to_owned()).or_insert(PATH.to_owned());
         }
+        entries.extend(exposed.links.into_iter().map(|(link, to)| (link, Entry::Symlink(to))));
+        let mounts = exposed.mounts;
         for folder in &spec.folders {
             entries.insert(guest_path(&folder.guest)?, Entry::Scratch);
             if let Some(host) = &folder.copy_of {
@@ -115,12 +119,13 @@ impl WireSpec {
             image: prepared.image.clone(),
             command: spec.command.clone(),
             args: spec.args.clone(),
-            env: spec.env.clone(),
+            env,
             workdir: spec.workdir.clone(),
             entries,
             programs: spec.programs.clone(),
             sinkhole: spec.sinkhole,
             loopback_ports: spec.loopback_ports.clone(),
+            served_port: spec.served_port,
             untraced: spec.untraced,
             limits,
         };

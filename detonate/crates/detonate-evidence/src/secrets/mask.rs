@@ -45,7 +45,7 @@ maskable! {
     }
     // The name and the source are the keys of a server's policy and lock, and are the user's own words.
     ServerRecord {
-        text: command, args, env, packages, homepage, install_scripts, replay;
+        text: command, args, env, packages, homepage, install_scripts, replay, pinned, notes;
         fixed: name, source, declared_at;
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Requirement;
+use super::selection::normalised;
 use detonate_evidence::Package;
 use detonate_evidence::error::{Error, Result, Status};
 
@@ -18,23 +19,22 @@ pub struct Approved {
     pub warn_only: bool,
 }
 
-/// PyPI takes these spellings of a name for one.
-fn is_same_name(a: &str, b: &str) -> bool {
-    let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
-    plain(a) == plain(b)
-}
-
 impl Approved {
     /// Each name and version.
     pub(super) fn versions(&self) -> impl Iterator<Item = (&str, &str)> {
         self.hashes.keys().filter_map(|package| package.rsplit_once(' '))
     }
 
+    /// The version of the package `name` to fetch, unless the lock only warns.
+    pub(super) fn version_of(&self, name: &str) -> Option<&str> {
+        let mut own = self.versions().filter(|(other, _)| normalised(other) == normalised(name));
+        own.next().filter(|_| !self.warn_only).map(|(_, version)| version)
+    }
+
     /// `requirement` at the approved version, unless it names one itself. `operator` comes before a version.
     pub(super) fn pin(&self, requirement: &Requirement, operator: &str) -> Requirement {
-        let mut own = self.versions().filter(|(name, _)| is_same_name(name, &requirement.name));
-        match own.next().filter(|_| !self.warn_only && !requirement.is_pinned()) {
-            Some((_, version)) => {
+        match self.version_of(&requirement.name).filter(|_| !requirement.is_pinned()) {
+            Some(version) => {
                 Requirement { versions: format!("{operator}{version}"), ..requirement.clone() }
             }
             None => requirement.clone(),

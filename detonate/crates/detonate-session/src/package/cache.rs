@@ -21,7 +21,7 @@ use crate::stamp;
 use detonate_evidence::error::{Context, Remedy, Result};
 
 /// Raised when the layout of a tree changes, so that older ones are not used.
-const LAYOUT_VERSION: &str = "1";
+const LAYOUT_VERSION: &str = "2";
 
 /// One name in the cache's index.
 #[derive(Clone, Debug)]
@@ -93,6 +93,17 @@ impl CacheEntry {
             in_use.lock().map(|()| TempTree { folder, _in_use: in_use })
         };
         make().context(format_args!("cannot write to the cache {}", self.folder.display()))
+    }
+
+    /// An empty folder for the time being.
+    pub fn scratch(&self) -> Result<TempTree> {
+        let _lock = self.lock()?;
+        self.new_tree(&[])
+    }
+
+    /// The path `name` in the cache, which belongs to no entry.
+    pub fn sibling(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
     }
 
     fn file(&self, extension: &str) -> PathBuf {

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use detonate_broker::sandbox::Exit;
 
-const NEWER_NODE: &str = "it needs a newer Node.js: install one, or use --sandbox docker";
+const NEWER_NODE: &str = "it needs a newer Node.js: name one, such as --node 24";
 
 /// A pattern in stderr, and what to try. The first that matches wins. `$name` is its group of that name.
 const KNOWN_FAILURES: &[(&str, &str)] = &[
@@ -30,15 +30,15 @@ const KNOWN_FAILURES: &[(&str, &str)] = &[
     ),
     (
         r"No module named '(?<name>\w+)",
-        "it imports $name without depending on it: add --with and the package that has $name",
+        "it imports $name, which is not installed: add --with and the package that has $name, or --install for a dir: server",
     ),
     (
         r"Cannot find (?:module|package) '(?<name>(?:@[\w.-]+/)?\w[\w.-]*)",
-        "it imports $name, which is not installed: add --with $name, or install it in a dir: server's folder",
+        "it imports $name, which is not installed: add --with $name, or --install for a dir: server",
     ),
     (
         r"(?:Cannot find module|can't open file) '(?<name>/[^']+)'",
-        "$name is not in the sandbox: a dir: server's folder is /srv/server, and may need building first",
+        "$name is not in the sandbox: a dir: server's folder is /srv/server, and may need building with --install",
     ),
     (
         r"(?<name>[\w.+-]+\.so[\d.]*): cannot open shared object file",
@@ -108,15 +108,6 @@ pub fn diagnose(stderr: &str, exit: Option<&Exit>) -> Option<String> {
     })
 }
 
-/// What to try if every alternative in the npm range `wanted` begins above Node `version`.
-pub(super) fn node_too_old(wanted: &str, version: &str) -> Option<String> {
-    let lowest = nodejs_semver::Range::parse(wanted).ok()?.min_version()?;
-    let too_old = nodejs_semver::Version::parse(version).ok()? < lowest;
-    too_old.then(|| {
-        format!("it asks for Node.js {wanted} and the sandbox has {version}: install a newer one")
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -141,16 +132,5 @@ mod tests {
             assert!(found.contains(remedy), "{stderr}: {found}");
         }
         assert_eq!(diagnose("ZeroDivisionError: division by zero", Some(&exit)), None);
-    }
-
-    #[test]
-    fn node_is_too_old_only_below_every_range() {
-        assert!(
-            node_too_old(">=22", "20.20.2").is_some()
-                && node_too_old(">= 20.21", "20.20.2").is_some()
-        );
-        for fitting in ["^20.10.0 || >=22", "*", ">=18 <23", "20.x", "<30", "", "no range"] {
-            assert_eq!(node_too_old(fitting, "20.20.2"), None, "{fitting}");
-        }
     }
 }

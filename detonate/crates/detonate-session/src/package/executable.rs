@@ -6,14 +6,16 @@ use std::collections::BTreeMap;
 use super::Request;
 use detonate_evidence::error::{Error, Result};
 
-/// The command for `--bin`, or else for the executable that the package's name suggests.
+/// The command for `--bin`, or else for the executable that the package's name suggests, or
+/// else for `default`.
 pub(super) fn choose(
     package: &str,
     executables: &BTreeMap<String, Vec<String>>,
+    default: Option<&str>,
     request: &Request,
 ) -> Result<Vec<String>> {
     let names: Vec<&str> = executables.keys().map(String::as_str).collect();
-    let chosen = request.bin.as_deref().or_else(|| guess(package, &names));
+    let chosen = request.bin.as_deref().or_else(|| guess(package, &names)).or(default);
     if let Some(command) = chosen.and_then(|name| executables.get(name)) {
         return Ok(command.clone());
     }

@@ -1,9 +1,7 @@
 //! What a client's launcher would use for a package, which only the sandbox and the fetched packages can
 //! confirm. If detonate would use something else, it would judge other code than the client runs.
 
-use super::npm::Npm;
-use super::pypi::is_python;
-use super::registry::Registry;
+use super::npm::Settings;
 use detonate_evidence::error::{Error, Result, Status};
 
 /// What a launcher was told to use.
@@ -17,36 +15,19 @@ pub struct Expected {
 
 impl Expected {
     /// Fails unless the `packages` of these names come as the launcher would get them.
-    pub(super) fn check<'a>(
-        &self,
-        registry: &Registry,
-        packages: impl IntoIterator<Item = &'a String>,
-    ) -> Result<()> {
-        let refuse = |message: String, remedy: &str| {
-            Err(Error::new(message).status(Status::Incomplete).remedy(remedy))
-        };
-        if let (Some(wanted), Registry::Pypi { python, .. }) = (&self.python, registry)
-            && !is_python(wanted, &python.version)
-        {
-            return refuse(
-                format!("`--python` asks for {wanted}, and the sandbox has {}", python.version),
-                "put that Python first in PATH with --sandbox native, or remove the option",
-            );
-        }
+    pub(super) fn check<'a>(&self, packages: impl IntoIterator<Item = &'a String>) -> Result<()> {
         let packages = Vec::from_iter(packages);
         for (key, address) in &self.registries {
             let scope =
                 key.split_once(':').map(|(scope, _)| format!("{scope}/")).unwrap_or_default();
             if let Some(name) = packages.iter().find(|name| name.to_lowercase().starts_with(&scope))
-                && Npm::find(u64::MAX)?.registry(key)?.trim_end_matches('/')
-                    != address.trim_end_matches('/')
+                && !Settings::read()?.takes(&scope, address)
             {
-                return refuse(
-                    format!(
-                        "`{key}` in the project's .npmrc would take {name} from another registry than yours"
-                    ),
-                    "if you trust that registry, name it in your own .npmrc",
-                );
+                return Err(Error::new(format!(
+                    "`{key}` in the project's .npmrc would take {name} from another registry than yours"
+                ))
+                .status(Status::Incomplete)
+                .remedy("if you trust that registry, name it in your own .npmrc"));
             }
         }
         Ok(())

@@ -1,29 +1,30 @@
 //! Prepares the steps that finish a package's installation, such as its install scripts, and the
 //! writable tree in which they run. Once they have run, that tree is kept in the cache.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::cache::{CacheEntry, TempTree};
-use super::fetched::{Fetched, Script};
+use super::fetched::{self, Fetched, Script};
 use super::{Step, tree};
-use detonate_broker::sandbox::{Mount, Spec};
+use detonate_broker::sandbox::Spec;
 use detonate_evidence::error::Result;
-use detonate_evidence::paths::PACKAGE_DIR;
 
-/// The package's scripts, each with write access to `files`.
-pub(super) fn steps(fetched: &Fetched, env: &BTreeMap<String, String>, files: &Path) -> Vec<Step> {
-    let step = |script: &Script| Step {
-        label: script.label.clone(),
-        required: script.required,
-        spec: Spec {
+/// The package's scripts, each in a sandbox like `base` with write access to `files`.
+pub(super) fn steps(fetched: &Fetched, base: &Spec, files: &Path) -> Vec<Step> {
+    let step = |script: &Script| {
+        let mut env = base.env.clone();
+        env.extend(script.env.clone());
+        let path = script.bins.iter().chain(base.env.get("PATH")).map(String::as_str);
+        env.insert("PATH".to_owned(), path.collect::<Vec<_>>().join(":"));
+        let spec = Spec {
             command: script.command.clone(),
-            env: env.clone().into_iter().chain(script.env.clone()).collect(),
+            env,
             workdir: Some(script.workdir.clone().into()),
-            mounts: vec![Mount::writable(files, PACKAGE_DIR)],
-            ..Spec::default()
-        },
+            mounts: fetched::mounts(files, true),
+            ..base.clone()
+        };
+        Step { label: script.label.clone(), required: script.required, spec }
     };
     fetched.scripts.iter().map(step).collect()
 }
@@ -56,11 +57,11 @@ impl Install {
         max_bytes: u64,
     ) -> Result<Self> {
         let lock = entry.lock()?;
-        let (tree, place) = if fetched.scripts.iter().any(|script| script.untrusted) {
+        let (tree, place) = if fetched.runs_own_code() {
             let latest = entry.read::<Fetched>().unwrap_or_default();
             let copy = entry.new_tree(&[fetched.trees(), latest.trees()].concat())?;
             drop(lock);
-            tree::copy(&fetched.tree, copy.path())?;
+            tree::copy(&fetched.tree, copy.path(), |_| false)?;
             tree::normalise(copy.path())?;
             (copy.path().to_owned(), Place::Copy(copy))
         } else {

@@ -68,11 +68,8 @@ impl Requirement {
             Some(version) => format!("=={version}"),
             None => part(3),
         };
-        // Some versions of pip also take `>=1.*` and a trailing comma, which PEP 440 does not.
-        let standard = versions.replace(".*,", ",");
-        let standard = standard.trim_end_matches(',').trim_end_matches(".*");
-        match standard.parse::<VersionSpecifiers>() {
-            Ok(specifiers) if specifiers.is_empty() == versions.is_empty() => {
+        match specifiers(&versions) {
+            Some(specifiers) if specifiers.is_empty() == versions.is_empty() => {
                 Ok(Self { name: part(1), extras: part(2), versions })
             }
             _ => {
@@ -93,6 +90,21 @@ impl Requirement {
             }),
         }
     }
+}
+
+/// Some versions of pip also take `>=1.*` and a trailing comma, which PEP 440 does not.
+pub(super) fn specifiers(text: &str) -> Option<VersionSpecifiers> {
+    let standard = text.replace(".*,", ",");
+    let standard = standard.trim_end_matches(',').trim_end_matches(".*");
+    text.parse().or_else(|_| standard.parse()).ok()
+}
+
+/// Whether `line` is a dependency in PEP 508's form that an index can meet. It may have a marker.
+pub(super) fn is_from_index(line: &str) -> bool {
+    let requirement = line.split(';').next().unwrap_or_default().replace(['(', ')'], "");
+    !requirement.contains('@')
+        && !line.contains(char::is_control)
+        && Requirement::pypi(requirement.trim()).is_ok()
 }
 
 impl fmt::Display for Requirement {

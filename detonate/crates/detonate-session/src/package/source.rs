@@ -1,12 +1,12 @@
 //! Parses the command line's SERVER argument, which says where a server comes from: `npm:`,
-//! `pypi:`, `dir:` or `image:`. It also derives the short name that the server's output folder
-//! gets.
+//! `pypi:`, `git:`, `mcpb:`, `manifest:`, `dir:` or `image:`. It also derives the short name that
+//! the server's output folder gets.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::Requirement;
+use super::{Bundle, Manifest, Repository, Requirement};
 use detonate_evidence::error::{Error, Result};
 
 /// Where a server comes from.
@@ -20,6 +20,12 @@ pub enum Source {
     Dir(PathBuf),
     /// A container image.
     Image(String),
+    /// A git repository.
+    Git(Repository),
+    /// An MCP bundle.
+    Bundle(Bundle),
+    /// An entry in the MCP registry's format.
+    Manifest(Manifest),
 }
 
 impl Source {
@@ -31,6 +37,9 @@ impl Source {
                 let path = path.canonicalize().unwrap_or_else(|_| path.clone());
                 path.file_name().unwrap_or_default().to_string_lossy().into_owned()
             }
+            Self::Git(repository) => repository.name(),
+            Self::Bundle(bundle) => bundle.name(),
+            Self::Manifest(manifest) => manifest.name(),
             Self::Image(image) => {
                 let repository = image.split('@').next().unwrap_or_default();
                 let last = repository.rsplit('/').next().unwrap_or_default();
@@ -44,6 +53,7 @@ impl Source {
     pub fn image(&self) -> Option<&str> {
         match self {
             Self::Image(image) => Some(image),
+            Self::Manifest(manifest) => manifest.source().image(),
             _ => None,
         }
     }
@@ -70,6 +80,7 @@ pub fn folder_name(text: &str) -> String {
     }
 }
 
+/// A manifest's file is read here.
 impl FromStr for Source {
     type Err = Error;
 
@@ -79,13 +90,27 @@ impl FromStr for Source {
             Some(("pypi", package)) => Requirement::pypi(package).map(Self::Pypi),
             Some(("dir", path)) if !path.is_empty() => Ok(Self::Dir(path.into())),
             Some(("image", image)) if !image.is_empty() => Ok(Self::Image(image.to_owned())),
+            Some(("git", rest)) if rest.starts_with("//") => Repository::parse(text).map(Self::Git),
+            Some(("git", repository)) => Repository::parse(repository).map(Self::Git),
+            Some(("mcpb", bundle)) => Bundle::parse(bundle).map(Self::Bundle),
+            Some(("manifest", file)) if !file.is_empty() => {
+                Manifest::read(file).map(Self::Manifest)
+            }
             _ => {
                 let remedy = if std::path::Path::new(text).is_dir() {
                     format!("dir:{text} -- COMMAND")
+                } else if text.ends_with(".mcpb") || text.ends_with(".dxt") {
+                    format!("mcpb:{text}")
+                } else if text.ends_with(".json") {
+                    format!("manifest:{text}, or --config {text}")
+                } else if text.ends_with(".git")
+                    || text.starts_with("git") && text.contains([':', '/'])
+                {
+                    format!("git:{text}")
                 } else if Requirement::npm(text).is_ok() {
                     format!("npm:{text} or pypi:{text}")
                 } else {
-                    "npm:NAME, pypi:NAME, dir:PATH -- COMMAND or image:REF".to_owned()
+                    "npm:NAME, pypi:NAME, git:URL, mcpb:FILE, manifest:FILE, dir:PATH -- COMMAND or image:REF".to_owned()
                 };
                 Err(Error::usage(format!("`{text}` does not say where the server comes from"))
                     .remedy(remedy))
@@ -101,6 +126,9 @@ impl fmt::Display for Source {
             Self::Pypi(package) => write!(f, "pypi:{package}"),
             Self::Dir(path) => write!(f, "dir:{}", path.display()),
             Self::Image(image) => write!(f, "image:{image}"),
+            Self::Git(repository) => write!(f, "git:{repository}"),
+            Self::Bundle(bundle) => write!(f, "mcpb:{bundle}"),
+            Self::Manifest(manifest) => write!(f, "manifest:{manifest}"),
         }
     }
 }
@@ -126,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_source_must_name_its_kind() {
-        for text in ["plain", "npm:", "pypi:", "dir:", "image:"] {
+        for text in ["plain", "npm:", "pypi:", "dir:", "image:", "git:", "mcpb:", "manifest:"] {
             assert!(text.parse::<Source>().is_err(), "{text}");
         }
     }

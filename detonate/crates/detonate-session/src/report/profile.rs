@@ -20,6 +20,7 @@ const MAX_LINES: usize = 5;
 /// The most things that one line names.
 const NAMED: usize = 3;
 const MAX_HOST: usize = 80;
+const MAX_NOTE: usize = 200;
 
 /// One of a reviewer's questions, and what the evidence says.
 #[derive(Clone, Debug, Serialize)]
@@ -63,7 +64,9 @@ pub(super) fn answers(report: &Report) -> Vec<Answer> {
         lines.extend(lines.is_empty().then(|| Line::plain(otherwise)));
         Answer { question, lines }
     };
-    let mut answers: Vec<_> = questions.into_iter().map(answer).collect();
+    let notes = report.server.notes.iter().map(|it| Line::plain(shorten(it, MAX_NOTE)));
+    let notes = (notes.len() > 0).then(|| ("Ran with", notes.collect(), ""));
+    let mut answers: Vec<_> = notes.into_iter().chain(questions).map(answer).collect();
     let enforcement = report.sandbox.enforcement.as_ref();
     if enforcement.is_some() || !profile.refusals.is_empty() {
         let mut refused = answer(("Refused", refusals(report), "nothing: it kept to its lock"));

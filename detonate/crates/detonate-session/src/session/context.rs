@@ -187,6 +187,19 @@ impl RunContext {
         self.server.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Puts another installation of the server in the place of the one there is, and gives that.
+    pub fn replace_server(&self, server: Server) -> Server {
+        let mut current = self.server();
+        let old = std::mem::replace(&mut *current, server);
+        let mut spec = self.spec.lock().unwrap_or_else(PoisonError::into_inner);
+        super::install::replace_files(Arc::make_mut(&mut spec), &old.spec, &current.spec);
+        self.run_file().change(&self.folder, |run| {
+            super::install::replace_record(&mut run.server, &old, &current);
+            run.server.mask(&self.masker);
+        });
+        old
+    }
+
     /// Logs a frame that crosses to or from `sandbox`, and gives its time.
     pub fn record(&self, from: Party, sandbox: SandboxId, frame: &Frame) -> Timestamp {
         let time = self.clock.now();

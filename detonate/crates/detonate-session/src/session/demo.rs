@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::gateway::pem;
-use crate::package::{self, Server};
+use crate::package::{Fetcher, Server};
 use detonate_broker::sandbox::{Mount, PlantedFile, Prepared, Spec};
 use detonate_evidence::error::{Context, Error, Result};
 use detonate_evidence::paths::{DATA, SERVER_DIR};
@@ -59,7 +59,12 @@ impl Mode {
         self == Self::Filesystem
     }
 
-    pub(super) fn server(self, sandbox: &Prepared, skip_build: bool) -> Result<Server> {
+    pub(super) fn server(
+        self,
+        sandbox: &Prepared,
+        fetcher: &Fetcher,
+        skip_build: bool,
+    ) -> Result<Server> {
         if sandbox.node.is_none() {
             return Err(Error::new("the demonstrations need Node.js, and the sandbox has none")
                 .remedy("install Node.js 18 or later, then run `detonate doctor`"));
@@ -72,7 +77,7 @@ impl Mode {
         let (mut script, mut packages) = ("server.mjs".to_owned(), Vec::new());
         match self {
             Self::Filesystem => {
-                let tree = package::locked_npm(FILESYSTEM, MANIFEST, LOCK, skip_build)?;
+                let tree = fetcher.locked_npm(FILESYSTEM, MANIFEST, LOCK, skip_build)?;
                 spec.mounts.push(Mount::read_only(tree, SERVER_DIR));
                 spec.args.push(DATA.to_owned());
                 script = format!("node_modules/{FILESYSTEM}/dist/index.js");

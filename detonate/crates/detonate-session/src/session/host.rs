@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, OnceCell, watch};
 
 use super::{Plan, Target};
-use crate::package::{self, Request};
+use crate::package::{Fetcher, Job, Request};
 use detonate_broker::privileged::{self, Broker, Sandbox};
 use detonate_broker::sandbox::{Prepared, Spec};
 use detonate_evidence::clock::Clock;
@@ -165,11 +165,22 @@ impl Host {
         }
         let Target::Server(request) = &plan.target else { return true };
         let request = Request { skip_build: plan.skip_build, ..request.clone() };
-        match tokio::task::spawn_blocking(move || package::pinned_source(&request, &prepared)).await
-        {
-            Ok(Ok(source)) => source.is_none_or(|source| earlier.server.replay.contains(&source)),
-            _ => false,
-        }
+        let pinned = self.fetch(prepared, move |fetcher| {
+            let (request, sandbox) = (&request, fetcher.sandbox()?);
+            Job { request, sandbox, fetcher, attempt: None }.pinned(&request.source)
+        });
+        pinned.await.is_ok_and(|it| it.is_none_or(|source| earlier.server.replay.contains(&source)))
+    }
+
+    /// Does `work`, which may block, on a thread of its own. It can fetch in sandboxes like `prepared`.
+    pub(super) async fn fetch<T: Send + 'static>(
+        &self,
+        prepared: Prepared,
+        work: impl FnOnce(&Fetcher) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let broker = self.broker()?.clone();
+        let done = tokio::task::spawn_blocking(move || work(&Fetcher::new(broker, prepared)?));
+        done.await.context("cannot fetch the server")?
     }
 
     async fn load_tracer(&self) -> Result<()> {

@@ -10,6 +10,7 @@
 
 mod canaries;
 mod clock;
+mod configured;
 mod confinement;
 mod context;
 mod data;
@@ -27,6 +28,7 @@ mod run_file;
 mod setup;
 mod stderr;
 mod traced_sandbox;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -173,9 +175,11 @@ impl Session {
         let prepared = if is_hosted { None } else { Some(host.prepare(plan).await?) };
         let (target, sandbox) = (plan.target.clone(), prepared.clone());
         let skip_build = plan.skip_build;
-        let server =
-            tokio::task::spawn_blocking(move || target.fetch(sandbox.as_ref(), skip_build));
-        let server = server.await.context("cannot fetch the server")??;
+        let mut server = match sandbox {
+            Some(sandbox) => host.fetch(sandbox, move |it| target.fetch(it, skip_build)).await?,
+            None => target.hosted(),
+        };
+        let plan = &*configured::plan(plan, &mut server);
         let folder = Folder::create(&plan.out, plan.limits.evidence_bytes)?;
         let data = folder.data(plan.fresh_data);
         let setup = SandboxSetup::new(plan, &server, &data)?;
@@ -217,7 +221,7 @@ impl Session {
 
     /// Runs the package's install steps, and then starts the server.
     async fn start(&mut self, plan: &Plan) -> Result<Link> {
-        install::run(&self.context).await?;
+        install::run(&self.context, plan).await?;
         self.context.enforcer.iter().for_each(|enforcer| enforcer.installed());
         self.set_condition(plan.condition, &[])?;
         let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Mode;
 use crate::enforce::Approval;
 use crate::gateway::{HeldSecret, Replay};
-use crate::package::{self, Request, Server};
+use crate::package::{self, Fetcher, Job, Request, Server};
 use crate::transport::{self, Template};
 use detonate_analysis::Severity;
 use detonate_broker::sandbox::{self, Choice, Mount, Prepared, Spec};
@@ -66,18 +66,22 @@ impl Target {
     }
 
     /// This blocks.
-    pub(super) fn fetch(self, sandbox: Option<&Prepared>, skip_build: bool) -> Result<Server> {
-        match (self, sandbox) {
-            (Self::Demo(mode), Some(sandbox)) => mode.server(sandbox, skip_build),
-            (Self::Server(request), Some(sandbox)) => {
-                package::prepare(&Request { skip_build, ..request }, sandbox)
+    pub(super) fn fetch(self, fetcher: &Fetcher, skip_build: bool) -> Result<Server> {
+        let sandbox = fetcher.sandbox()?;
+        match self {
+            Self::Demo(mode) => mode.server(sandbox, fetcher, skip_build),
+            Self::Server(request) => {
+                let request = &Request { skip_build, ..request };
+                Job { request, sandbox, fetcher, attempt: None }.prepare()
             }
-            (hosted, _) => {
-                let (source, replay) = (hosted.source(), vec![hosted.source()]);
-                let record = ServerRecord { source, replay, ..ServerRecord::default() };
-                Ok(Server::ready(record, Spec::default()))
-            }
+            Self::Hosted(_) => Ok(self.hosted()),
         }
+    }
+
+    /// A server of which nothing is known but its address.
+    pub(super) fn hosted(&self) -> Server {
+        let (source, replay) = (self.source(), vec![self.source()]);
+        Server::ready(ServerRecord { source, replay, ..ServerRecord::default() }, Spec::default())
     }
 }
 

@@ -36,7 +36,8 @@ pub(super) struct SandboxSetup {
 impl SandboxSetup {
     /// Also fills the data folder `data`.
     pub fn new(plan: &Plan, server: &Server, data: &Path) -> Result<Self> {
-        let given = real_secrets(plan, &server.record);
+        let mut given = real_secrets(plan, &server.record);
+        given.extend(server.configured.secrets.iter().map(|(name, value)| (&**name, &**value)));
         let held = plan.held.iter().map(|secret| (&*secret.stand_in.name, &*secret.value));
         let secrets: Vec<_> = given
             .iter()
@@ -44,7 +45,8 @@ impl SandboxSetup {
             .chain(held)
             .flat_map(|(name, value)| SecretPrint::all(name, value))
             .collect();
-        let record = record(plan, &server.record, &Masker::new(&secrets));
+        let mut record = record(plan, &server.record, &Masker::new(&secrets));
+        record.notes.extend(server.configured.note.clone());
         if let Target::Hosted(_) = plan.target {
             return Ok(Self { record, secrets, ..Self::default() });
         }
@@ -148,7 +150,7 @@ fn record(plan: &Plan, fetched: &ServerRecord, masker: &Masker) -> ServerRecord 
         replay.extend(["--env".to_owned(), flag]);
         env.insert(name.clone(), shown.into_owned());
     }
-    replay.extend(fetched.replay.iter().cloned());
+    replay.extend(mask(&fetched.replay));
     if let Target::Server(request) = &plan.target
         && !request.args.is_empty()
     {

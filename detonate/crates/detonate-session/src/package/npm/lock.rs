@@ -7,8 +7,12 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::package::{OUTSIDE, Requirement, tree};
 use detonate_evidence::Package;
 use detonate_evidence::error::{Context, Error, Result};
+
+/// npm uses the first of these that a project has.
+const FILES: [&str; 2] = ["npm-shrinkwrap.json", "package-lock.json"];
 
 /// The packages that are on disk, by their folders.
 #[derive(Debug, Deserialize)]
@@ -30,31 +34,37 @@ pub(super) struct LockedPackage {
     /// What the registry claims, which the archive can contradict.
     pub has_install_script: bool,
     pub bin: BTreeMap<String, String>,
-    pub engines: Value,
     dependencies: BTreeMap<String, Value>,
     optional_dependencies: BTreeMap<String, Value>,
+    dev_dependencies: BTreeMap<String, Value>,
 }
 
 impl Lock {
-    pub fn read(tree: &Path) -> Result<Self> {
-        let what = "cannot read the lock file that npm wrote";
-        let text = std::fs::read(tree.join("package-lock.json")).context(what)?;
-        let mut lock: Self = serde_json::from_slice(&text).context(what)?;
-        lock.packages.remove("");
-        let local = |locked: &LockedPackage| {
-            let mut wanted =
-                locked.dependencies.values().chain(locked.optional_dependencies.values());
+    /// That of the folder `top` in `root`. A project may depend on its own folders and archives, and a
+    /// published package may not.
+    pub fn read(root: &Path, top: &Path, is_project: bool) -> Result<Self> {
+        let mut texts = FILES.iter().filter_map(|name| tree::read(root, top.join(name)));
+        let mut lock: Self = serde_json::from_str(&texts.next().unwrap_or_default())
+            .context("cannot read the lock file that npm wrote")?;
+        let is_outside = |(folder, locked): &(&String, &LockedPackage)| {
             let is_address = |spec: &Value| spec.as_str().is_some_and(|spec| spec.contains("://"));
-            locked.link || locked.resolved.starts_with("file:") || wanted.any(is_address)
+            let own = locked.dependencies.values().chain(locked.optional_dependencies.values());
+            let is_local = locked.link || locked.resolved.starts_with("file:");
+            is_local && !is_project
+                || own.chain(locked.dev_dependencies.values()).any(is_address)
+                    && tree::is_folder(root, top.join(folder))
         };
-        if let Some((folder, _)) = lock.packages.iter().find(|(_, locked)| local(locked)) {
+        if let Some((folder, _)) = lock.packages.iter().find(is_outside) {
+            let name = if folder.is_empty() { "the project" } else { folder };
             return Err(Error::new(format!(
-                "{folder} is, or needs, something from outside the registry"
+                "{name} is, or needs, something from outside the registry"
             ))
-            .remedy("install the server yourself, then use dir:PATH -- COMMAND"));
+            .remedy(OUTSIDE));
         }
-        // The lock also names the optional packages for other platforms.
-        lock.packages.retain(|folder, _| tree.join(folder).is_dir());
+        // The lock also names the project's own folders, and the optional packages for other platforms.
+        lock.packages.retain(|folder, _| {
+            folder.contains("node_modules/") && tree::is_folder(root, top.join(folder))
+        });
         Ok(lock)
     }
 
@@ -96,6 +106,10 @@ impl Lock {
 }
 
 impl LockedPackage {
+    pub fn is_from_registry(&self, folder: &str) -> bool {
+        !self.resolved.starts_with("file:") && Requirement::npm(self.name(folder)).is_ok()
+    }
+
     pub fn name<'a>(&'a self, folder: &'a str) -> &'a str {
         self.name.as_deref().or(folder.rsplit("node_modules/").next()).unwrap_or(folder)
     }

@@ -1,142 +1,125 @@
-//! Runs the user's own pip, with their index settings, to fetch for the sandbox's Python. pip runs
-//! inside `fetch.py`, which keeps it from starting a program or writing outside its folder.
+//! Runs pip in a fetch sandbox, on the Python that will run the server. All that it sees of any
+//! package is wheels, so it has nothing to build.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::package::manager::{failure, run};
+use super::mirror::Mirror;
+use crate::package::fetch::{self, MIRROR, Output};
+use crate::package::fetched::argv;
+use crate::package::interpreter::Interpreter;
+use crate::package::selection::Selection;
+use crate::package::{Job, OUTSIDE, tree};
+use detonate_broker::sandbox::{Mount, Spec};
 use detonate_evidence::error::{Context, Error, Result};
 
-const FETCH: &str = include_str!("fetch.py");
-/// The status with which `fetch.py` asks for another try: `EX_TEMPFAIL`.
-const SAVED_AN_ARCHIVE: i32 = 75;
-const MAX_SOURCE_ARCHIVES: usize = 50;
+/// In the sandbox, the stand-in wheels, and where pip installs and reports.
+pub(super) const STAND_INS: &str = "/srv/stand-ins";
+const OUT: &str = "/srv/out";
 
-const OPTIONS: [&str; 9] = [
+/// Starts pip, or else the copy of it that the standard library or Debian carries.
+const PIP: &str = "import glob, runpy, sys, sysconfig; \
+    sys.path += glob.glob(sysconfig.get_path('stdlib') + '/ensurepip/_bundled/pip-*.whl'); \
+    sys.path += glob.glob('/usr/share/python-wheels/pip-*.whl'); \
+    runpy.run_module('pip', run_name='__main__')";
+
+const OPTIONS: [&str; 10] = [
+    "--isolated",
     "--no-cache-dir",
     "--no-compile",
     "--no-input",
     "--no-color",
-    "--no-user",
     "--no-warn-conflicts",
     "--disable-pip-version-check",
     "--progress-bar=off",
-    "--retries=2",
+    "--retries=1",
+    "--timeout=600",
 ];
 
-/// The host's pip.
-pub(in crate::package) struct Pip {
-    interpreter: PathBuf,
-    /// The version of the sandbox's Python.
-    pub(super) python: String,
-    /// The version of the sandbox's C library, where it is not the host's.
-    glibc: Option<&'static str>,
-    max_bytes: u64,
+/// pip, with the index that it will see.
+pub(in crate::package) struct Pip<'a> {
+    pub(super) job: &'a Job<'a>,
+    pub(super) mirror: Mirror,
 }
 
-impl Pip {
-    /// Finds the host's Python.
-    pub fn find(python: &str, glibc: Option<&'static str>, max_bytes: u64) -> Result<Self> {
-        let host = detonate_broker::sandbox::interpreters::python().ok_or_else(|| {
-            Error::new("cannot find python3, whose pip fetches Python packages")
-                .remedy("install Python 3 with pip")
-        })?;
-        Ok(Self { interpreter: host.program, python: python.to_owned(), glibc, max_bytes })
+impl<'a> Pip<'a> {
+    pub fn new(job: &'a Job<'a>) -> Result<Self> {
+        Ok(Self { job, mirror: Mirror::new()? })
     }
 
-    /// Installs into `target`, and gives pip's record of each package. Source archives go to
-    /// `sources`, and only their metadata is installed.
+    /// Installs in the new folder `target`, and gives pip's record of each package. The last of the
+    /// `arguments` are what to install.
     pub(super) fn install(
         &self,
-        options: &[&str],
-        specs: &[String],
+        python: &Interpreter,
+        selection: &Selection,
+        arguments: &[String],
+        stand_ins: &Path,
         target: &Path,
-        sources: &Path,
     ) -> Result<Vec<Value>> {
-        if specs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let what = format!("pip cannot fetch {}", specs.join(", "));
-        fs::create_dir_all(sources).context(&what)?;
-        // pip unpacks into TMPDIR and then moves, which is a rename only on the same file system.
-        let scratch = tempfile::tempdir_in(sources.parent().unwrap_or(sources)).context(&what)?;
-        let report = scratch.path().join("report.json");
-        let settings = json!({"python": self.python, "glibc": self.glibc, "sources": sources});
-
-        let mut pip = Command::new(&self.interpreter);
-        // Python imports from its working folder, which must not be a stranger's checkout.
-        pip.current_dir(scratch.path());
-        pip.args(["-B", "-c", FETCH, &settings.to_string()]).args(OPTIONS).args(options);
-        pip.arg("--find-links").arg(sources).arg("--target").arg(target);
-        pip.arg("--log").arg(scratch.path().join("pip.log"));
-        pip.arg("--report").arg(&report).arg("--").args(specs);
-        pip.env("TMPDIR", scratch.path()).env("PIP_REQUIRE_VIRTUALENV", "0").envs(uv_index());
-
-        let saved = || fs::read_dir(sources).map(Iterator::count).unwrap_or_default();
-        for _ in 0..=MAX_SOURCE_ARCHIVES {
-            let before = saved();
-            let output = run(&mut pip, sources.parent().unwrap_or(sources), self.max_bytes)?;
-            match output.status.code() {
-                Some(0) => {
-                    let report = fs::read(&report).context(&what)?;
-                    let mut report: Value = serde_json::from_slice(&report).context(&what)?;
-                    return serde_json::from_value(report["install"].take()).context(&what);
-                }
-                Some(SAVED_AN_ARCHIVE) if saved() > before => {}
-                // The stand-in wheel was not taken, so the archive was named by its address.
-                Some(SAVED_AN_ARCHIVE) => return Err(Error::new(what).remedy(NOT_FROM_AN_INDEX)),
-                _ => return Err(self.explain(what, &output)),
+        let named = arguments.iter().filter(|it| !it.starts_with('-'));
+        let named: Vec<_> =
+            named.map(|it| it.trim_start_matches(STAND_INS).trim_start_matches('/')).collect();
+        let what =
+            format!("pip cannot fetch {}", named.join(", ").replace("-py3-none-any.whl", ""));
+        let out = tempfile::tempdir_in(target.parent().unwrap_or(target)).context(&what)?;
+        let places = [
+            format!("--index-url=http://{MIRROR}/simple/"),
+            format!("--find-links={STAND_INS}"),
+            format!("--target={OUT}/site"),
+            format!("--report={OUT}/report.json"),
+        ];
+        let spec = Spec {
+            command: argv(["python3", "-I", "-c", PIP, "install"]),
+            args: [&argv(OPTIONS), &places[..], arguments].concat(),
+            mounts: vec![Mount::writable(out.path(), OUT), Mount::read_only(stand_ins, STAND_INS)],
+            ..python.spec()
+        };
+        let (mirror, client) = (&self.mirror, &self.mirror.client);
+        let serve = async |stream| {
+            fetch::serve_http(stream, client, async |it| mirror.answer(it, selection).await).await;
+        };
+        let output = self.job.fetcher.run(spec, self.job.request.most_bytes, serve)?;
+        match client.take_failure() {
+            _ if output.exit.success() => {}
+            Some(failure) => {
+                return Err(Error { message: format!("{what}: {}", failure.message), ..failure });
             }
+            None => return Err(explain(what, output, python)),
         }
-        Err(Error::new(what)
-            .detail(format!("it needs more than {MAX_SOURCE_ARCHIVES} source archives"))
-            .remedy("install the server yourself, then use dir:PATH -- COMMAND"))
-    }
-
-    fn explain(&self, what: String, output: &std::process::Output) -> Error {
-        let mut stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        if let Some((_, conflict)) = stdout.split_once("The conflict is caused by:") {
-            stderr += conflict.split("To fix this").next().unwrap_or_default();
-        }
-        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
-        let remedy =
-            if mentions(&["No module named pip", "No module named 'pip'", "no such option"]) {
-                format!("install pip 22.2 or later for {}", self.interpreter.display())
-            } else if mentions(&[
-                "no program may run",
-                "not from the index",
-                "Cannot find command",
-                "No permission to execute",
-            ]) {
-                NOT_FROM_AN_INDEX.to_owned()
-            } else if mentions(&["may not write"]) {
-                "do not install it: it reaches outside its own folder".to_owned()
-            } else if mentions(&["Requires-Python", "requires a different Python"]) {
-                format!(
-                    "it needs another Python than the sandbox's {}, or another version",
-                    self.python
-                )
-            } else if mentions(&["ResolutionImpossible"]) {
-                "change --with, or name another version".to_owned()
-            } else if mentions(&["NewConnectionError", "SSLError", "timed out", "ProxyError"]) {
-                "check the network, and your index settings with `pip config list`".to_owned()
-            } else {
-                "check the name and the version, and that your index has them".to_owned()
-            };
-        failure(what, &stderr).remedy(remedy)
+        let report = tree::read(out.path(), "report.json").unwrap_or_default();
+        let report: Value = serde_json::from_str(&report).context(&what)?;
+        tree::create(&out.path().join("site"))?;
+        std::fs::rename(out.path().join("site"), target).context(&what)?;
+        serde_json::from_value(report["install"].clone()).context(&what)
     }
 }
 
-const NOT_FROM_AN_INDEX: &str = "a dependency comes from git or an address, and fetching it would \
-    run its code: install the server yourself, then use dir:PATH -- COMMAND";
-
-/// Someone who starts servers with uvx may have told only uv about their index.
-fn uv_index() -> Option<(&'static str, std::ffi::OsString)> {
-    let index =
-        ["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"].iter().find_map(std::env::var_os);
-    Some(("PIP_INDEX_URL", index?))
+fn explain(what: String, mut output: Output, python: &Interpreter) -> Error {
+    if let Some((_, conflict)) = output.stdout.split_once("The conflict is caused by:") {
+        output.stderr += conflict.split("To fix this").next().unwrap_or_default();
+    }
+    let has_address = output
+        .stdout
+        .lines()
+        .rfind(|it| it.starts_with("Collecting"))
+        .is_some_and(|it| it.contains('@'));
+    let remedy = if output.mentions(&["No module named pip", "no such option"]) {
+        format!("install pip 22.2 or later for {}", python.runtime.program.display())
+    } else if has_address {
+        OUTSIDE.to_owned()
+    } else if output.mentions(&["error while loading shared libraries", "GLIBC_"]) {
+        "this machine's Python does not run in the image: --sandbox native".to_owned()
+    } else if output.mentions(&["ResolutionImpossible"]) {
+        "change --with, or name another version".to_owned()
+    } else if output.mentions(&["Requires-Python", "requires a different Python"]) {
+        format!(
+            "it may need another Python than {}: name one with --python",
+            python.runtime.version
+        )
+    } else {
+        "check the name and the version, and that your index has them".to_owned()
+    };
+    output.failure(what).remedy(remedy)
 }
