@@ -11,6 +11,7 @@ mod doctor;
 mod enforce_flags;
 mod keep_flags;
 mod limit_flags;
+mod merge;
 mod proxy;
 mod report;
 mod run_flags;
@@ -63,6 +64,8 @@ enum Subcommand {
     Proxy(Box<proxy::Args>),
     /// Exercise and probe every tool of a server
     Scan(Box<scan::Args>),
+    /// Make one summary from the folders of a scan's shards
+    Merge(merge::Args),
     /// Build the report from an evidence folder
     Report(report::Args),
     /// Show what changed in behaviour between two runs or locks
@@ -92,6 +95,7 @@ impl Subcommand {
             Self::Trace(args) => trace::run(*args),
             Self::Proxy(args) => proxy::run(*args),
             Self::Scan(args) => scan::run(*args),
+            Self::Merge(args) => merge::run(args),
             Self::Report(args) => report::run(args),
             Self::Diff(args) => diff::run(args),
             Self::Approve(args) => approve::run(args),

@@ -8,6 +8,7 @@ mod figures;
 mod harness;
 mod html;
 mod lock;
+mod merge;
 mod proxy;
 mod report;
 mod startup;
@@ -35,6 +36,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("enforce", "what a lock adds to a call", proxy::enforcement),
     ("soak", "100,000 calls through one proxy", proxy::soak),
     ("report", "`detonate report` on a million events", report::run),
+    ("merge", "`detonate merge` on 10,000 results", merge::run),
     ("open", "open and close in a tight loop, with paths resolved", tracer::open),
     ("server", "the filesystem server: start, one call, exit", tracer::server),
     ("flood", "5 million opens at full speed", tracer::flood),

@@ -3,21 +3,23 @@
 //! Each [`Entry`] becomes a [`Job`] with an evidence folder of its own, and one that cannot be scanned still
 //! gets its row in the summary.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest as _, Sha256};
 
 use super::entry::{Entry, Line};
 use super::{Args, configs, list, print};
 use crate::cli::run_flags::{DEFAULT_OUT, RunFlags};
 use crate::cli::transport_flags::TransportFlags;
-use crate::error::{Context, Error, Result};
-use crate::evidence::Canary;
+use crate::error::{Context, Error, Result, Status};
 use crate::gate::lock::Lock;
 use crate::gate::policy::Policy;
 use crate::package::folder_name;
-use crate::scan::batch::{Batch, Job, Row};
+use crate::scan::batch::{self, Batch, Job, Options, Row};
 use crate::scan::{Locks, Scan};
-use crate::session::Host;
+use crate::session::{Host, Plan};
 
 pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
     let (file, entries) = match (&args.config, &args.list) {
@@ -39,45 +41,75 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<u8> {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let default = || Path::new(DEFAULT_OUT).join(format!("{}-scan", folder_name(&stem)));
     let out = args.flags.out.clone().unwrap_or_else(default);
-    let mut taken = HashSet::from(
-        ["runs", "latest", "summary.md", "summary.json", "report.sarif"].map(String::from),
-    );
-    let (mut jobs, mut all) = (Vec::new(), Vec::new());
+    let (shard, mut folders) = (args.shard.unwrap_or_default(), Folders::default());
+    let (mut jobs, mut names, mut list) = (Vec::new(), Vec::new(), Sha256::new());
     for (index, entry) in entries.into_iter().enumerate() {
         let plain = folder_name(&entry.name);
-        let mut names =
-            [plain.clone()].into_iter().chain((2..).map(|nth| format!("{plain}-{nth}")));
-        let folder = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
+        let folder = folders.take(&plain);
         let name = if folder == plain { entry.name.clone() } else { folder.clone() };
-        all.push(name.clone());
-        if args.shard.unwrap_or_default().holds(index) {
+        // A config's entries hold paths, which differ between the machines of its shards.
+        let line = entry.line.as_ref().ok().filter(|_| args.list.is_some());
+        list.update(format!("{:?}", (&name, line)));
+        names.push(name.clone());
+        if shard.holds(index) {
             jobs.push(job(args, Entry { name, ..entry }, &out.join(folder)));
         }
     }
     let batch = Batch { out, jobs: args.jobs.unwrap_or(1).into(), resume: !args.no_resume };
-    let table = host.block_on(batch.run_shard(host, jobs, &all))?;
-    if !all.is_empty() {
-        print(format!("{table}Reports: {}/NAME/report.md\n", batch.out.display()));
+    let options = Options {
+        shard: Some((shard, HEXLOWER.encode(&list.finalize()))),
+        skip_unchanged: args.skip_unchanged,
+        stop_without_sandbox: args.exit_zero,
+    };
+    let table = host.block_on(batch.run_with(host, jobs, &names, &options))?;
+    if !names.is_empty() {
+        print(format!("{table}{}", batch::where_to_read(&batch.out)));
     }
-    Ok(table.status() as u8)
+    Ok(if args.exit_zero { Status::Clean } else { table.status() } as u8)
+}
+
+/// The names of the servers' folders so far, each with the last number that was put after it.
+#[derive(Default)]
+struct Folders(HashMap<String, usize>);
+
+impl Folders {
+    /// `plain` if it is free, or else `plain-2`, `plain-3` and so on.
+    fn take(&mut self, plain: &str) -> String {
+        let mut folder = plain.to_owned();
+        while self.0.contains_key(&folder) || batch::is_reserved(&folder) {
+            let number = self.0.entry(plain.to_owned()).or_insert(1);
+            *number += 1;
+            folder = format!("{plain}-{number}");
+        }
+        self.0.insert(folder.clone(), 1);
+        folder
+    }
 }
 
 fn job(args: &Args, Entry { name, place, line }: Entry, out: &Path) -> Job {
-    let line = match line {
-        Ok(line) => line,
-        Err(row) => {
-            return Job { key: name.clone(), work: Err(Row { name: name.clone(), ..*row }), name };
-        }
+    let work = match line {
+        Ok(line) => prepare(args, &name, line, out).map_err(|error| Row::failed(&name, &error)),
+        Err(row) => Err(Row { name: name.clone(), ..*row }),
     };
-    let stand_ins = line.stand_ins.clone();
-    let mut work = prepare(args, &name, line, out).map_err(|error| Row::failed(&name, &error));
-    // Canaries are new in each run.
-    let without = |key: String, canary: &Canary| key.replace(&canary.value, "");
-    let key = stand_ins.iter().fold(format!("{work:?}"), without);
-    if let Ok(work) = &mut work {
-        work.0.plan.declared_at = Some(place);
+    match work {
+        Ok(mut work) => {
+            let key = key(&work.0, &work.1);
+            work.0.plan.declared_at = Some(place);
+            Job { name, key, work: Ok(work) }
+        }
+        Err(row) => {
+            Job { key: name.clone(), name, work: Err(Row { declared_at: Some(place), ..row }) }
+        }
     }
-    Job { name, key, work }
+}
+
+/// The same for two scans with the same entry and flags, wherever their evidence goes.
+fn key(scan: &Scan, locks: &Locks) -> String {
+    // The answers to replay are in no fixed order, and their file is compared with the server's own.
+    let plan = Plan { out: PathBuf::new(), replay: None, ..scan.plan.clone() };
+    let key = format!("{:?}", (Scan { plan, ..scan.clone() }, locks));
+    // Canaries are new in each run.
+    scan.plan.stand_ins.iter().fold(key, |key, canary| key.replace(&canary.value, ""))
 }
 
 /// The scan of one entry, with its own flags laid over the shared ones.

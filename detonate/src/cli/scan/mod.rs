@@ -83,6 +83,12 @@ pub(super) struct Args {
     /// Start from the first server, even after an interruption
     #[arg(long, requires = "many", help_heading = MANY)]
     no_resume: bool,
+    /// Keep the result in --out of each server whose packages, entry and flags are the same
+    #[arg(long, requires = "many", help_heading = MANY)]
+    skip_unchanged: bool,
+    /// Exit 0 once the result is written, whatever it says. `detonate merge` gives the verdict
+    #[arg(long, requires = "many", help_heading = MANY)]
+    exit_zero: bool,
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {

@@ -2,7 +2,8 @@
 //! summary.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::ops::Not;
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -70,8 +71,14 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub markdown: Option<String>,
     /// Whether it was not tried, since it would not have run as its client runs it.
-    #[serde(skip)]
+    #[serde(default, rename = "refused", skip_serializing_if = "Not::not")]
     pub is_refused: bool,
+    /// Whether it is an earlier batch's, since nothing has changed.
+    #[serde(default, rename = "unchanged", skip_serializing_if = "Not::not")]
+    pub is_unchanged: bool,
+    /// Where the user's files name the server, as `FILE:LINE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared_at: Option<String>,
 }
 
 impl Row {
@@ -88,6 +95,8 @@ impl Row {
             profile: None,
             markdown: None,
             is_refused: false,
+            is_unchanged: false,
+            declared_at: None,
         }
     }
 
@@ -97,12 +106,34 @@ impl Row {
         Self { is_refused, ..Self::new(name, Outcome::CouldNotRun, with_remedy(error)) }
     }
 
-    pub(super) async fn of_scan(host: &Host, scan: &Scan, locks: &Locks) -> Self {
-        let row = Self::scanned(host, scan, locks).await;
-        row.unwrap_or_else(|error| Self::failed(&scan.plan.name, &error))
+    /// A server whose turn has not come.
+    pub(super) fn waiting(name: &str) -> Self {
+        Self::new(name, Outcome::Incomplete, "not scanned yet".into())
     }
 
-    async fn scanned(host: &Host, scan: &Scan, locks: &Locks) -> Result<Self> {
+    /// The run's folder below the batch's, `NAME/runs/ID`, which holds wherever that has been moved to.
+    pub(super) fn run_folder(&self) -> Option<PathBuf> {
+        let parts: Vec<_> = self.evidence.as_ref()?.components().collect();
+        match parts[..] {
+            [.., Component::Normal(name), Component::Normal(runs), Component::Normal(id)] => {
+                Some(Path::new(name).join(runs).join(id))
+            }
+            _ => None,
+        }
+    }
+
+    /// The row of a batch whose folder is now `out`.
+    pub(super) fn moved_to(self, out: &Path) -> Self {
+        Self { evidence: self.run_folder().map(|run| out.join(run)), ..self }
+    }
+
+    /// The row, and whether its scan missed nothing. A row with findings does not show that.
+    pub(super) async fn of_scan(host: &Host, scan: &Scan, locks: &Locks) -> (Self, bool) {
+        let row = Self::scanned(host, scan, locks).await;
+        row.unwrap_or_else(|error| (Self::failed(&scan.plan.name, &error), false))
+    }
+
+    async fn scanned(host: &Host, scan: &Scan, locks: &Locks) -> Result<(Self, bool)> {
         let finished = scan.run(host).await?;
         let (report, plan) = (&finished.report, &scan.plan);
         let diff = locks.compare(&finished, &plan.out)?;
@@ -111,6 +142,7 @@ impl Row {
             report.open_findings().filter(|finding| finding.severity >= plan.fail_on).collect();
         let error_note = finished.error.as_ref().map(with_remedy);
         let gap = report.capture.gaps.first().map(|gap| gap.detail.clone());
+        let is_complete = finished.connected && error_note.is_none() && gap.is_none();
         let (outcome, note) =
             match (failing.first(), diff.map(|diff| (diff.status(), diff.to_review()))) {
                 (Some(worst), _) => (Outcome::Findings, in_brief(worst)),
@@ -137,7 +169,7 @@ impl Row {
                 }
             };
         let (exercised, profile) = (report.profile.coverage, report.profile.clone());
-        Ok(Self {
+        let row = Self {
             tools: finished.connected.then_some((exercised.worked, exercised.tools)),
             profile: finished.connected.then(|| Profile { files: Vec::new(), ..profile }),
             markdown: finished.connected.then(|| markdown_first_screen(report, "###")),
@@ -145,7 +177,8 @@ impl Row {
             lesser: report.open_findings().count() - failing.len(),
             evidence: Some(finished.path.clone()),
             ..Self::new(&plan.name, outcome, note)
-        })
+        };
+        Ok((row, is_complete && outcome != Outcome::Incomplete))
     }
 }
 

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::support::{Detonate, Outcome};
 
 const CHECKS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gate/browser");
-const HOSTILE: &str =
+pub(super) const HOSTILE: &str =
     "</script><img src=x onerror=alert(1)><!--%%data%%\u{1b}\u{200b}\u{202e}\u{e0068}\u{e0069}";
 
 /// The pinned npm packages that do the checking. They are installed again when a pin changes.
@@ -39,7 +39,7 @@ static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// Runs `checks` of `page.mjs`, in a network namespace of their own.
-fn browse(checks: &str, page: &Path) {
+pub fn browse(checks: &str, page: &Path) {
     let mut command = Command::new("unshare");
     command.args(["--net", "node", &format!("{CHECKS}/page.mjs"), checks]).arg(page);
     Outcome::of(command.env("NODE_PATH", &*PACKAGES)).exits(0);

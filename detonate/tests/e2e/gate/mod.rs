@@ -2,7 +2,8 @@
 
 mod action;
 mod completions;
-mod formats;
+pub mod formats;
+mod index;
 mod lock;
 mod policy;
 mod wrap;

@@ -19,7 +19,7 @@ if "crash" not in sys.argv: serve()
 "#;
 
 /// A list of servers that are each named for how they behave.
-fn with_list(names: &[&str]) -> Detonate {
+pub(super) fn with_list(names: &[&str]) -> Detonate {
     let detonate = Detonate::new("native");
     detonate.write("server/mini.py", include_str!("../../fixtures/session/mini.py"));
     detonate.write("server/server.py", SERVER);

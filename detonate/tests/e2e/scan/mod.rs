@@ -1,5 +1,6 @@
 //! `detonate scan`, and published packages.
 
+mod catalogue;
 mod configs;
 mod discover;
 mod evaluation;

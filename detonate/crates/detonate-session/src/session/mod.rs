@@ -17,6 +17,7 @@ mod data;
 mod demo;
 mod files;
 mod host;
+mod host_checks;
 mod install;
 mod instance;
 mod local_services;

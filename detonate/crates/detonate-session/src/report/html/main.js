@@ -5,6 +5,7 @@ import { showFindings } from "./findings.js";
 import { showProcesses } from "./processes.js";
 import { showProfile } from "./profile.js";
 import { showSummary } from "./summary.js";
+import { bindTheme } from "./theme.js";
 import { isListed, select, showTimeline, bindTimeline } from "./timeline.js";
 import { showTools } from "./tools.js";
 
@@ -76,15 +77,7 @@ addEventListener("keydown", (press) => {
   }
 });
 
-const theme = byId("theme");
-let isDark = matchMedia("(prefers-color-scheme: dark)").matches;
-theme.textContent = isDark ? "Light" : "Dark";
-theme.addEventListener("click", () => {
-  isDark = !isDark;
-  document.documentElement.style.colorScheme = isDark ? "dark" : "light";
-  theme.textContent = isDark ? "Light" : "Dark";
-});
-
+bindTheme();
 document.querySelector("main")?.removeAttribute("hidden");
 showSummary();
 showProfile(jump);

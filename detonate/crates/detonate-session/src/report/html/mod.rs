@@ -4,13 +4,12 @@
 //! into text nodes, so writing it costs one pass and nothing of a server's is ever parsed as markup.
 
 mod data;
+pub mod index;
+mod page;
 
 use std::io::{self, Write};
-use std::sync::LazyLock;
 
-use sha2::{Digest as _, Sha256};
-
-use super::escape::EscapingWriter;
+use self::page::Page;
 use detonate_analysis::Report;
 use detonate_evidence::text::{shorten, visible};
 
@@ -21,8 +20,9 @@ const MAX_FALLBACK_TEXT: usize = 500;
 const STYLE: &str =
     concat!(include_str!("page.css"), include_str!("profile.css"), include_str!("timeline.css"));
 /// Each comes after those that it imports.
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 13] = [
     include_str!("dom.js"),
+    include_str!("theme.js"),
     include_str!("data.js"),
     include_str!("summary.js"),
     include_str!("findings.js"),
@@ -36,42 +36,11 @@ const MODULES: [&str; 12] = [
     include_str!("main.js"),
 ];
 
-/// The modules as one, in which they share a scope and so need no imports.
-static SCRIPT: LazyLock<String> = LazyLock::new(|| {
-    let lines = MODULES.iter().flat_map(|module| module.lines());
-    lines.filter(|line| !line.starts_with("import ")).flat_map(|line| [line, "\n"]).collect()
-});
-
-/// Lets the page's own script and style run, and nothing else run or load.
-static CONTENT_SECURITY_POLICY: LazyLock<String> = LazyLock::new(|| {
-    // A browser hashes the text with its line ends as `\n`, whatever they were in the checkout.
-    let hash = |text: &str| data_encoding::BASE64.encode(&Sha256::digest(text.replace('\r', "")));
-    format!(
-        "default-src 'none'; base-uri 'none'; form-action 'none'; \
-         script-src 'sha256-{}'; style-src 'sha256-{}'",
-        hash(&SCRIPT),
-        hash(STYLE)
-    )
-});
-
 /// Writes the report.
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    // Every second piece of the page is the name of a placeholder.
-    let mut pieces = include_str!("page.html").split("%%");
-    while let Some(markup) = pieces.next() {
-        out.write_all(markup.as_bytes())?;
-        match pieces.next() {
-            Some("policy") => out.write_all(CONTENT_SECURITY_POLICY.as_bytes())?,
-            Some("style") => out.write_all(STYLE.as_bytes())?,
-            Some("script") => out.write_all(SCRIPT.as_bytes())?,
-            Some("title") => write!(out, "{}: {}", escape(&report.server.name), report.verdict)?,
-            Some("fallback") => fallback(report, out)?,
-            Some("data") => serde_json::to_writer(EscapingWriter(&mut *out), &data::page(report))?,
-            Some(placeholder) => unreachable!("the page has no placeholder {placeholder}"),
-            None => {}
-        }
-    }
-    Ok(())
+    let title = format!("{}: {}", escape(&report.server.name), report.verdict);
+    let page = Page { markup: include_str!("page.html"), style: STYLE, modules: &MODULES };
+    page.write(out, &title, |out| fallback(report, out), &data::page(report))
 }
 
 /// The profile, the findings and the gaps, for a viewer that runs no script.

@@ -36,11 +36,14 @@ pub(super) struct Log {
     pub results: Vec<Value>,
     pub invocations: Vec<Value>,
     pub category: Option<String>,
+    /// How many results have been dropped to stay within the limits.
+    pub left_out: usize,
 }
 
 impl Log {
     pub fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
         self.keep_within_limits();
+        self.say_what_is_left_out();
         let rules: Vec<_> = rules::all().chain([&INCOMPLETE]).collect();
         for result in &mut self.results {
             if let Some(index) = rules.iter().position(|rule| result["ruleId"] == rule.id) {
@@ -63,23 +66,27 @@ impl Log {
         writeln!(out)
     }
 
-    /// Keeps the most severe results, and says how many it left out.
-    fn keep_within_limits(&mut self) {
+    /// Keeps the most severe results.
+    pub fn keep_within_limits(&mut self) {
         self.results.sort_by_cached_key(|result| Reverse(open_severity(result)));
         let mut bytes = 0;
         let fits = |result: &&Value| {
-            let mut text = Vec::new();
-            _ = serde_json::to_writer(EscapingWriter(&mut text), result);
-            bytes += text.len();
+            bytes += written_size(result);
             bytes <= MAX_RESULT_BYTES
         };
         let kept = self.results.iter().take(MAX_RESULTS).take_while(fits).count();
-        let left_out = self.results.drain(kept..).count();
-        if let (1.., Some(invocation)) = (left_out, self.invocations.first_mut()) {
-            let text = format!("The {left_out} least severe findings are only in report.json.");
-            invocation["toolExecutionNotifications"] =
-                json!([{ "level": "warning", "message": { "text": text } }]);
+        self.left_out += self.results.drain(kept..).count();
+    }
+
+    fn say_what_is_left_out(&mut self) {
+        if self.left_out == 0 {
+            return;
+        } else if self.invocations.is_empty() {
+            self.invocations.push(json!({ "executionSuccessful": true }));
         }
+        let text = format!("The {} least severe findings are only in report.json.", self.left_out);
+        self.invocations[0]["toolExecutionNotifications"] =
+            json!([{ "level": "warning", "message": { "text": text } }]);
     }
 
     fn describe(&self, rule: &Rule) -> Value {
@@ -101,6 +108,13 @@ impl Log {
             "properties": { "tags": ["security", "mcp"], "security-severity": score },
         })
     }
+}
+
+/// How many bytes `value` takes in a log.
+pub(super) fn written_size(value: &Value) -> usize {
+    let mut text = Vec::new();
+    _ = serde_json::to_writer(EscapingWriter(&mut text), value);
+    text.len()
 }
 
 /// SARIF's word for a severity.

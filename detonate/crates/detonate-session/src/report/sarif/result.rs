@@ -34,7 +34,7 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
         let fingerprint = fingerprint(&report.server.name, identity);
         let index = *indices.entry(fingerprint.clone()).or_insert_with(|| {
             let mut result = result();
-            result["locations"] = json!([declaration(report)]);
+            result["locations"] = json!([declaration(report.server.declared_at.as_deref())]);
             // This is the one key that GitHub reads.
             result["partialFingerprints"] = json!({ "primaryLocationLineHash": fingerprint });
             results.push(result);
@@ -103,8 +103,8 @@ fn fingerprint(server: &str, identity: [&str; 4]) -> String {
 
 /// The line of the user's own files that names the server, or else where its exception would go.
 /// Evidence is not in their repository.
-fn declaration(report: &Report) -> Value {
-    let declared = report.server.declared_at.as_deref().and_then(|place| place.rsplit_once(':'));
+pub(super) fn declaration(declared_at: Option<&str>) -> Value {
+    let declared = declared_at.and_then(|place| place.rsplit_once(':'));
     let (file, line) = declared.unwrap_or((POLICY, "1"));
     location(file.trim_start_matches("./"), line.parse().unwrap_or(1))
 }

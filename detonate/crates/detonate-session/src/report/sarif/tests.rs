@@ -1,5 +1,9 @@
 //! Tests of SARIF's fingerprints, limits, escaping and merging.
 
+use std::fs;
+
+use serde_json::Value;
+
 use super::log::MAX_RESULTS;
 use super::*;
 use detonate_analysis::{Evidence, Finding, Phase, Severity};
@@ -117,4 +121,32 @@ fn servers_merge_into_one_run_in_which_a_gap_is_a_result() {
     let place = &b["locations"][0]["physicalLocation"];
     assert_eq!(place["artifactLocation"]["uri"], "my%20app/.mcp.json");
     assert_eq!(place["region"]["startLine"], 4);
+}
+
+#[test]
+fn a_catalogue_stays_within_githubs_limits_and_keeps_its_worst() {
+    let folder = tempfile::tempdir().unwrap();
+    let [low, critical] = [Severity::Low, Severity::Critical].map(|severity| {
+        let mut report = Report { findings: vec![finding("/a", severity)], ..Report::default() };
+        report.capture.not_observed = vec!["x".repeat(1000)];
+        let file = folder.path().join(severity.to_string());
+        let mut log: Value = serde_json::from_str(&text_of(&report)).unwrap();
+        log["runs"][0]["tool"].take();
+        fs::write(&file, log.to_string()).unwrap();
+        file
+    });
+    let mut merged = Merged::default();
+    merged.add_missed("shard 2/3", "it is missing", None);
+    (0..2 * MAX_RESULTS).for_each(|_| merged.add(&low, None).unwrap());
+    merged.add(&critical, Some("servers.txt:9")).unwrap();
+    merged.write(&folder.path().join("merged")).unwrap();
+
+    let text = fs::read(folder.path().join("merged")).unwrap();
+    assert!(text.len() < 10_000_000, "{}", text.len());
+    let run = &serde_json::from_slice::<Value>(&text).unwrap()["runs"][0];
+    assert_eq!(run["results"].as_array().unwrap().len(), MAX_RESULTS);
+    assert_eq!(run["results"][0]["locations"][0]["physicalLocation"]["region"]["startLine"], 9);
+    assert_eq!(run["results"][1]["ruleId"], "incomplete-run");
+    let note = &run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"];
+    assert!(note.as_str().unwrap().starts_with("The 5002 least severe"), "{note}");
 }
