@@ -23,7 +23,11 @@ jobs:
           persist-credentials: false
       - name: Check that the tag is the crate's version
         run: test "v$(cargo pkgid -p detonate | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
-      - run: cargo xtask dist
+      - name: Build the static binary, and the image around it
+        run: cargo xtask image --tag "detonate:$GITHUB_REF_NAME"
+      - run: docker run --rm --privileged "detonate:$GITHUB_REF_NAME" doctor
+      - run: docker save "detonate:$GITHUB_REF_NAME" | gzip >"dist/detonate-$(uname -m)-image.tar.gz"
+        shell: bash
       - run: mv dist/detonate "dist/detonate-$(uname -m)-linux"
       - uses: actions/upload-artifact@v4
         with:

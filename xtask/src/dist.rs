@@ -9,6 +9,7 @@ use xshell::cmd;
 use crate::host::{self, JSON_MESSAGES};
 
 #[derive(clap::Args)]
+#[group(id = "dist")]
 pub struct Args {
     /// The folder for the binary [default: dist/]
     #[arg(long)]
@@ -19,6 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    println!("{}", build(args)?.display());
+    Ok(())
+}
+
+/// Gives the binary's path.
+pub fn build(args: &Args) -> Result<PathBuf> {
     let (shell, profile) = (host::shell()?, &args.profile);
     // `cargo rustc` passes the flags to the last crate only, so an ordinary build's dependencies
     // are reused.
@@ -33,6 +40,5 @@ pub fn run(args: &Args) -> Result<()> {
     let copy = shell.create_dir(folder)?.join("detonate");
     shell.remove_path(&copy)?;
     shell.copy_file(binary, &copy)?;
-    println!("{}", copy.display());
-    Ok(())
+    Ok(copy)
 }

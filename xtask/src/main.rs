@@ -2,11 +2,13 @@
 //! needs. `cargo xtask --help` lists them.
 
 mod bench;
+mod cluster;
 mod corpus;
 mod dist;
 mod ebpf;
 mod engine;
 mod host;
+mod image;
 mod lint;
 mod test;
 mod vm;
@@ -35,6 +37,10 @@ enum Task {
     Corpus(corpus::Args),
     /// Build a static binary
     Dist(dist::Args),
+    /// Build an image of detonate itself
+    Image(image::Args),
+    /// Scan a dozen servers as a Job, on a one-node Kubernetes cluster
+    Cluster(cluster::Args),
 }
 
 /// `cargo run` describes this package in the environment. A nested cargo would take that for a
@@ -60,5 +66,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Corpus(args) => corpus::run(&args),
         Task::Dist(args) => dist::run(&args),
+        Task::Image(args) => image::run(&args),
+        Task::Cluster(args) => cluster::run(&args),
     }
 }

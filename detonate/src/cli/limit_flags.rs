@@ -1,6 +1,8 @@
 //! The `--max-…` flags of `trace`, `proxy` and `scan`, which limit the evidence and the sandbox's
 //! resources. A flag that is not given leaves its limit at the default.
 
+use clap::builder::FalseyValueParser;
+
 use super::values::{cores, size};
 use crate::{evidence, gateway, sandbox};
 
@@ -38,6 +40,9 @@ pub(super) struct LimitFlags {
     /// How much the data folder, or a writable mount, may grow [default: 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = LIMITS)]
     max_disk: Option<u64>,
+    /// Where a cgroup controller cannot be had, let the container's own limit stand in for the sandbox's
+    #[arg(long, env = "DETONATE_INHERIT_LIMITS", value_parser = FalseyValueParser::new(), help_heading = LIMITS)]
+    pub inherit_limits: bool,
     /// The size of the tracer's ring buffer, in bytes
     #[arg(long, env = "DETONATE_RING_BYTES", hide = true)]
     pub ring_bytes: Option<u32>,

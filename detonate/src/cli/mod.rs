@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod doctor;
 mod enforce_flags;
+mod job;
 mod keep_flags;
 mod limit_flags;
 mod merge;
@@ -66,6 +67,8 @@ enum Subcommand {
     Scan(Box<scan::Args>),
     /// Make one summary from the folders of a scan's shards
     Merge(merge::Args),
+    /// Print a Kubernetes Job that scans a list of servers in shards
+    Job(job::Args),
     /// Build the report from an evidence folder
     Report(report::Args),
     /// Show what changed in behaviour between two runs or locks
@@ -96,6 +99,7 @@ impl Subcommand {
             Self::Proxy(args) => proxy::run(*args),
             Self::Scan(args) => scan::run(*args),
             Self::Merge(args) => merge::run(args),
+            Self::Job(args) => job::run(args),
             Self::Report(args) => report::run(args),
             Self::Diff(args) => diff::run(args),
             Self::Approve(args) => approve::run(args),

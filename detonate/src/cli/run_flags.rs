@@ -214,6 +214,7 @@ impl RunFlags {
             fail_on: self.fail_on.or(settings.fail_on).unwrap_or(Severity::High),
             limits: self.limits.evidence(),
             resources: self.limits.resources(),
+            inherit_limits: self.limits.inherit_limits,
             max_upload: self.limits.max_upload(),
             exceptions: settings.exceptions.clone(),
             min_coverage: None,

@@ -2,6 +2,7 @@
 //!
 //! These tests need root and what `cargo xtask test` installs and starts. They fail without it.
 
+mod container;
 mod enforce;
 mod gate;
 mod gateway;

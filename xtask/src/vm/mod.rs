@@ -23,11 +23,12 @@ const INIT: &str = r#"#!/bin/busybox sh
 mkdir /new && mount --bind / /new && cd /new && mount --move . / && exec chroot . sh /run-tests
 "#;
 const RUN_TESTS: &str = r#"
-mkdir -p /proc /sys /dev /tmp /mnt
+mkdir -p /proc /sys /dev /tmp /mnt /run
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
+echo +memory +pids +cpu >/sys/fs/cgroup/cgroup.subtree_control
 uname -rm
 DETONATE_TEST_SUBJECT=/bin/subject /bin/e2e --color never $(cat /filter)
 echo "vm: the tests exited with $?"

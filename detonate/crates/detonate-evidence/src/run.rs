@@ -203,6 +203,9 @@ pub struct SandboxRecord {
     pub enforcement: Option<Enforcement>,
     /// The limits on resources.
     pub limits: Value,
+    /// The cgroup controllers that could not be had, so that the limits around detonate stood in for these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited_limits: Vec<String>,
 }
 
 impl SandboxRecord {

@@ -5,6 +5,7 @@ mod checks;
 mod trial;
 
 use anstyle::AnsiColor;
+use clap::builder::FalseyValueParser;
 use serde::Serialize;
 
 use crate::error::{Context as _, Error, Result, Status};
@@ -26,6 +27,9 @@ pub(super) struct Args {
     /// The sandbox that must work
     #[arg(long, value_enum, env = "DETONATE_SANDBOX", default_value_t)]
     sandbox: Choice,
+    /// Where a cgroup controller cannot be had, let the container's own limit stand in for the sandbox's
+    #[arg(long, env = "DETONATE_INHERIT_LIMITS", value_parser = FalseyValueParser::new())]
+    inherit_limits: bool,
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
@@ -90,6 +94,7 @@ impl Check {
 pub(super) fn run(args: Args) -> Result<u8> {
     let broker = Broker::start();
     drop_to_caller()?;
+    broker.iter().filter(|_| args.inherit_limits).for_each(Broker::inherit_limits);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let checks = runtime.context("cannot start")?.block_on(checks::all(broker, args.sandbox));
     let ready = checks.iter().all(|check| check.status != Outcome::Failed);

@@ -20,10 +20,15 @@ pub struct Proxy {
 
 impl Proxy {
     /// Starts `command` in a process group of its own, as Codex does.
-    pub fn start(mut command: Command) -> Self {
+    pub fn start(command: Command) -> Self {
+        Self::start_with(command, |command| command.spawn().unwrap())
+    }
+
+    /// The same, where `spawn` starts the process.
+    pub fn start_with(mut command: Command, spawn: impl FnOnce(&mut Command) -> Child) -> Self {
         let stderr = tempfile::NamedTempFile::new().unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.reopen().unwrap());
-        let mut child = command.process_group(0).spawn().unwrap();
+        let mut child = spawn(command.process_group(0));
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {

@@ -78,7 +78,18 @@ fn blind_spots(run: &Run, is_import: bool) -> Vec<String> {
         Isolation::Shared | Isolation::Serial => None,
     };
     let always = "What the server does later, on other input or outside a sandbox, and reads of its environment.";
-    [Some(always), Some(network), kind].into_iter().flatten().map(str::to_owned).collect()
+    let inherited = (!run.sandbox.inherited_limits.is_empty()).then(|| {
+        format!(
+            "Whether the server met a limit on {}: its container's limits stood in for the sandbox's own.",
+            run.sandbox.inherited_limits.join(", ")
+        )
+    });
+    [Some(always), Some(network), kind]
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .chain(inherited)
+        .collect()
 }
 
 /// What was too much to search.

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::protocol::BrokerConfig;
@@ -19,6 +20,8 @@ use detonate_evidence::error::{Error, Result};
 pub(super) struct SandboxFactory {
     pub(super) config: BrokerConfig,
     pub(super) state: Arc<StateDir>,
+    /// Whether a limit whose controller cannot be had may be left to the cgroups above.
+    pub(super) may_inherit_limits: AtomicBool,
     /// The prepared images, by ID.
     images: Mutex<HashMap<String, (Engine, Image)>>,
 }
@@ -26,7 +29,7 @@ pub(super) struct SandboxFactory {
 impl SandboxFactory {
     pub(super) fn new(config: BrokerConfig) -> Result<Self> {
         let state = Arc::new(StateDir::new(config.pid)?);
-        Ok(Self { config, state, images: Mutex::default() })
+        Ok(Self { config, state, may_inherit_limits: false.into(), images: Mutex::default() })
     }
 
     pub(super) fn prepare(
@@ -121,7 +124,9 @@ impl SandboxFactory {
     pub(super) fn build(&self, spec: WireSpec, sources: Vec<OwnedFd>) -> Result<NewSandbox> {
         let state = Arc::clone(&self.state);
         let backend: Box<dyn Backend> = match spec.kind {
-            Kind::Native => Box::new(Native::new(state)),
+            Kind::Native => {
+                Box::new(Native::new(state, self.may_inherit_limits.load(Ordering::Relaxed)))
+            }
             Kind::Docker => {
                 let images = self.images.lock().unwrap_or_else(PoisonError::into_inner);
                 let found = spec.image.as_ref().and_then(|id| images.get(id)).cloned();

@@ -62,6 +62,12 @@ impl Broker {
         Ok(Self(Arc::new(Connection::new(channel, command.spawn().context(what)?))))
     }
 
+    /// Lets each later sandbox do without a limit whose cgroup controller cannot be had. In a container, that
+    /// container's own limit then stands in.
+    pub fn inherit_limits(&self) {
+        self.0.send(Operation::InheritLimits);
+    }
+
     /// Chooses the sandbox and readies what it needs: an image, or the host's interpreters.
     pub async fn prepare(
         &self,
@@ -108,8 +114,16 @@ impl Broker {
         let operation =
             Operation::Create { handle: id, sandbox: sandbox.into(), spec: Box::new(spec) };
         let (info, fds) = self.0.request::<SandboxInfo>(operation, &sources).await?;
-        let SandboxInfo { container, cgroup, cgroup_id, init_pid, command, canaries, scratch } =
-            info;
+        let SandboxInfo {
+            container,
+            cgroup,
+            cgroup_id,
+            init_pid,
+            command,
+            canaries,
+            scratch,
+            inherited_limits,
+        } = info;
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or_else(|| Error::new("a sandbox lacks a descriptor"));
         Ok(Sandbox {
@@ -127,6 +141,7 @@ impl Broker {
             init_pid,
             command,
             canaries,
+            inherited_limits,
         })
     }
 
@@ -185,6 +200,8 @@ pub struct Sandbox {
     pub witness: Option<OwnedFd>,
     /// The home and the temporary folders, by their paths. They outlast the sandbox while open.
     pub scratch: Vec<(PathBuf, OwnedFd)>,
+    /// The cgroup controllers, such as `memory`, in which it has no limit of its own.
+    pub inherited_limits: Vec<String>,
     /// The gateway's sockets, if the spec asked for the sinkhole, or that of its served port.
     pub gateway: Vec<OwnedFd>,
 }

@@ -58,6 +58,8 @@ pub(super) struct Request {
 pub(super) enum Operation {
     /// Gives nothing. That it is answered shows that the broker serves this caller.
     Ping,
+    /// From now on, a limit whose controller cannot be had is left to the cgroups above. It has no reply.
+    InheritLimits,
     /// Gives a `Prepared`.
     Prepare { choice: Choice, image: Option<String>, skip_build: bool },
     /// Gives a `HandleInfo`, with the tracer's descriptors.

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -87,6 +88,7 @@ impl Service {
         let (responder, factory) = (self.responder.clone(), Arc::clone(&self.factory));
         match operation {
             Operation::Ping => responder.reply(id, Ok(())),
+            Operation::InheritLimits => factory.may_inherit_limits.store(true, Ordering::Relaxed),
             Operation::Prepare { choice, image, skip_build } => {
                 self.threads.push(thread::spawn(|| {
                     if let Err(error) = cleanup::remove_abandoned() {

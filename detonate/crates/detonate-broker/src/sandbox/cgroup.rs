@@ -9,12 +9,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::Limits;
+use super::{Limits, cgroup_parent};
 use detonate_evidence::error::{Context as _, Remedy as _, Result};
 use detonate_tracer::CgroupMounts;
 
 /// The kernel's default period, which a bare quota refers to.
 pub(super) const CPU_PERIOD_MICROS: u64 = 100_000;
+
+/// In place of a controller's name, it means the version 2 hierarchy.
+const UNIFIED: &str = "unified";
 
 /// How long a cgroup may stay busy, and how often its removal is tried meanwhile.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -29,25 +32,48 @@ impl Limits {
 
 /// The hierarchies in which sandboxes get their cgroups.
 #[derive(Debug)]
-pub(crate) struct CgroupHierarchies(CgroupMounts);
+pub(crate) struct CgroupHierarchies {
+    mounts: CgroupMounts,
+    /// This process's own cgroups, if it is in a container.
+    container: Option<String>,
+}
+
+/// A sandbox's new cgroups.
+pub(super) struct Created {
+    pub(super) folders: Vec<PathBuf>,
+    /// The controllers that could not be had.
+    pub(super) inherited: Vec<String>,
+}
 
 impl CgroupHierarchies {
     pub(crate) fn find() -> Result<Self> {
-        CgroupMounts::find().map(Self)
+        Ok(Self { mounts: CgroupMounts::find()?, container: cgroup_parent::own_listing() })
     }
 
     fn legacy(&self, controller: &str) -> Option<&Path> {
-        let found = self.0.legacy.iter().find(|(_, options)| list_contains(options, controller));
+        let found =
+            self.mounts.legacy.iter().find(|(_, options)| list_contains(options, controller));
         found.map(|(path, _)| path.as_path())
     }
 
-    /// Makes the cgroup `name` at the top of each hierarchy that it needs, and gives the folders.
-    pub(super) fn create(&self, name: &str, limits: &Limits) -> Result<Vec<PathBuf>> {
+    /// The folder below which our cgroups go, in the version 1 hierarchy of `controller` or else in version 2.
+    fn parent(&self, controller: &str) -> PathBuf {
+        let legacy = self.legacy(controller);
+        let top = legacy.unwrap_or(&self.mounts.unified);
+        let own =
+            self.container.as_ref().and_then(|own| path_in(own, legacy.and(Some(controller))));
+        own.map_or(top.to_owned(), |own| cgroup_parent::of_container(top, own))
+    }
+
+    /// Makes the cgroup `name` in each hierarchy that it needs. If it `may_inherit`, a limit whose controller
+    /// cannot be had is left to the cgroups above.
+    pub(super) fn create(&self, name: &str, limits: &Limits, may_inherit: bool) -> Result<Created> {
         let memory = limits.memory_bytes.to_string();
         let processes = limits.processes.to_string();
         let quota = limits.cpu_quota().to_string();
-        let mut folders = vec![self.0.unified.join(name)];
-        create_cgroup(&folders[0])?;
+        let mut created =
+            Created { folders: vec![self.parent(UNIFIED).join(name)], inherited: Vec::new() };
+        create_cgroup(&created.folders[0])?;
         // The controller, then its file and value in version 2, then in version 1.
         let settings = [
             ("memory", ("memory.max", &*memory), ("memory.limit_in_bytes", &*memory)),
@@ -56,13 +82,21 @@ impl CgroupHierarchies {
             ("cpu", ("cpu.max", &quota), ("cpu.cfs_quota_us", &quota)),
         ];
         for (controller, modern, legacy) in settings {
-            let (folder, (file, value)) = match self.legacy(controller) {
-                Some(top) => (top.join(name), legacy),
-                None => (self.enable(controller)?.join(name), modern),
+            let (file, value) = match self.legacy(controller) {
+                Some(_) => legacy,
+                None => match self.enable(controller) {
+                    Ok(()) => modern,
+                    Err(_) if may_inherit => {
+                        created.inherited.push(controller.to_owned());
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                },
             };
-            if !folders.contains(&folder) {
+            let folder = self.parent(controller).join(name);
+            if !created.folders.contains(&folder) {
                 create_cgroup(&folder)?;
-                folders.push(folder.clone());
+                created.folders.push(folder.clone());
             }
             // A kernel that does not count swap has no file for it.
             let path = folder.join(file);
@@ -70,26 +104,27 @@ impl CgroupHierarchies {
                 fs::write(&path, value).context(format!("cannot set {file} to {value}"))?;
             }
         }
-        Ok(folders)
+        created.inherited.dedup();
+        Ok(created)
     }
 
-    fn enable(&self, controller: &str) -> Result<&Path> {
-        let file = self.0.unified.join("cgroup.subtree_control");
-        if !fs::read_to_string(&file).is_ok_and(|enabled| list_contains(&enabled, controller)) {
-            fs::write(&file, format!("+{controller}"))
-                .context(format!("cannot enable the {controller} controller in {}", self.0.unified.display()))
-                .remedy(format!(
-                    "boot with cgroup_enable={controller}; in a container, start it with --cgroupns=host"
-                ))?;
-        }
-        Ok(&self.0.unified)
+    fn enable(&self, controller: &str) -> Result<()> {
+        let (parent, is_container) = (self.parent(UNIFIED), self.container.is_some());
+        cgroup_parent::enable(&parent, controller, is_container)
+            .context(format!("cannot enable the {controller} controller in {}", parent.display()))
+            .remedy(match is_container {
+                true => "--inherit-limits, to let this container's own limit stand in for the sandbox's".to_owned(),
+                false => format!("boot with cgroup_enable={controller}, or do without that limit: --inherit-limits"),
+            })
     }
 
-    /// Empties and removes every top-level cgroup whose name `is_ours`, and counts the folders.
+    /// Empties and removes every cgroup below our parents whose name `is_ours`, and counts the folders.
     pub(crate) fn remove(&self, is_ours: impl Fn(&str) -> bool) -> Result<usize> {
         let mut removed = 0;
-        for top in [&self.0.unified].into_iter().chain(self.0.legacy.iter().map(|(path, _)| path)) {
-            for entry in fs::read_dir(top).into_iter().flatten().flatten() {
+        // Version 2 comes first, since only there can a cgroup's processes be killed.
+        let legacy = ["memory", "pids", "cpu"].into_iter().filter(|it| self.legacy(it).is_some());
+        for parent in [UNIFIED].into_iter().chain(legacy).map(|it| self.parent(it)) {
+            for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
                 if entry.file_name().to_str().is_some_and(&is_ours) {
                     let folder = entry.path();
                     remove(&folder).context(format!("cannot remove {}", folder.display()))?;
@@ -102,17 +137,17 @@ impl CgroupHierarchies {
 
     /// The cgroup that a process's `/proc/PID/cgroup` describes.
     pub(super) fn membership(&self, listing: &str) -> Option<Cgroup> {
-        let path_in = |wanted: &dyn Fn(&str) -> bool| {
-            listing.lines().find_map(|line| {
-                let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-                wanted(controllers).then_some(path)
+        let place = |top: &Path, controller| {
+            let path = path_in(listing, controller)?;
+            Some(if self.container.is_some() {
+                cgroup_parent::locate(top, path)
+            } else {
+                top.join(path)
             })
         };
-        let folder = self.0.unified.join(path_in(&str::is_empty)?);
+        let folder = place(&self.mounts.unified, None)?;
         let counter = |controller, modern, legacy| match self.legacy(controller) {
-            Some(top) => {
-                Some(top.join(path_in(&|list| list_contains(list, controller))?).join(legacy))
-            }
+            Some(top) => Some(place(top, Some(controller))?.join(legacy)),
             None => Some(folder.join(modern)),
         };
         Some(Cgroup {
@@ -121,6 +156,16 @@ impl CgroupHierarchies {
             folder,
         })
     }
+}
+
+/// The relative path that `listing` gives for the version 1 hierarchy of `controller`, or for version 2.
+fn path_in<'a>(listing: &'a str, controller: Option<&str>) -> Option<&'a str> {
+    listing.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        controller
+            .map_or(controllers.is_empty(), |it| list_contains(controllers, it))
+            .then_some(path)
+    })
 }
 
 /// One sandbox's cgroup.
@@ -164,7 +209,7 @@ fn list_contains(list: &str, word: &str) -> bool {
 fn create_cgroup(folder: &Path) -> Result<()> {
     fs::create_dir(folder)
         .context(format!("cannot make the cgroup {}", folder.display()))
-        .remedy("run on the host, or in a container started with --privileged --cgroupns=host")
+        .remedy("run on the host, or in a container started with --privileged")
 }
 
 fn kill(folder: &Path) -> io::Result<()> {
@@ -196,20 +241,20 @@ mod tests {
                           cgroup /cg/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0\n\
                           cgroup /cg/memory cgroup rw,memory 0 0\n";
 
+    fn on_a_host(mounts: &str) -> CgroupHierarchies {
+        CgroupHierarchies { mounts: CgroupMounts::parse(mounts).unwrap(), container: None }
+    }
+
     #[test]
     fn systemd_on_pure_version_2() {
-        let hierarchies = CgroupHierarchies(
-            CgroupMounts::parse("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n").unwrap(),
-        );
+        let hierarchies = on_a_host("cgroup2 /cg cgroup2 rw,nsdelegate 0 0\n");
         let cgroup = hierarchies.membership("0::/system.slice/docker-ab.scope\n").unwrap();
         assert_eq!(cgroup.oom_counter, Path::new("/cg/system.slice/docker-ab.scope/memory.events"));
     }
 
     #[test]
     fn hybrid() {
-        let hierarchies = CgroupHierarchies(
-            CgroupMounts::parse(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0")).unwrap(),
-        );
+        let hierarchies = on_a_host(&format!("{LEGACY}none /cg/unified cgroup2 rw 0 0"));
         assert_eq!(hierarchies.legacy("cpu"), Some(Path::new("/cg/cpu,cpuacct")));
         let cgroup = hierarchies.membership("4:memory:/docker/ab\n0::/docker/ab\n").unwrap();
         assert_eq!(cgroup.folder, Path::new("/cg/unified/docker/ab"));

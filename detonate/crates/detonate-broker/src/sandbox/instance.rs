@@ -41,6 +41,11 @@ pub(crate) trait Backend: Send {
         ImageDefaults::default()
     }
 
+    /// The controllers whose limits [`Backend::start`] left to the cgroups above.
+    fn inherited_limits(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Removes all that [`Backend::start`] made, even if it failed half way.
     fn remove(&mut self) -> Result<()>;
 }
@@ -86,6 +91,7 @@ pub(crate) struct SandboxInfo {
     pub(crate) command: Vec<String>,
     pub(crate) canaries: Vec<FileIdentity>,
     pub(crate) scratch: Vec<PathBuf>,
+    pub(crate) inherited_limits: Vec<String>,
 }
 
 /// A new sandbox.
@@ -135,6 +141,7 @@ impl Instance {
         let account = caller.for_server();
         let defaults = backend.defaults();
         let handle = backend.start(&account, &spec.limits);
+        let inherited_limits = backend.inherited_limits();
         let backend = BackendGuard(Mutex::new(Some(backend)));
         let handle = handle?;
         let (init, cgroup) = verify_init(&handle, &account)?;
@@ -171,6 +178,7 @@ impl Instance {
             command: launch.argv,
             canaries: populated.canaries,
             scratch,
+            inherited_limits,
         };
         let (disk_full, destroyed) = Default::default();
         let instance = Self { handle, init, cgroup, disk, disk_full, destroyed, backend };

@@ -12,6 +12,7 @@
 mod account;
 mod cache;
 pub(crate) mod cgroup;
+mod cgroup_parent;
 pub(crate) mod channel;
 pub(crate) mod cleanup;
 mod disk_watch;

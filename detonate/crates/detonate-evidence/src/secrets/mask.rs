@@ -41,7 +41,7 @@ maskable! {
     Refusal { text: subject, tool; fixed: kind, enforced; }
     SandboxRecord {
         text: endpoint, allowed_hosts, disposable_hosts, stand_ins, mounts, decoys, enforcement;
-        fixed: transport, conditions, kind, image, kernel, isolation, network, limits;
+        fixed: transport, inherited_limits, conditions, kind, image, kernel, isolation, network, limits;
     }
     // The name and the source are the keys of a server's policy and lock, and are the user's own words.
     ServerRecord {

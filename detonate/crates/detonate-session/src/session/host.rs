@@ -136,6 +136,9 @@ impl Host {
     /// Readies the sandbox. The tracer loads meanwhile, and goes on loading while a sandbox is built.
     pub(super) async fn prepare(&self, plan: &Plan) -> Result<Prepared> {
         let broker = self.broker()?;
+        if plan.inherit_limits {
+            broker.inherit_limits();
+        }
         if !plan.untraced {
             let verbose = log::log_enabled!(log::Level::Debug);
             _ = self.0.tracer_options.set(TracerOptions { ring_bytes: plan.ring_bytes, verbose });

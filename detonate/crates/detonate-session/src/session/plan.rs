@@ -150,6 +150,8 @@ pub struct Plan {
     pub limits: Limits,
     /// The limits on the sandbox's resources.
     pub resources: sandbox::Limits,
+    /// Whether the sandbox may do without a limit whose cgroup controller cannot be had.
+    pub inherit_limits: bool,
     /// The most bytes of one request to the gateway.
     pub max_upload: u64,
     /// The policy's reviewed findings.
@@ -197,6 +199,7 @@ impl Plan {
                         .chain([DATA.to_owned()]),
                 )
             }),
+            inherited_limits: Vec::new(),
             limits: serde_json::to_value(self.resources).unwrap_or_default(),
         }
     }

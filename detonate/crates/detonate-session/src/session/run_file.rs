@@ -42,6 +42,13 @@ impl RunFile {
         }
     }
 
+    /// Records the controllers in which a sandbox has no limit of its own.
+    pub fn inherit_limits(&mut self, folder: &Folder, controllers: Vec<String>) {
+        if self.run.sandbox.inherited_limits != controllers {
+            self.change(folder, |run| run.sandbox.inherited_limits = controllers);
+        }
+    }
+
     pub fn condition(&self, sandbox: SandboxId) -> Option<Condition> {
         self.run.sandbox.condition(sandbox)
     }

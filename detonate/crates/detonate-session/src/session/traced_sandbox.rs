@@ -70,6 +70,9 @@ impl TracedSandbox {
             ..CallScope::default()
         };
         log::debug!("sandbox {id} is {} in {}", record.container, record.cgroup);
+        if !sandbox.inherited_limits.is_empty() {
+            context.run_file().inherit_limits(&context.folder, sandbox.inherited_limits);
+        }
         let (canaries, planted) = (context.canaries.clone(), sandbox.canaries.clone());
         let scratch = sandbox.scratch.into_iter().map(|(guest, root)| Tree::new(guest, root));
         let mounts = context.user_files.writable().filter(|_| phase != Phase::Install);

@@ -22,7 +22,7 @@ use rustix::process::{DumpableBehavior, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::CgroupHierarchies;
+use super::cgroup::{CgroupHierarchies, Created};
 use super::channel::Channel;
 use super::cleanup::StateDir;
 use super::init::Role;
@@ -45,18 +45,23 @@ pub(super) struct Confinement {
 pub(crate) struct Native {
     name: String,
     state: Arc<StateDir>,
+    /// Whether a limit may be left to the cgroups above.
+    may_inherit: bool,
+    inherited: Vec<String>,
     init: Option<Child>,
 }
 
 impl Native {
-    pub(crate) fn new(state: Arc<StateDir>) -> Self {
-        Self { name: state.next_name(), state, init: None }
+    pub(crate) fn new(state: Arc<StateDir>, may_inherit: bool) -> Self {
+        Self { name: state.next_name(), state, may_inherit, inherited: Vec::new(), init: None }
     }
 }
 
 impl Backend for Native {
     fn start(&mut self, account: &Account, limits: &Limits) -> Result<InitHandle> {
-        let cgroups = CgroupHierarchies::find()?.create(&self.name, limits)?;
+        let Created { folders: cgroups, inherited } =
+            CgroupHierarchies::find()?.create(&self.name, limits, self.may_inherit)?;
+        self.inherited = inherited;
         let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
         let spawned = spawn_init(theirs);
         let init =
@@ -65,6 +70,10 @@ impl Backend for Native {
             InitHandle { id: self.name.clone(), pid: init.id(), channel: Channel::new(ours) };
         started.request(&Confinement { cgroups, account: account.clone() }, &[])?;
         Ok(started)
+    }
+
+    fn inherited_limits(&self) -> Vec<String> {
+        self.inherited.clone()
     }
 
     fn remove(&mut self) -> Result<()> {
