@@ -16,7 +16,7 @@ permissions:
 jobs:
   scan:
     # The tracer needs root and a kernel with BTF. A hosted runner is a whole machine with sudo.
-    # Do not add `container:`. A runner of your own should be a machine that is thrown away afterwards.
+    # A `container:` would have to be privileged. A runner of your own should be a machine that is thrown away afterwards.
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:

@@ -1,4 +1,4 @@
-//! `cargo xtask vm`: runs the tracer's tests in QEMU, on Debian's kernels.
+//! `cargo xtask vm`: runs the tests of the tracer and of nested cgroups in QEMU, on Debian's kernels.
 //!
 //! The guest has no disk and no network: its whole system is an initramfs with busybox, the test
 //! binaries and the C library. Once QEMU is installed, this needs no root.
@@ -43,8 +43,8 @@ pub struct Args {
     /// A series of Debian's kernels, or the path of a kernel image
     #[arg(long = "kernel", default_values = ["6.1", "6.12"])]
     kernels: Vec<String>,
-    /// The tests to run
-    #[arg(default_value = "tracer::kernel::")]
+    /// The tests to run, with spaces between the filters
+    #[arg(default_value = "tracer::kernel:: container::cgroups::")]
     filter: String,
 }
 

@@ -1,4 +1,4 @@
-//! `cargo xtask vm-systemd`: runs both sandboxes in QEMU, on the kind of host that most users have.
+//! `cargo xtask vm-systemd`: runs both sandboxes, and detonate in a container, in QEMU, on the kind of host that most users have.
 //!
 //! Such a host has systemd, only cgroup v2, and Docker with its systemd cgroup driver. The guest's
 //! disk is the private engine's base image with those added.
@@ -123,6 +123,8 @@ fn script(detonate: &Path, tests: &Path, filter: &str) -> String {
             {detonate:?} trace --sandbox $sandbox --timeout 5m >/dev/null
             grep 'openat(.*"/sandbox-data/hello.txt"' trace-output/mcp.strace
         done
+        docker run --rm --privileged --memory 1g --volume {detonate:?}:/detonate {base} \
+            sh -ec '/detonate doctor; cat /sys/fs/cgroup/detonate.leaf/cgroup.procs'
         {tests:?} --test-threads 1 {filter}
         [ -z "$(docker ps --all --quiet; find /sys/fs/cgroup -name 'detonate-*' -o -name 'docker-*')" ]
         set +x
