@@ -48,9 +48,20 @@ fn an_unusual_path_needs_endpoint_and_the_error_says_so() {
     let script = r#"Handler.endpoint = "/unusual""#;
     let remedy = "it listens on port 8123, with no MCP endpoint at /mcp, /sse, /: --endpoint http://localhost:8123/PATH";
     trace(script, "port=8123", &["--transport", "http"]).0.exits(4).says(remedy);
-    // A setting that names the same port must not give it to the gateway.
+    // A setting that names the port gives it to the gateway, unless it is known to be the server's own.
+    let taken = trace(script, "port=8123", &["--env", "BASE=http://localhost:8123"]).0.exits(4);
+    taken.says("--endpoint http://localhost:8123/mcp");
     let flags = ["--endpoint", "localhost:8123/unusual", "--env", "BASE=http://localhost:8123"];
     assert_found_at("http://localhost:8123/unusual", trace(script, "port=8123", &flags));
+}
+
+#[test]
+fn a_server_that_breaks_on_each_method_it_does_not_know_leaves_no_gap() {
+    let script = r#"Handler.intercept = lambda _, message: message.get("method") in ["ping", "server/discover"] and 1 / 0"#;
+    assert_found_at(
+        "http://127.0.0.1:8123/mcp",
+        trace(script, "port=8123", &["--transport", "http"]),
+    );
 }
 
 #[test]

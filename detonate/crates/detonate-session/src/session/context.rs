@@ -284,7 +284,16 @@ impl RunContext {
         let waits = (count > 0).then(|| {
             format!("it may need a real answer from {host} to start: --allow-host {host}, or --replay FILE")
         });
-        error.remedy = relays.or(self.server().diagnose(&text, exit)).or(waits).or(error.remedy);
+        let is_port_taken =
+            text.contains("EADDRINUSE") || text.to_lowercase().contains("address already in use");
+        let taken = self.usual_spec().loopback_ports.first().filter(|_| is_port_taken).map(|port| {
+            format!(
+                "its settings name port {port}, so the gateway has that; if it is the server's own, say so: \
+                 --endpoint http://localhost:{port}/mcp"
+            )
+        });
+        error.remedy =
+            taken.or(relays).or(self.server().diagnose(&text, exit)).or(waits).or(error.remedy);
         error
     }
 

@@ -65,6 +65,11 @@ impl Endpoint {
                     Ok(Ok(Some(found))) if found.is_sure => return Some(found),
                     Ok(Ok(found)) => likely = likely.or(found),
                     Ok(Err(Failure::Unreachable(_))) => return None,
+                    // A server may break on `ping`. But a listener that speaks no HTTP looks the same.
+                    Ok(Err(Failure::Cut)) if kind == Transport::Http => {
+                        let endpoint = Self { http: http.clone(), url: url.clone(), stream: None };
+                        likely.get_or_insert(Found { endpoint, is_sure: false });
+                    }
                     Ok(Err(Failure::Cut)) | Err(_) => {}
                 }
             }

@@ -99,7 +99,8 @@ impl<'a> Discovery<'a> {
     fn keep_looking(&self, listeners: &BTreeMap<u16, Vec<SocketAddr>>) -> Result<Option<Endpoint>> {
         let transport = &self.outlet.context.transport;
         let ports = listeners.keys().map(u16::to_string).collect::<Vec<_>>().join(", ");
-        let remedy = match (listeners.keys().next(), transport.own_port()) {
+        let named = transport.settings.endpoint.as_ref().and_then(Url::port_or_known_default);
+        let remedy = match (listeners.keys().next(), named) {
             (None, _) if !self.is_expected => return Ok(None),
             (None, _) => "it listens on no port: give it its own option for HTTP, or leave out \
                           --transport, --endpoint and --header"

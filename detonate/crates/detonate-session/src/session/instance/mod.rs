@@ -22,7 +22,7 @@ use crate::transport::{Output, Sink};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::Error;
 use detonate_evidence::strace::note::Note;
-use detonate_evidence::{CallScope, Log, SandboxId};
+use detonate_evidence::{CallScope, Log, SandboxId, Transport};
 
 /// How much of a server's output may wait for a slow client.
 const OUTPUT_WINDOW_BYTES: u32 = 8 << 20;
@@ -49,6 +49,7 @@ pub(super) struct Ended {
 
 pub(super) struct Instance {
     pub sandbox: SandboxId,
+    context: Arc<RunContext>,
     /// Dropping these closes the server's input, and ends it.
     channels: Option<(UnboundedSender<Frame>, oneshot::Sender<()>)>,
     running: Arc<OnceLock<Running>>,
@@ -78,7 +79,7 @@ pub(super) fn start(
         }
         drop(guard);
     });
-    Instance { sandbox, channels: Some((frames, stop_on_drop)), running }
+    Instance { sandbox, context: context.clone(), channels: Some((frames, stop_on_drop)), running }
 }
 
 impl Instance {
@@ -101,10 +102,11 @@ impl Instance {
     }
 
     pub fn has_unread_input(&self) -> bool {
-        // Over a network, silence says nothing of a server's style.
-        self.running
-            .get()
-            .is_some_and(|it| it.channel.as_ref().is_none_or(|it| it.has_unread_input()))
+        self.running.get().is_some_and(|running| match &running.channel {
+            Some(channel) => channel.has_unread_input(),
+            // Streamable HTTP answers each request in some way, so only the network can be silent.
+            None => self.context.transport.known().kind != Transport::Sse,
+        })
     }
 }
 

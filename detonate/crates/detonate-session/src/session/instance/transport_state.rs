@@ -42,9 +42,9 @@ impl TransportState {
         self.hosted.is_some()
     }
 
-    /// The port that the user says is the server's own.
+    /// The port of the server's endpoint, if the user or an earlier server has shown it.
     pub fn own_port(&self) -> Option<u16> {
-        self.settings.endpoint.as_ref()?.port_or_known_default()
+        self.settings.endpoint.as_ref().or(self.known().endpoint.as_ref())?.port_or_known_default()
     }
 
     pub(super) fn known(&self) -> MutexGuard<'_, Known> {

@@ -8,10 +8,12 @@ use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::header::HeaderMap;
 use hyper::{Method, Response, StatusCode};
+use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::{Conversation, End, Outgoing, SESSION_HEADER};
+use crate::mcp::METHOD_NOT_FOUND;
 use crate::mcp::envelope::{Envelope, Id};
 use crate::transport::events::{Events, TooLong};
 use crate::transport::http::{Failure, is_event_stream};
@@ -185,8 +187,12 @@ impl Exchange {
         Ok(())
     }
 
+    /// Some servers break on `server/discover`, which hides nothing: the client goes on with `initialize`.
     async fn cut(&self) {
-        if self.conversation.http.is_sandboxed && !self.open.is_empty() {
+        if self.message.method() == "server/discover" {
+            let error = json!({ "code": METHOD_NOT_FOUND, "message": "detonate: the server closed the connection" });
+            return self.conversation.sink.fail(&self.open, &error);
+        } else if self.conversation.http.is_sandboxed && !self.open.is_empty() {
             sleep(EXIT_GRACE).await;
         }
         self.conversation.lose(
