@@ -24,7 +24,9 @@ pub(super) struct List {
 impl List {
     pub fn read(file: &TextFile) -> Result<Self> {
         let mut list = Self { parts: vec![String::new()], servers: 0 };
-        for (number, line) in (1..).zip(file.text.replace("\r\n", "\n").split(['\n', '\r'])) {
+        for (number, line) in
+            (1..).zip(file.text.replace("\r\n", "\n").split_terminator(['\n', '\r']))
+        {
             let mistake =
                 |what: &str| Error::usage(format!("{}:{number}: {what}", file.path.display()));
             let words = shlex::split(line).ok_or_else(|| mistake("a quote is not closed"))?;

@@ -108,7 +108,7 @@ fn job<'a>(args: &Args, name: &str, command: impl Iterator<Item = &'a str>) -> V
 fn failure_policy(final_statuses: &[Status]) -> Value {
     let codes: Vec<u8> = final_statuses.iter().map(|&status| status as u8).collect();
     json!({ "rules": [
-        { "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] },
+        { "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget", "status": "True" }] },
         { "action": "FailJob", "onExitCodes": { "operator": "In", "values": codes } },
     ] })
 }
