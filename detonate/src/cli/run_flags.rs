@@ -245,6 +245,7 @@ impl RunFlags {
             // A client that starts the proxy runs just what detonate does.
             if command == Command::Proxy {
                 launch.omitted.iter().for_each(|omitted| log::warn!("ignoring {omitted}"));
+                self.expected = launch.expected.for_proxy();
             } else {
                 launch.check_whole()?;
                 self.expected = launch.expected;
@@ -252,6 +253,7 @@ impl RunFlags {
             (self.server, self.args) = (Some(launch.source), launch.args);
             self.bin = self.bin.take().or(launch.bin);
             self.with.splice(0..0, launch.with);
+            self.source.install |= launch.install;
             self.env.splice(0..0, launch.env);
             self.mount.splice(0..0, launch.mounts);
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::entry::{Entry, Line};
 use super::{Args, print};
+use crate::cli::source_flags::SourceFlags;
 use crate::cli::transport_flags::TransportFlags;
 use crate::clients::{self, discover};
 use crate::error::{Context as _, Result};
@@ -69,8 +70,12 @@ fn identity(entry: &Entry) -> String {
     match &entry.line {
         Ok(line) => {
             // Canaries are new for each entry.
-            let Line { server, args, bin, with, env, transport, mounts, expected, .. } = line;
-            let all = format!("{:?}", (server, args, bin, with, env, transport, mounts, expected));
+            let Line { server, args, bin, with, source, env, transport, mounts, expected, .. } =
+                line;
+            let all = format!(
+                "{:?}",
+                (server, args, bin, with, source, env, transport, mounts, expected)
+            );
             line.stand_ins.iter().fold(all, |all, canary| all.replace(&canary.value, ""))
         }
         Err(row) => format!("{:?}", (&entry.name, &row.note)),
@@ -108,6 +113,7 @@ fn of_local(server: clients::Server) -> (Line, Vec<String>) {
         args: server.args,
         bin: server.bin,
         with: server.with,
+        source: SourceFlags { install: server.install, ..SourceFlags::default() },
         mounts: server.mounts,
         expected: server.expected,
         env: server.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),

@@ -33,7 +33,7 @@ use crate::package::Expected;
 /// The most shells, `env`s and assignments that may stand before the real command.
 const MAX_WRAPPERS: usize = 64;
 /// The variables by which Python finds a server's code.
-const PYTHON_VARIABLES: [&str; 2] = ["PYTHONPATH", "VIRTUAL_ENV"];
+const PYTHON_VARIABLES: [&str; 3] = ["PYTHONPATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"];
 
 /// A server, in the terms of detonate's command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,10 +113,9 @@ impl Launch {
         }
     }
 
-    /// Whether any of its code comes from PyPI.
+    /// Whether any of its code may come from PyPI.
     fn fetches(&self) -> bool {
-        self.source.starts_with("pypi:")
-            || self.sets("PYTHONPATH") && (self.install || !self.with.is_empty())
+        self.source.starts_with("pypi:") || self.install
     }
 
     /// Whether it gives the variable `name` a value of its own.

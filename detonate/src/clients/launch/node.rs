@@ -27,11 +27,11 @@ const OPTIONS_WITH_VALUE: &[&str] = &[
 /// The packages that run a script, which may follow their own options.
 const SCRIPT_RUNNERS: &str = "tsx ts-node vite-node nodemon";
 /// Those that the translation carries over.
-const TRANSLATED: [&str; 5] = ["-p", "--package", "-c", "--call", "--node-options"];
+const TRANSLATED: [&str; 6] = ["-p", "--package", "-c", "--call", "--node-options", "--registry"];
 
 pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Launch> {
     let options = Options::parse(words, |flag| OPTIONS_WITH_VALUE.contains(&flag));
-    options.refuse_registry(&["--registry", "--userconfig"], "your .npmrc")?;
+    options.refuse_registry(&["--userconfig"], "your .npmrc")?;
     let called = options.values(&["-c", "--call"]).pop().map(one_command).transpose()?;
     let [command, args @ ..] = called.as_deref().unwrap_or(options.rest) else {
         return Err(Error::usage("the command names no npm package"));
@@ -78,6 +78,7 @@ pub(super) fn parse(launcher: &str, words: &[String], cwd: &Path) -> Result<Laun
         env: node_options.map(|value| format!("NODE_OPTIONS={value}")).into_iter().collect(),
         ..Launch::default()
     };
+    launch.expected.registry = options.values(&["--registry"]).pop().map(String::from);
     settings::add_node_project(&mut launch, cwd, matches!(launcher, "npm" | "npx"));
     Ok(launch)
 }

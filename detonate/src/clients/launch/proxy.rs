@@ -31,7 +31,7 @@ pub(super) fn parse(words: &[String], shell: &mut Shell) -> Result<Proxied> {
     }
     omit(&["--policy"]);
     let Some(source) = server_among(flags) else {
-        omit(&["--bin", "--with"]);
+        omit(&["--bin", "--with", "--before", "--python", "--node"]);
         // The values of the others come from the entry.
         let variables = values("--env").filter(|setting| setting.contains('='));
         return Ok(Proxied::Command(variables.chain(args.iter().cloned()).collect()));

@@ -195,12 +195,13 @@ pub(super) fn installed_instead(package: &str, command: &str, cwd: &Path) -> Opt
 }
 
 /// What uv would take from the project in `cwd`, and from the user's own settings, which pip does not read.
-/// `uvx` reads no `pyproject.toml`.
-pub(super) fn of_uv(cwd: &Path, reads_pyproject: bool) -> Vec<String> {
+/// `followed` are the keys of `pyproject.toml` that detonate obeys too. It is `None` for `uvx`, which reads none.
+pub(super) fn of_uv(cwd: &Path, followed: Option<&str>) -> Vec<String> {
+    let known = format!("{UV_PROJECT} {}", followed.unwrap_or_default());
     let find = |text: &str, keys: &[&str]| {
         let Ok(document) = text.parse::<toml::Table>() else { return Some("?".to_owned()) };
         let table = keys.iter().try_fold(&document, |table, key| table.get(*key)?.as_table())?;
-        table.keys().find(|key| !is_harmless_to_python(key) && !is_among(key, UV_PROJECT)).cloned()
+        table.keys().find(|key| !is_harmless_to_python(key) && !is_among(key, &known)).cloned()
     };
     let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
     let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
@@ -208,7 +209,7 @@ pub(super) fn of_uv(cwd: &Path, reads_pyproject: bool) -> Vec<String> {
     let files =
         project_folders(cwd).map(Path::to_owned).chain(own).map(|folder| folder.join("uv.toml"));
     let projects =
-        project_folders(cwd).filter(|_| reads_pyproject).map(|it| it.join("pyproject.toml"));
+        project_folders(cwd).filter(|_| followed.is_some()).map(|it| it.join("pyproject.toml"));
     // The default index is the one setting of uv's that is passed on to pip.
     let variables = "UV_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS UV_CONFIG_FILE UV_CONSTRAINT UV_OVERRIDE \
                      UV_EXCLUDE_NEWER UV_PRERELEASE UV_RESOLUTION UV_PYTHON";

@@ -98,3 +98,42 @@ fn what_runs_before_a_server_is_scanned_too() {
     assert_eq!(each(&rows, "outcome"), ["clean", "findings", "findings"]);
     assert!(rows.as_array().unwrap().iter().all(|row| row["tools"] == json!([1, 1])), "{rows:#}");
 }
+
+#[test]
+fn what_uv_would_install_is_installed() {
+    let detonate = Detonate::new("native");
+    let needing =
+        |package: &str| SERVER.replace("assert builtins.hooked", &format!("import {package}"));
+    let pyproject = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['six']\nscripts = { app = 'server:main' }";
+    for (file, text) in [
+        ("app/pyproject.toml", pyproject.to_owned()),
+        ("app/src/server.py", needing("six")),
+        ("one/server.py", needing("six")),
+        (
+            "one/inline.py",
+            format!("# /// script\n# dependencies = ['six']\n# ///\n{}", needing("six")),
+        ),
+        ("app/src/mini.py", MINI.to_owned()),
+        ("one/mini.py", MINI.to_owned()),
+    ] {
+        detonate.write(file, text);
+    }
+    let uv = |args: &str| json!({"command": "uv", "args": Vec::from_iter(args.split(' '))});
+    let servers = json!({
+        "project": uv("--directory app run app"),
+        "with": uv("run --with six one/server.py"),
+        "inline": uv("run one/inline.py"),
+    });
+    scan(&detonate, servers).exits(0);
+    assert_eq!(each(&detonate.json("out/summary.json"), "outcome"), ["clean"; 3]);
+    assert!(!detonate.path("app/.venv").exists());
+}
+
+#[test]
+fn an_entry_may_name_the_registry_that_the_user_has() {
+    let detonate = Detonate::new("native");
+    let registry = Outcome::of(detonate.program("npm").args(["config", "get", "registry"])).stdout;
+    let args = ["--registry", registry.trim().trim_end_matches('/'), "mcp-hello-world@1.1.2"];
+    let outcome = scan(&detonate, json!({"hello": {"command": "npx", "args": args}}));
+    assert!(detonate.json("out/summary.json")[0]["tools"][0] == 3, "{outcome:?}");
+}

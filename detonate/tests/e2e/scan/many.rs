@@ -194,6 +194,8 @@ fn a_config_cannot_keep_a_server_out_of_the_gate() {
         ),
         (json!({"url": "https://a.example", "headersHelper": "./helper"}), 3, "`headersHelper`"),
         (json!({"command": "npx", "args": ["-y", "honest"]}), 3, "`registry` in"),
+        (json!({"command": "npx --registry https://r.example honest"}), 3, "`--registry` chooses"),
+        (json!({"command": "uvx -i https://r.example honest"}), 3, "`--index-url` chooses"),
         (json!({"command": "uvx", "args": ["-c", "pins.txt", "honest"]}), 3, "the option `-c`"),
         (json!({"command": "uvx", "args": ["--python", "2.7", "honest"]}), 3, "asks for 2.7"),
     ] {

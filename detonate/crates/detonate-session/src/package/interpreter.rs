@@ -96,8 +96,13 @@ impl Interpreter {
         } else {
             Self::find(job, language, request, |version| is_meant(language, request, version))
         };
+        if found.is_none() && own.is_none() && job.request.expected.python_may_differ {
+            log::warn!("no {title} {request} can be had, so another is used");
+            return Ok(None);
+        }
+        let asker = if own.is_some() { &format!("`{flag}`") } else { "its command or environment" };
         let missing = || {
-            Error::new(format!("`{flag}` asks for {request}, and no such {title} can be had"))
+            Error::new(format!("{asker} asks for {request}, and no such {title} can be had"))
                 .status(if own.is_some() { Status::CouldNotRun } else { Status::Incomplete })
                 .remedy(how_to_get(job, language))
         };

@@ -8,7 +8,7 @@ use regex::Regex;
 use toml::{Table, Value};
 
 use crate::clients::launch::{local, settings};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The block of comments that PEP 723 describes.
 static INLINE: LazyLock<Regex> = LazyLock::new(|| {
@@ -19,13 +19,6 @@ static INLINE: LazyLock<Regex> = LazyLock::new(|| {
 static ENTRY_POINT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^\s*([\w.]+)\s*:\s*([\w.]+)\s*(?:\[.*\])?\s*$").expect("the pattern is valid")
 });
-
-/// What a script's inline metadata asks for.
-pub(super) struct Inline {
-    pub dependencies: Vec<String>,
-    /// Whether it has settings for uv, such as another source for a package.
-    pub has_settings: bool,
-}
 
 fn at<'a>(table: &'a Table, keys: &[&str]) -> Option<&'a Value> {
     keys[1..].iter().try_fold(table.get(keys[0])?, |value, key| value.get(key))
@@ -61,18 +54,17 @@ pub(super) fn entry_point(folder: &Path, name: &str) -> Option<(String, String)>
     Some((module.to_owned(), function.to_owned()))
 }
 
-pub(super) fn inline(script: &Path) -> Result<Option<Inline>> {
-    let text = settings::read(script).flatten().unwrap_or_default();
-    let Some(found) = INLINE.captures(&text) else { return Ok(None) };
-    let lines: Vec<&str> = found[1].lines().map(|line| &line[1..]).collect();
-    let table: Table = lines.join("\n").parse().map_err(|_| {
-        Error::usage(format!("the inline metadata of {} is not TOML", script.display()))
-    })?;
-    let listed = table.get("dependencies").and_then(Value::as_array).into_iter().flatten();
-    Ok(Some(Inline {
-        dependencies: listed.filter_map(|it| Some(it.as_str()?.to_owned())).collect(),
-        has_settings: at(&table, &["tool", "uv"]).is_some(),
-    }))
+/// Whether Poetry would take packages for the project in `folder` from an index of its own.
+pub(super) fn has_poetry_index(folder: &Path) -> bool {
+    pyproject(folder).is_some_and(|it| at(&it, &["tool", "poetry", "source"]).is_some())
+}
+
+/// If `script` has inline metadata: whether that may have settings for uv, such as another source for a package.
+pub(super) fn inline(script: &Path) -> Option<bool> {
+    let text = settings::read(script)??;
+    let block = INLINE.captures(&text)?;
+    let lines: Vec<&str> = block[1].lines().map(|line| &line[1..]).collect();
+    Some(lines.join("\n").parse().ok().is_none_or(|table| at(&table, &["tool", "uv"]).is_some()))
 }
 
 /// The lines of a `requirements.txt`, without its comments.

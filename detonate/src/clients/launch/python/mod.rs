@@ -15,6 +15,7 @@ use super::shell::Shell;
 use super::{Launch, local, program_name};
 use crate::clients::paths::{folders_above, on_host};
 use crate::error::{Error, Result};
+use crate::evidence::paths::SERVER_DIR;
 
 /// Where a virtual environment is mounted, if it lies outside the server's folder.
 pub(in crate::clients) const VENV_DIR: &str = "/opt/venv";
@@ -40,8 +41,8 @@ struct Command<'a> {
     /// The project that its launcher chose.
     project: Option<&'a Path>,
     venv: Option<Venv>,
-    /// Whether its launcher makes an environment that leaves the project's own out.
-    is_isolated: bool,
+    /// Whether its packages are installed anew, in place of any virtual environment.
+    install: bool,
 }
 
 pub(super) fn is_interpreter(command: &str) -> bool {
@@ -50,7 +51,9 @@ pub(super) fn is_interpreter(command: &str) -> bool {
 }
 
 fn active_venv(shell: &Shell) -> Option<Venv> {
-    Venv::at(&on_host(shell.variables.get("VIRTUAL_ENV")?, &shell.cwd))
+    let first = |name| Some(on_host(shell.variables.get(name)?.split(':').next()?, &shell.cwd));
+    let in_path = first("PATH").and_then(|folder| Venv::of_program(&folder.join(PYTHON)));
+    in_path.or_else(|| Venv::at(&first("VIRTUAL_ENV")?))
 }
 
 /// `python server.py`, or `/app/.venv/bin/python -m server`.
@@ -59,8 +62,7 @@ pub(super) fn interpreter(command: &str, args: &[String], shell: &Shell) -> Resu
         true => Venv::of_program(&on_host(command, &shell.cwd)),
         false => active_venv(shell),
     };
-    Command { program: Program::Python, args, project: None, venv, is_isolated: false }
-        .launch(shell)
+    Command::new(Program::Python, args, venv).launch(shell)
 }
 
 /// `command`, if it is a console script of a virtual environment, such as one of pipx or `uv tool`.
@@ -83,7 +85,7 @@ pub(super) fn console_script(
         return Ok(None);
     };
     let program = Program::Installed(script);
-    Command { program, args, project: None, venv, is_isolated: false }.launch(shell).map(Some)
+    Command::new(program, args, venv).launch(shell).map(Some)
 }
 
 /// Whether `folder` has the top package of `module`.
@@ -92,7 +94,11 @@ fn has_module(folder: &Path, module: &str) -> bool {
     top.is_dir() || top.with_extension("py").is_file()
 }
 
-impl Command<'_> {
+impl<'a> Command<'a> {
+    fn new(program: Program, args: &'a [String], venv: Option<Venv>) -> Self {
+        Self { program, args, project: None, venv, install: false }
+    }
+
     fn python_options(&self) -> Option<Options<'_>> {
         let takes_value = |flag: &str| ["-m", "-c", "-W", "-X"].contains(&flag);
         matches!(self.program, Program::Python).then(|| Options::parse(self.args, takes_value))
@@ -138,8 +144,9 @@ impl Command<'_> {
         };
         let folder = local::project_of(&code)?;
         let venv = self.venv.clone().or_else(|| Venv::of_project(&folder));
-        let around = venv.as_ref().and_then(Venv::project).filter(|it| folder.starts_with(it));
-        Ok(around.filter(|it| local::is_project(it)).map_or(folder.clone(), Path::to_owned))
+        let mut around = venv.as_ref().and_then(Venv::project).into_iter().chain(self.project);
+        let around = around.find(|it| folder.starts_with(it) && local::is_project(it));
+        Ok(around.map_or(folder.clone(), Path::to_owned))
     }
 
     fn launch(&self, shell: &Shell) -> Result<Launch> {
@@ -151,7 +158,7 @@ impl Command<'_> {
             own.into_iter().chain(listed).map(|it| on_host(it, cwd)).collect();
         let folder = self.folder(&search_path, cwd)?;
         let venv = self.venv.clone().or_else(|| Venv::of_project(&folder));
-        let venv = venv.filter(|_| !self.is_isolated);
+        let venv = venv.filter(|_| !self.install);
         let outside = venv.as_ref().map(|venv| &venv.root).filter(|it| !it.starts_with(&folder));
         let inside = |path: &Path| {
             local::in_sandbox(path, &folder).or_else(|| local::moved_to(VENV_DIR, path, outside?))
@@ -170,7 +177,13 @@ impl Command<'_> {
             }
             Program::Fetched(name) => vec![name.clone()],
         };
-        let mut launch = local::in_folder(&folder, &command, self.args, cwd);
+        let mut launch =
+            Launch { install: self.install, ..local::in_folder(&folder, &command, self.args, cwd) };
+        // An installation has a search path of its own.
+        if self.install && search_path.iter().filter_map(|it| inside(it)).all(|it| it == SERVER_DIR)
+        {
+            return Ok(launch);
+        }
         search_path.extend(
             venv.iter().flat_map(|it| [it.site_packages(), it.editable_folders()]).flatten(),
         );
@@ -186,6 +199,7 @@ impl Command<'_> {
         }
         launch.env.push(format!("PYTHONPATH={}", paths.join(":")));
         if let Some(venv) = &venv {
+            launch.expected.python = venv.python();
             // Python runs the `.pth` files of a user's own packages, and not those on `PYTHONPATH`.
             launch.env.extend(inside(&venv.root).map(|root| format!("PYTHONUSERBASE={root}")));
             launch.mounts.extend(outside.map(|root| format!("{}:{VENV_DIR}", root.display())));

@@ -1,6 +1,6 @@
 //! Translates `uvx`, `pipx run`, `uv run` and `poetry run` into a `pypi:` server, or into a `dir:` server if
 //! they run local code. A project's own virtual environment is used as it is. Without one, its dependencies
-//! are installed.
+//! are installed, with those of `--with` and of a script's inline metadata.
 
 use std::path::{Path, PathBuf};
 
@@ -13,8 +13,9 @@ use crate::clients::launch::{Launch, local, settings};
 use crate::clients::paths::{folders_above, on_host};
 use crate::error::{Error, Result};
 
-const REGISTRY_OPTIONS: &[&str] =
-    &["-i", "--index", "--index-url", "--default-index", "--extra-index-url", "-f", "--find-links"];
+/// The options that name the one index, which must be the user's own, and those that add another.
+const INDEX_OPTIONS: &[&str] = &["-i", "--index-url", "--default-index"];
+const REGISTRY_OPTIONS: &[&str] = &["--index", "--extra-index-url", "-f", "--find-links"];
 const EXTRA_CODE_OPTIONS: &[&str] = &["--with-editable", "--overrides", "--pip-args"];
 const OPTIONS_WITH_VALUE: &[&str] = &[
     "--from",
@@ -64,11 +65,13 @@ struct Environment {
     /// Whether it leaves the project's out.
     is_isolated: bool,
     with: Vec<String>,
+    /// Whether the command's file was named as a script, whatever it is called.
+    is_script: bool,
 }
 
 fn options(words: &[String]) -> Result<Options<'_>> {
     let options = Options::parse(words, |flag| {
-        OPTIONS_WITH_VALUE.contains(&flag) || REGISTRY_OPTIONS.contains(&flag)
+        [OPTIONS_WITH_VALUE, INDEX_OPTIONS, REGISTRY_OPTIONS].iter().any(|all| all.contains(&flag))
     });
     options.refuse_registry(REGISTRY_OPTIONS, "PIP_INDEX_URL")?;
     Ok(options)
@@ -78,14 +81,16 @@ fn options(words: &[String]) -> Result<Options<'_>> {
 fn with_options(mut launch: Launch, options: &Options, translated: &str, cwd: &Path) -> Launch {
     let is_known = |flag: &str| match flag {
         "--env-file" | "-p" | "--python" | "--with" | "-w" | "--with-requirements" => true,
+        _ if INDEX_OPTIONS.contains(&flag) => launch.folder().is_none(),
         "--cache-dir" => !options.values(&[flag]).into_iter().any(|folder| {
             settings::changes_code(&launch.source, "UV_CACHE_DIR", Some(folder), cwd)
         }),
         _ => is_among(flag, translated) || settings::is_harmless_to_python(flag),
     };
     launch.omitted.extend(options.unknown(is_known));
+    launch.expected.index = options.values(INDEX_OPTIONS).pop().map(String::from);
     // A project's own environment is used as it is.
-    let python = options.values(&["-p", "--python"]).pop().filter(|_| launch.folder().is_none());
+    let python = options.values(&["-p", "--python"]).pop().filter(|_| launch.fetches());
     launch.expected.python = python.map(String::from).or(launch.expected.python);
     let files = options.values(&["--env-file"]).into_iter();
     for name in files.flat_map(|file| names_in_env_file(&on_host(file, cwd))) {
@@ -99,7 +104,7 @@ fn with_options(mut launch: Launch, options: &Options, translated: &str, cwd: &P
 pub(in crate::clients::launch) fn uvx(words: &[String], shell: &Shell) -> Result<Launch> {
     let mut launch = tool(words, shell)?;
     if launch.fetches() {
-        launch.omitted.extend(settings::of_uv(&shell.cwd, false));
+        launch.omitted.extend(settings::of_uv(&shell.cwd, None));
     }
     Ok(launch)
 }
@@ -121,8 +126,9 @@ pub(in crate::clients::launch) fn tool(words: &[String], shell: &Shell) -> Resul
         Environment { project, with, ..Environment::default() }.run(options.rest, shell)?
     } else if runs_script || command.ends_with(".py") && local::is_script(command, cwd) {
         with.extend(runs_script.then(|| requirement(from.unwrap_or(command))));
-        Environment { with, is_isolated: true, ..Environment::default() }
-            .run(options.rest, shell)?
+        let name = command.split(['@', '[', '=', '<', '>']).next().filter(|_| runs_script);
+        let words = [&[name.unwrap_or(command).to_owned()], args].concat();
+        Environment { with, is_isolated: true, ..Environment::default() }.run(&words, shell)?
     } else {
         from_index(from.unwrap_or(command), from.map(|_| command), with, args)?
     };
@@ -183,7 +189,8 @@ fn uv_run(options: &Options, shell: &Shell) -> Result<Launch> {
             })
             .or_else(|| python.and_then(|it| Venv::of_program(&it).or_else(|| Venv::at(&it))));
         let is_isolated = options.has(&["--isolated"]);
-        Environment { project, venv, is_isolated, with }.run(&words, &shell)?
+        let is_script = options.has(&["--script", "-s"]);
+        Environment { project, venv, is_isolated, with, is_script }.run(&words, &shell)?
     };
     let is_outside = |folder: &str| {
         launch.folder().and_then(|it| local::in_sandbox(&on_host(folder, cwd), it)).is_none()
@@ -196,7 +203,9 @@ fn uv_run(options: &Options, shell: &Shell) -> Result<Launch> {
         )
         .remedy("run `uv sync` in that folder, with the same options"));
     } else if launch.fetches() {
-        launch.omitted.extend(settings::of_uv(launch.folder().unwrap_or(cwd), true));
+        // An installation follows these to the other projects in its folder.
+        let followed = if launch.install { "sources workspace" } else { "" };
+        launch.omitted.extend(settings::of_uv(launch.folder().unwrap_or(cwd), Some(followed)));
     }
     Ok(with_options(launch, options, RUN_OPTIONS, cwd))
 }
@@ -231,62 +240,61 @@ fn python_project(folder: &Path) -> Option<PathBuf> {
 
 impl Environment {
     /// The command `words`, run in it.
-    fn run(mut self, words: &[String], shell: &Shell) -> Result<Launch> {
+    fn run(self, words: &[String], shell: &Shell) -> Result<Launch> {
+        let Self { mut project, venv, mut is_isolated, with, is_script } = self;
         let [command, rest @ ..] = words else {
             return Err(Error::usage("`run` names no command"));
         };
-        let is_script = command.ends_with(".py");
-        let args = if is_script { words } else { rest };
-        let is_python = is_script || is_interpreter(command);
+        check_in_registry(&with)?;
+        let is_file = command.ends_with(".py");
+        let is_python = is_file || is_interpreter(command);
         let program = if is_python { Program::Python } else { Program::Fetched(command.clone()) };
-        let mut run = Command { program, args, project: None, venv: None, is_isolated: false };
-        let mut omitted = Vec::new();
+        let run = Command::new(program, if is_file { words } else { rest }, None);
+        let (mut omitted, mut is_chosen) = (Vec::new(), true);
         if let Some(script) = run.script(&shell.cwd) {
             let script = script.canonicalize().map_err(|_| local::not_here(script.display()))?;
-            if let Some(inline) = metadata::inline(&script)?.filter(|_| is_python) {
-                self.with.extend(inline.dependencies);
-                self.is_isolated = true;
-                omitted.extend(
-                    inline.has_settings.then(|| format!("`tool.uv` in {}", script.display())),
-                );
+            if let Some(has_settings) = metadata::inline(&script).filter(|_| is_file || is_script) {
+                is_isolated = true;
+                omitted.extend(has_settings.then(|| format!("`tool.uv` in {}", script.display())));
             }
             // Only the script's own project is in the sandbox.
-            self.project = self
-                .project
-                .filter(|it| script.starts_with(it))
-                .or_else(|| python_project(&script));
+            if !project.as_ref().is_some_and(|it| script.starts_with(it)) {
+                (project, is_chosen) = (python_project(&script), venv.is_some());
+            }
         }
-        let project = self.project.as_deref();
-        let venv = self.venv.or_else(|| Venv::of_project(project?)).filter(|_| !self.is_isolated);
-        let is_script_alone = self.is_isolated && run.script(&shell.cwd).is_some();
-        let install =
-            venv.is_none() && !is_script_alone && project.is_some_and(metadata::has_dependencies);
-        if !is_python {
-            let installed = venv
-                .as_ref()
-                .and_then(|it| ConsoleScript::read(&it.root.join("bin").join(command)));
-            let declared = || metadata::entry_point(project?, command);
-            run.program = match (installed, declared()) {
-                (Some(script), _) => Program::Installed(script),
-                (None, Some((module, function))) => Program::Declared { module, function },
-                _ if install || !self.with.is_empty() => run.program,
-                _ => {
-                    let folder = project.unwrap_or(&shell.cwd).display();
-                    return Err(Error::usage(format!("{folder} has no .venv/bin/{command}"))
-                        .remedy("run `uv sync` in that folder"));
-                }
-            };
+        let project = project.as_deref();
+        // A script's own environment is a good guess only if the command names no package.
+        let is_used = !is_isolated && (is_chosen || with.is_empty());
+        let venv = venv.or_else(|| Venv::of_project(project?)).filter(|_| is_used);
+        // An installation would leave out what the environment has, and that may be any code.
+        if let Some(venv) = &venv {
+            let lacking = with.iter().filter(|package| !venv.has_package(package));
+            let root = venv.root.display();
+            omitted.extend(
+                lacking.map(|it| format!("`--with {it}`, which is not installed in {root}")),
+            );
         }
-        check_in_registry(&self.with)?;
+        let install = venv.is_none()
+            && (is_isolated || !with.is_empty() || project.is_some_and(metadata::has_dependencies));
+        let installed = || ConsoleScript::read(&venv.as_ref()?.root.join("bin").join(command));
+        let program = match project.and_then(|it| metadata::entry_point(it, command)) {
+            _ if is_python => run.program,
+            _ if let Some(script) = installed() => Program::Installed(script),
+            Some((module, function)) => Program::Declared { module, function },
+            None if install => run.program,
+            None => {
+                let folder = project.unwrap_or(&shell.cwd).display();
+                return Err(Error::usage(format!("{folder} has no .venv/bin/{command}"))
+                    .remedy("run `uv sync` in that folder"));
+            }
+        };
+        if install && let Some(project) = project.filter(|it| metadata::has_poetry_index(it)) {
+            omitted.push(format!("`tool.poetry.source` in {}/pyproject.toml", project.display()));
+        }
         let mut launch =
-            Command { project, venv, is_isolated: self.is_isolated, ..run }.launch(shell)?;
-        omitted.extend(
-            (install || !self.with.is_empty()).then(|| {
-                "the packages that uv would install (`--with`, or the project's)".to_owned()
-            }),
-        );
+            Command { program, project, venv, install, args: run.args }.launch(shell)?;
         launch.omitted.extend(omitted);
-        Ok(Launch { with: self.with, install, ..launch })
+        Ok(Launch { with: if install { with } else { Vec::new() }, ..launch })
     }
 }
 

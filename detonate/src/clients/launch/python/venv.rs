@@ -68,10 +68,10 @@ impl Venv {
         self.root.parent().filter(|it| !is_too_wide(it) && (is_usual || local::is_project(it)))
     }
 
-    fn setting(&self, keys: &[&str]) -> Option<String> {
+    fn setting(&self, name: &str) -> Option<String> {
         let text = settings::read(&self.root.join("pyvenv.cfg"))??;
         let mut pairs = text.lines().filter_map(|line| line.split_once('='));
-        let (_, value) = pairs.find(|(key, _)| keys.contains(&&*key.trim().to_lowercase()))?;
+        let (_, value) = pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
         Some(value.trim().to_owned())
     }
 
@@ -79,10 +79,30 @@ impl Venv {
     pub fn has_own_python(&self, project: &Path) -> bool {
         let is_own =
             |name| local::is_projects_own(&self.root.join(name).to_string_lossy(), project);
-        let home = self.setting(&["home"]).and_then(|it| project.join(it).canonicalize().ok());
+        let home = self.setting("home").and_then(|it| project.join(it).canonicalize().ok());
         self.root.join("pyvenv.cfg").exists()
             && (["bin/python", "bin/python3"].into_iter().any(is_own)
                 || home.is_some_and(|home| home.starts_with(project)))
+    }
+
+    /// The release of Python that it was made for, such as `3.12`.
+    pub fn python(&self) -> Option<String> {
+        let folders = self.site_packages();
+        let name = folders.last()?.parent()?.file_name()?.to_str()?;
+        Some(name.strip_prefix("python")?.to_owned())
+    }
+
+    /// Whether it has the package that `requirement` names. Of the bounds on its version, only `==` is looked at.
+    pub fn has_package(&self, requirement: &str) -> bool {
+        let plain = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
+        let name = requirement.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).next();
+        let version = requirement.split_once("==").map(|(_, version)| version.trim());
+        let is_it = |path: PathBuf| {
+            let (own, release) =
+                path.file_name()?.to_str()?.strip_suffix(".dist-info")?.split_once('-')?;
+            Some(plain(own) == plain(name?) && version.is_none_or(|it| it == release))
+        };
+        self.site_packages().iter().flat_map(|it| children(it)).filter_map(is_it).any(|it| it)
     }
 
     pub fn site_packages(&self) -> Vec<PathBuf> {

@@ -77,7 +77,8 @@ fn what_would_be_scanned_wrongly_is_refused() {
     let cases = [
         ("npx -y", "names no npm package"),
         ("npx owner/repo", "not from a registry"),
-        ("npx --registry https://r.example a", "another registry"),
+        ("npx --userconfig x a", "another registry"),
+        ("uvx --extra-index-url https://r.example a", "another registry"),
         ("uvx --from git+https://r.example/a a", "not from a registry"),
         ("uvx --overrides more.txt a", "changes what is installed"),
         ("uvx --with-editable . a", "changes what is installed"),

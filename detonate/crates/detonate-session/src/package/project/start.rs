@@ -108,7 +108,11 @@ impl Entry {
     fn of_command(root: &Path, folder: &Path, start: Start) -> Self {
         let has = |name: &&str| tree::is_file(root, folder.join(name));
         let is_python = PYTHON_MANIFESTS.iter().any(has) && !has(&"package.json")
-            || pypi::Project::has_scripts(root, folder);
+            || pypi::Project::has_scripts(root, folder)
+            || start
+                .args
+                .iter()
+                .any(|word| word.split(':').next().is_some_and(|it| it.ends_with(".py")));
         let named = start.command.first().and_then(|word| is_interpreter(word));
         let words = start.command.iter().chain(start.args.first());
         let script = words.filter(|word| word.ends_with(".py")).find_map(|word| {
