@@ -8,7 +8,12 @@ use crate::support::Outcome;
 fn it_builds_our_image_and_confines_and_traces_a_server() {
     let engine = Engine::podman();
     let detonate = &engine.detonate;
-    let copy = r#"docker save "$DETONATE_BASE_IMAGE" | docker --host "$0" load"#;
+    // Most of the base image is for compiling, and copying it would take most of the test's time.
+    let copy = r#"docker run --rm --network none --log-driver none "$DETONATE_BASE_IMAGE" tar -c -C / \
+            --exclude '*.a' --exclude usr/lib/gcc --exclude include --exclude usr/share \
+            --exclude node_modules --exclude 'lib*san.so*' --exclude perl --exclude git-core \
+            --exclude '*lto-dump*' --ignore-failed-read bin etc lib lib64 root run tmp usr var/tmp |
+        docker --host "$0" import - "$DETONATE_BASE_IMAGE""#;
     run(detonate.program("sh").args(["-c", copy, &engine.host()]));
 
     let code = call("open('/host-' 'secrets/api' '-key').close()");

@@ -1,6 +1,7 @@
 //! Translates a command that runs Python code on this machine into a `dir:` server: an interpreter with a
 //! script or a module, or a console script. [`uv`] adds the launchers that first make an environment.
 
+mod environment;
 mod metadata;
 mod uv;
 mod venv;
