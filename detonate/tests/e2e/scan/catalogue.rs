@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::many::with_list;
 use crate::gate::formats::{assert_valid_sarif, browse};
-use crate::support::{BINARY, Detonate, Outcome, each, wait_until};
+use crate::support::{BINARY, Detonate, Outcome, Registry, each, wait_until};
 
 /// Runs a line of the shell, in which `scan` scans the list and `detonate` is the binary.
 fn shell(detonate: &Detonate, line: &str) -> Outcome {
@@ -108,6 +108,8 @@ fn a_shard_that_cannot_be_relied_on_is_named_and_never_clean() {
         assert!(results(&detonate, "merged").last().unwrap().ends_with(" incomplete"), "{change}");
         assert_eq!(sarif_results(&detonate, "merged")[0]["ruleId"], "incomplete-run", "{change}");
     }
+    merge(":", "s1").exits(3);
+    assert_eq!(["a", "b"].map(|it| detonate.path("merged").join(it).exists()), [true, false]);
     shell(&detonate, "detonate merge server --out merged").exits(2).says("no shard's result");
     shell(&detonate, "detonate merge s1 whole --out s1").exits(2).says("the result of a scan");
 
@@ -178,6 +180,22 @@ fn only_what_is_unchanged_and_complete_is_skipped() {
         shell(&detonate, "scan --out out --skip-unchanged").exits(1);
         assert_eq!(all_runs()[0], expected);
     }
+}
+
+#[test]
+fn a_package_is_skipped_until_a_dependency_has_another_hash() {
+    let registry = Registry::start(Detonate::new("native"));
+    let detonate = &registry.detonate;
+    detonate.write("list", "npm:needs-plain");
+    let runs_after_a_night = || {
+        registry.run("scan --list list --idle 0 --no-probes --skip-unchanged").exits(0);
+        fs::remove_dir_all(detonate.path("cache")).unwrap();
+        runs(detonate, "out/needs-plain")
+    };
+    assert_eq!([runs_after_a_night(), runs_after_a_night()], [1, 1]);
+    shell(detonate, &format!("curl -f --noproxy '*' {}/republish/plain", registry.address))
+        .exits(0);
+    assert_eq!(runs_after_a_night(), 2);
 }
 
 #[test]

@@ -5,25 +5,21 @@
 //! A problem is a row of its own, named for the shard, and is incomplete.
 
 mod find;
+mod output;
 mod released;
 mod shard_result;
 
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
 use self::shard_result::ShardResult;
-use super::summary::{MERGED, REPORTS, Summary};
+use super::summary::Summary;
 use super::{Outcome, Row, Shard, Table};
-use crate::error::{Context, Error, Remedy, Result};
-use crate::textfile::replace;
+use crate::error::{Error, Result};
 
 /// The most missing shards that are named one by one.
 const MAX_MISSING: usize = 1000;
-const DIFF: &str = "diff.md";
 
 /// Merges the shards in or below `folders`, and writes the summary and the servers' reports to `out`.
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Summary> {
@@ -37,17 +33,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Summary> {
     released::add(&mut rows, unnamed, !named.is_empty(), &mut problems);
 
     let summary = Summary::merged(Table(rows), problems.0);
-    (DirBuilder::new().recursive(true).mode(0o700).create(out))
-        .context(format_args!("cannot write to {}", out.display()))
-        .remedy("--out with a folder of your own")?;
-    let sources = Vec::from_iter(found.iter().map(|folder| folder.path.to_string_lossy()));
-    replace(
-        &out.join(MERGED),
-        format!("{:#}\n", serde_json::json!({ "folders": sources })).as_bytes(),
-        0o600,
-    )?;
-    summary.table.0.iter().try_for_each(|row| copy_reports(&summary, row, out))?;
-    summary.write(out)?;
+    output::write(&summary, &found, out)?;
     Ok(summary)
 }
 
@@ -122,29 +108,6 @@ fn join(results: Vec<ShardResult>, seen: &BTreeSet<Shard>, problems: &mut Proble
         problems.add_shard(shard, format!("{what}; scan it, or give its folder too"));
     }
     rows.into_values().collect()
-}
-
-/// Gives `out` the reports of `row`, so that its index works without the shards' folders.
-fn copy_reports(summary: &Summary, row: &Row, out: &Path) -> Result<()> {
-    let (Some(run), Some(folder)) = (&row.evidence, summary.report_folder(row)) else {
-        return Ok(());
-    };
-    let folder = out.join(folder);
-    let diff = run.ancestors().nth(2).map(|server| server.join(DIFF));
-    let copy = || -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        for from in REPORTS.map(|name| run.join(name)).into_iter().chain(diff) {
-            let to = folder.join(from.file_name().unwrap_or_default());
-            _ = fs::remove_file(&to);
-            // A link could lead to any file of this machine. A report is replaced and never changed, so
-            // two folders can share it.
-            if from.symlink_metadata().is_ok_and(|status| status.is_file()) {
-                fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))?;
-            }
-        }
-        Ok(())
-    };
-    copy().context(format_args!("cannot copy the reports to {}", folder.display()))
 }
 
 /// What stands for `row` once its files have proved damaged. Its findings still count.
