@@ -12,7 +12,10 @@ const MAX_PROBLEMS = 20;
 function showVerdict() {
   const { verdict, totals, problems, servers } = catalogue;
   /** @type {(kind: "hosts" | "programs") => HTMLElement} */
-  const different = (kind) => el("div.figure", el("b", new Set(servers.flatMap((server) => server[kind])).size.toLocaleString("en")), el("span", `different ${kind}`));
+  const different = (kind) => {
+    const { size } = new Set(servers.flatMap((server) => server[kind]));
+    return el("div.figure", el("b", size.toLocaleString("en")), el("span", size === 1 ? kind.slice(0, -1) : kind));
+  };
   byId("summary").append(
     el(
       `div.verdict.${toneOf(verdict)}`,
