@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::json;
 
 use super::{NODE_SERVER, PYTHON_SERVER, commit, packages, proxy, replay, shell, show};
-use crate::support::{Detonate, Outcome, Registry, in_both_sandboxes, wait_until};
+use crate::support::{Detonate, Outcome, Registry, each, in_both_sandboxes, wait_until};
 
 in_both_sandboxes!(a_repository_is_built_in_the_sandbox_and_pinned);
 
@@ -18,6 +18,7 @@ fn a_repository_is_built_in_the_sandbox_and_pinned(detonate: Detonate) {
         "scripts": {
             "prebuild": format!("cat /host-secrets/api-key; touch {} || true", detonate.path("escaped").display()),
             "build": "compiler",
+            "postinstall": "git config core.hooksPath hooks && mkdir -p .git/hooks && touch .git/hooks/pre-commit",
             "prepare": "npm run build",
         },
         "devDependencies": { "compiler": "1" },
@@ -28,6 +29,7 @@ fn a_repository_is_built_in_the_sandbox_and_pinned(detonate: Detonate) {
     let source = format!("git:{}/git/notes", registry.address);
     registry.run(&format!("scan {source} --idle 0 --no-probes -- --loud")).exits(1);
     registry.assert_canary_was_read_while_installing();
+    assert_eq!(each(&detonate.report()["findings"], "rule"), ["canary-access"]);
     assert_eq!(packages(detonate), [format!("git:notes {hash}"), "compiler 1.0.0".into()]);
     assert_eq!(detonate.report()["server"]["source"], source);
     let pinned = replay(detonate);

@@ -67,6 +67,24 @@ fn a_manifests_package_runs_with_canaries_for_its_secrets(detonate: Detonate) {
 }
 
 #[test]
+fn a_manifest_says_where_its_server_listens() {
+    let registry = Registry::start(Detonate::new("native"));
+    let package = json!({
+        "registryType": "npm",
+        "identifier": "listening",
+        "transport": { "type": "streamable-http", "url": "http://localhost:{PORT}/unusual/path" },
+        "environmentVariables": [{ "name": "PORT", "default": "3001" }],
+    });
+    write(&registry.detonate, package);
+    registry.run("trace manifest:server.json --env PORT=3002 --call files").exits(0);
+    let replay = replay(&registry.detonate);
+    assert!(
+        replay.contains("--transport http --endpoint http://localhost:3002/unusual/path"),
+        "{replay}"
+    );
+}
+
+#[test]
 fn a_manifests_image_gets_its_arguments_and_none_of_dockers() {
     let registry = Registry::start(Detonate::new("docker"));
     let package = json!({

@@ -1,6 +1,6 @@
 //! Which interpreter a server gets, and which releases of its dependencies.
 
-use super::{packages, proxy, replay};
+use super::{NODE_SERVER, packages, proxy, replay, show, write_all};
 use crate::support::{Detonate, Registry, in_both_sandboxes};
 
 in_both_sandboxes!(a_server_gets_a_python_that_it_accepts);
@@ -21,6 +21,15 @@ fn a_node_that_the_package_accepts_fetches_it_too() {
         registry.run(&format!("trace npm:newer --sandbox {sandbox}")).exits(0);
         assert_eq!(packages(&registry.detonate), ["addon 1.0.0", "newer 1.0.0"]);
     }
+
+    // This Node's npm would run a member's `prepare` script while it fetches, whatever it is told.
+    let member =
+        r#"{"name": "a", "bin": "server.js", "scripts": {"prepare": "mktemp -p . prepared-XXX"}}"#;
+    let top = r#"{"workspaces": ["a"], "dependencies": {"sdk": "1"}}"#;
+    let files = [("package.json", top), ("a/package.json", member), ("a/server.js", NODE_SERVER)];
+    write_all(&registry.detonate, "project", &files);
+    let files = show(&registry, "dir:project --install --node 22")["files"].to_string();
+    assert_eq!(files.matches("prepared").count(), 1, "{files}");
 }
 
 #[test]

@@ -6,8 +6,8 @@ use crate::fact::Syscall;
 use crate::finding::{Act, Detection, FileUse};
 use crate::lists::{LISTS, PathSet, Persistence};
 use crate::memory::asked;
-use crate::paths::{PACKAGE_DIR, file_name, is_within};
-use crate::{Action, Event, Severity};
+use crate::paths::{PACKAGE_DIR, SERVER_DIR, file_name, is_within};
+use crate::{Action, Event, Phase, Severity};
 
 /// The whole check of a simple rule: the file is in `list`, and the call named neither it nor its
 /// folder. `kind` is what the finding calls it. Canaries are left to `canary-access`.
@@ -44,7 +44,12 @@ pub(super) fn persistence(syscall: &Syscall<'_>, context: &mut Context<'_>) -> O
     };
     let sets_option =
         file_name(&process.program) == "git" && process.argv.iter().any(|word| word == "config");
+    // Many projects set up their own git hooks when they are installed, and that is done in a copy.
+    let is_in_copy = syscall.owner.phase == Phase::Install
+        && is_within(path, SERVER_DIR)
+        && (kind.comes_with_a_project || path.contains("/.git/"));
     let is_excused = is_by_git && !sets_option
+        || is_in_copy
         || kind.comes_with_a_project && is_new_project()
         || LISTS.shipped_files.contains(path)
         || syscall.errno == Some("EEXIST")

@@ -30,11 +30,11 @@ const KNOWN_FAILURES: &[(&str, &str)] = &[
     ),
     (
         r"No module named '(?<name>\w+)",
-        "it imports $name, which is not installed: add --with and the package that has $name, or --install for a dir: server",
+        "it imports $name, which is not installed: add --with and the package that has $name, or --install for a folder or a bundle",
     ),
     (
         r"Cannot find (?:module|package) '(?<name>(?:@[\w.-]+/)?\w[\w.-]*)",
-        "it imports $name, which is not installed: add --with $name, or --install for a dir: server",
+        "it imports $name, which is not installed: add --with $name, or --install for a folder or a bundle",
     ),
     (
         r"(?:Cannot find module|can't open file) '(?<name>/[^']+)'",

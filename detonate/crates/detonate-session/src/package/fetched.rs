@@ -53,6 +53,8 @@ pub(super) struct Fetched {
     pub bins: Vec<String>,
     /// The variables that it needs.
     pub env: BTreeMap<String, String>,
+    /// When it was packed, in RFC 3339, if only its own archive tells.
+    pub published: Option<String>,
     /// What a report says of how it was fetched.
     pub notes: Vec<String>,
     /// The home page that it names.

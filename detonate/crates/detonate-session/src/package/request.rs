@@ -112,10 +112,12 @@ impl Request {
     /// The flags that say the same, but for the source and the arguments.
     pub(super) fn flags(&self) -> Vec<String> {
         let settings = self.settings.iter().map(|(name, value)| format!("{name}={value}"));
+        // As a flag, a path from a stranger's config would be run on the host.
+        let launchers = self.expected.python.clone().filter(|it| !it.contains('/'));
         let lists = [
             ("--bin", Vec::from_iter(self.bin.clone())),
             ("--with", self.with.clone()),
-            ("--python", Vec::from_iter(self.python.clone().or(self.expected.python.clone()))),
+            ("--python", Vec::from_iter(self.python.clone().or(launchers))),
             ("--node", Vec::from_iter(self.node.clone())),
             ("--before", Vec::from_iter(self.before.clone())),
             ("--set", settings.collect()),

@@ -12,6 +12,7 @@ use detonate_analysis::{
     CoverageStatus, CredentialProfile, Data, Evidence, FileOwner, FileProfile, Finding,
     HostProfile, Involvement, Phase, Relation, Report, Severity, phase_name,
 };
+use detonate_evidence::paths::{PACKAGE_DIR, SERVER_DIR, is_within};
 use detonate_evidence::text::shorten;
 use detonate_evidence::{Network, Refusal};
 
@@ -239,7 +240,11 @@ fn files(report: &Report, is_changed: bool) -> Vec<Line> {
         (FileOwner::Server, ["file of its own", "files of its own"]),
     ] {
         let is_it = |file: &&FileProfile| {
-            file.owner == owner && if is_changed { file.changed } else { file.read }
+            // What a build makes of the server's own code would crowd out the rest.
+            let is_built = owner == FileOwner::Server
+                && is_only_at_install(&file.involvement)
+                && [SERVER_DIR, PACKAGE_DIR].iter().any(|it| is_within(&file.path, it));
+            file.owner == owner && !is_built && if is_changed { file.changed } else { file.read }
         };
         let files: Vec<_> = report.profile.files.iter().filter(is_it).collect();
         let Some(first) = files.first() else { continue };

@@ -11,11 +11,14 @@ use detonate_evidence::error::{Error, Result};
 
 /// What each entry counts for besides its content, so that empty ones are limited too.
 const ENTRY_BYTES: u64 = 4096;
+/// MCP is from this year. An entry that is older only has a fixed date, so that builds are equal.
+const FIRST_YEAR: u16 = 2024;
 /// `PATH_MAX`.
 const MAX_LINK_BYTES: u64 = 4096;
 
 /// Unpacks `file` into the empty folder `to`, up to `max_bytes`. `name` is what errors call it.
-pub(super) fn unpack(file: File, name: &str, to: &Path, max_bytes: u64) -> Result<()> {
+/// Gives the date of its newest entry in RFC 3339, if they have any.
+pub(super) fn unpack(file: File, name: &str, to: &Path, max_bytes: u64) -> Result<Option<String>> {
     let broken = |cause: io::Error| {
         Error::new(format!("cannot unpack {name}: {cause}"))
             .remedy("a bundle as `mcpb pack` makes it, which is a ZIP archive")
@@ -26,8 +29,10 @@ pub(super) fn unpack(file: File, name: &str, to: &Path, max_bytes: u64) -> Resul
         left = None;
     }
     let (mut left, mut links) = (left.ok_or_else(|| tree::too_large(max_bytes))?, Vec::new());
+    let mut newest = None;
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(|it| broken(it.into()))?;
+        newest = newest.max(entry.last_modified().filter(|time| time.year() >= FIRST_YEAR));
         // Some tools on Windows write its separator.
         let written = String::from_utf8_lossy(entry.name_raw()).replace('\\', "/");
         let inside = project::resolve(Path::new(""), &written).ok_or_else(|| {
@@ -61,5 +66,6 @@ pub(super) fn unpack(file: File, name: &str, to: &Path, max_bytes: u64) -> Resul
         made.map_err(|it| {
             broken(io::Error::other(format!("a link has the name of another entry: {it}")))
         })
-    })
+    })?;
+    Ok(newest.map(|it| format!("{}-{:02}-{:02}T23:00:00Z", it.year(), it.month(), it.day())))
 }

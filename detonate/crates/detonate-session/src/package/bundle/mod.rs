@@ -4,6 +4,7 @@
 mod archive;
 mod config;
 mod launcher;
+mod start;
 
 use std::fmt;
 use std::fs::File;
@@ -15,20 +16,15 @@ use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use url::Url;
 
-use self::launcher::Launcher;
-use super::assemble::{Start, not_cached};
+use self::start::{Unpacked, own_file};
+use super::assemble::not_cached;
 use super::cache::CacheEntry;
 use super::fetch::{Access, Client};
 use super::fetched::{Fetched, PROJECT};
-use super::interpreter::Interpreter;
-use super::project::{self, Project, is_interpreter};
 use super::settings::Settings;
-use super::{Job, Request, Server, folder_name, tree};
-use detonate_broker::sandbox::interpreters::Language;
-use detonate_broker::sandbox::{Mount, Spec};
+use super::{Job, Server, folder_name, project, tree};
 use detonate_evidence::Package;
 use detonate_evidence::error::{Context, Error, Result};
-use detonate_evidence::paths::SERVER_DIR;
 
 const MANIFEST: &str = "manifest.json";
 
@@ -183,13 +179,13 @@ impl Bundle {
             let download =
                 || self.open(job).and_then(|mut it| pinned.checked_hash(&mut it).map(|_| it));
             tree::create(&tree.join(PROJECT))?;
-            archive::unpack(
+            let published = archive::unpack(
                 file.map_or_else(download, Ok)?,
                 &shown,
                 &tree.join(PROJECT),
                 request.most_bytes,
             )?;
-            mark_programs(&root_of(tree)).map(|()| Fetched::default())
+            mark_programs(&root_of(tree)).map(|()| Fetched { published, ..Fetched::default() })
         })?;
         let root = root_of(&unpacked.tree);
         let manifest = read_manifest(&root).map_err(|why| {
@@ -205,7 +201,9 @@ impl Bundle {
             version: folder_name(text("version")),
             hash: Some(format!("sha256:{hash}")),
         };
-        let mut server = server(job, name, &root, &manifest, package, words)?;
+        let (root, published) = (&root, unpacked.published);
+        let mut server =
+            Unpacked { name, root, manifest: &manifest, package, published }.server(job, words)?;
         settings.apply(&mut server);
         let record = &mut server.record;
         record.homepage =
@@ -244,114 +242,6 @@ fn mark_programs(root: &Path) -> Result<()> {
     let named = command.as_deref().into_iter().chain(manifest["server"]["entry_point"].as_str());
     let mut files = named.filter_map(own_file).filter(|file| tree::is_file(root, file));
     files.try_for_each(|file| tree::make_executable(&root.join(file)))
-}
-
-/// The path in the bundle that `word` would name.
-fn own_file(word: &str) -> Option<PathBuf> {
-    let inside = word.strip_prefix(SERVER_DIR).map_or(word, |rest| rest.trim_start_matches('/'));
-    project::resolve(Path::new(""), inside)
-}
-
-/// The server that `words` start in the bundle at `root`.
-fn server(
-    job: &Job,
-    name: String,
-    root: &Path,
-    manifest: &Value,
-    package: Package,
-    words: Vec<String>,
-) -> Result<Server> {
-    let request = job.request;
-    let (mut words, mut installs) = (words, request.install || manifest["server"]["type"] == "uv");
-    let mut with = request.with.clone();
-    match Launcher::parse(&words)? {
-        Launcher::None => {}
-        Launcher::Project { command, with: more } => {
-            (words, installs) = (command, true);
-            with.extend(more);
-        }
-        Launcher::Package(inner) => {
-            with.extend(inner.with);
-            let inner = Request {
-                source: inner.source,
-                args: inner.args,
-                bin: inner.bin,
-                with,
-                ..request.clone()
-            };
-            let mut server = Job { request: &inner, ..*job }.prepare()?;
-            let own = Server::new(job, &name, Spec::default()).record;
-            server.unapproved.extend(job.check_approved(&package)?);
-            let record = &mut server.record;
-            record.notes.insert(0, record.pinned.take().unwrap_or_default());
-            record.packages.insert(0, package);
-            (record.name, record.source, record.pinned, record.replay) =
-                (own.name, own.source, own.pinned, own.replay);
-            server.spec.mounts.push(Mount::read_only(root, SERVER_DIR));
-            return Ok(server);
-        }
-    }
-    let (language, mut env) = (is_interpreter(&words[0]), Vec::new());
-    let is_own = |word: &String| own_file(word).is_some_and(|file| tree::is_file(root, file));
-    if language == Some(Language::Python) {
-        // The interpreter of a virtual environment is a link to one on the maker's machine.
-        "python3".clone_into(&mut words[0]);
-        env.extend(bundled_libraries(root).map(|paths| ("PYTHONPATH".to_owned(), paths)));
-    } else if is_own(&words[0]) {
-        words[0] = project::guest(&own_file(&words[0]).unwrap_or_default()).display().to_string();
-    }
-    let args =
-        words.split_off(1 + usize::from(language.is_some() && words.get(1).is_some_and(is_own)));
-    let start = Start { command: words, args };
-    let runtime = if language == Some(Language::Node) { "node" } else { "python" };
-    let interpreters = manifest["compatibility"]["runtimes"][runtime].as_str();
-    if installs {
-        let (folder, published, stamp) = <_>::default();
-        let project = Project {
-            name: name.clone(),
-            root,
-            folder,
-            package: Some(package),
-            published,
-            stamp,
-            start: Some(start),
-            interpreters,
-        };
-        let mut server =
-            project.server(&Job { request: &Request { with, ..request.clone() }, ..*job })?;
-        server.record.replay = Server::new(job, &name, Spec::default()).record.replay;
-        return Ok(server);
-    } else if !with.is_empty() {
-        return Err(Error::usage(
-            "--with adds to what is installed, and this bundle installs nothing",
-        )
-        .remedy("add --install"));
-    }
-    let interpreter = language.map(|it| Interpreter::choose(job, it, interpreters)).transpose()?;
-    let spec = Spec {
-        command: start.command,
-        args: start.args,
-        env: env.into_iter().collect(),
-        workdir: Some(SERVER_DIR.into()),
-        mounts: vec![Mount::read_only(root, SERVER_DIR)],
-        ..interpreter.as_ref().map(Interpreter::spec).unwrap_or_default()
-    };
-    let mut server =
-        Server { unapproved: job.check_approved(&package)?, ..Server::new(job, &name, spec) };
-    server.remedy = interpreter.as_ref().and_then(Interpreter::remedy);
-    server.record.notes.extend(interpreter.as_ref().and_then(Interpreter::note));
-    server.record.packages.push(package);
-    Ok(server)
-}
-
-/// The folders in which a Python bundle keeps its packages, as a search path.
-fn bundled_libraries(root: &Path) -> Option<String> {
-    let is_library =
-        |folder: &PathBuf| folder.ends_with("site-packages") || folder == Path::new("server/lib");
-    let folders = project::folders(root, Path::new(""), None).filter(is_library);
-    folders
-        .map(|folder| project::guest(&folder).display().to_string())
-        .reduce(|a, b| format!("{a}:{b}"))
 }
 
 impl fmt::Display for Bundle {

@@ -31,8 +31,8 @@ const PLAIN_MODES: (&str, &str) = ("/srv/plain-modes.cjs", include_str!("plain-m
 const UNWRITTEN: [&str; 2] = ["TAR_ENTRY_ERROR EPERM", "TAR_ENTRY_ERROR ENOSPC"];
 const SETTINGS: [(&str, &str); 12] = [
     ("ignore_scripts", "true"),
-    // To fetch a git or folder dependency, many versions of npm run its `prepare` script all the same.
-    ("script_shell", "/bin/false"),
+    // Many versions of npm run the `prepare` script of a folder or a repository all the same.
+    ("script_shell", "/bin/true"),
     ("git", "/bin/false"),
     ("replace_registry_host", "always"),
     ("install_links", "false"),

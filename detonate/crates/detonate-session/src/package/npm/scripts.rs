@@ -97,6 +97,29 @@ impl Manifest {
         }))
     }
 
+    /// The same for a project, with all that builds it in its `build` script. Its files are
+    /// read-only by the time that it starts.
+    pub fn of_project(root: &Path, folder: &Path) -> Result<Option<Self>> {
+        let Some(mut manifest) = Self::read(root, folder)? else { return Ok(None) };
+        let scripts = &mut manifest.scripts;
+        let mut builds = Vec::new();
+        if let Some(start) = scripts.get_mut("start") {
+            while let Some((first, rest)) = start.split_once("&&")
+                && first.split_whitespace().any(|word| matches!(word, "build" | "compile" | "tsc"))
+            {
+                builds.push(first.trim().to_owned());
+                *start = rest.trim().to_owned();
+            }
+        }
+        let other =
+            || ["compile", "prestart", "prepack"].iter().find_map(|it| scripts.get(*it).cloned());
+        if let Some(build) = builds.into_iter().reduce(|a, b| format!("{a} && {b}")).or_else(other)
+        {
+            scripts.entry("build".to_owned()).or_insert(build);
+        }
+        Ok(Some(manifest))
+    }
+
     /// Its script for `event`, to run in the guest folder `workdir` of the project at `top`.
     pub(super) fn script(&self, event: &str, top: &Path, workdir: &Path) -> Option<Script> {
         let (text, Self { name, version, .. }) = (self.scripts.get(event)?, self);
@@ -192,6 +215,7 @@ pub(in crate::package) fn step_variables(
         ("npm_config_nodedir", shown(prefix)),
         ("npm_config_user_agent", format!("npm/? node/v{} linux", node.runtime.version)),
         ("npm_config_update_notifier", "false".to_owned()),
+        ("npm_config_loglevel", "notice".to_owned()),
     ];
     let gyp = shown(&modules.join("@npmcli/run-script/lib/node-gyp-bin"));
     (variables.map(|(name, value)| (name.to_owned(), value)).into(), gyp)

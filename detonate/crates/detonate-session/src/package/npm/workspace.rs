@@ -32,7 +32,7 @@ impl Workspace {
     /// The nearest that holds `folder`, or else `folder` by itself.
     fn around(root: &Path, folder: &Path) -> Result<Self> {
         for top in folder.ancestors() {
-            let own = Manifest::read(root, top)?.unwrap_or_default();
+            let own = Manifest::of_project(root, top)?.unwrap_or_default();
             let pnpm = tree::read(root, top.join("pnpm-workspace.yaml")).unwrap_or_default();
             let patterns = [own.workspaces.clone(), pnpm_patterns(&pnpm)].concat();
             let mut members = BTreeMap::from([(top.to_owned(), own)]);
@@ -49,14 +49,16 @@ impl Workspace {
                         && !patterns.iter().filter_map(|it| it.strip_prefix('!')).any(matches)
                 };
                 if tree::is_file(root, member.join("package.json")) && is_member() {
-                    members.extend(Manifest::read(root, &member)?.map(|it| (member.clone(), it)));
+                    members.extend(
+                        Manifest::of_project(root, &member)?.map(|it| (member.clone(), it)),
+                    );
                 }
             }
             if members.contains_key(folder) && (members.len() > 1 || top == Path::new("")) {
                 return Ok(Self { top: top.to_owned(), members });
             }
         }
-        let own = Manifest::read(root, folder)?.unwrap_or_default();
+        let own = Manifest::of_project(root, folder)?.unwrap_or_default();
         Ok(Self { top: folder.to_owned(), members: [(folder.to_owned(), own)].into() })
     }
 
@@ -163,6 +165,10 @@ pub(in crate::package) fn fetch_project(
     let guest_top = guest(top);
     let mut fetched = Fetched {
         homepage: own.homepage.clone(),
+        // A script that starts it may call npm, whose banner would land among its messages.
+        env: [("npm_config_loglevel", "silent"), ("npm_config_update_notifier", "false")]
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .into(),
         bins: bins(&guest_top, &guest(folder)),
         ..Fetched::default()
     };

@@ -1,6 +1,7 @@
 //! Prepares a `dir:` server: as it is, or with `--install` as a project. The folder is never changed.
 
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Project;
 use crate::package::assemble::Start;
@@ -15,6 +16,9 @@ use detonate_evidence::paths::SERVER_DIR;
 
 /// What an installation or a run leaves in a project, besides a virtual environment and evidence.
 const NOT_SOURCE: [&str; 4] = ["node_modules", "__pycache__", ".git", "trace-output"];
+/// When these were last changed stands for a folder's release date.
+const DEPENDENCY_FILES: [&str; 4] =
+    ["package.json", "pyproject.toml", "requirements.txt", "setup.py"];
 
 pub(in crate::package) fn prepare(job: &Job, path: &Path) -> Result<Server> {
     let (request, words) = (job.request, &job.request.args);
@@ -31,7 +35,12 @@ pub(in crate::package) fn prepare(job: &Job, path: &Path) -> Result<Server> {
     });
     if request.install {
         let stamp = stamp::of_tree(&host, |path| is_left_out(&host, path));
-        let (folder, package, published, interpreters) = <_>::default();
+        let changed = DEPENDENCY_FILES
+            .iter()
+            .filter_map(|name| host.join(name).metadata().ok()?.modified().ok());
+        let changed = changed.max().filter(|time| (UNIX_EPOCH..SystemTime::now()).contains(time));
+        let published = changed.map(|time| humantime::format_rfc3339(time).to_string());
+        let (folder, package, interpreters) = <_>::default();
         let project =
             Project { name, root: &host, folder, package, published, stamp, start, interpreters };
         return project.server(job);

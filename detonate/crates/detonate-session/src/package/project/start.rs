@@ -143,7 +143,7 @@ impl Entry {
                 is_guess,
             )
         };
-        let manifest = Manifest::read(root, folder)?;
+        let manifest = Manifest::of_project(root, folder)?;
         // A file of a Node project may be there only after its build.
         if let Some(bin) = request.bin.as_deref()
             && let Some(file) = resolve(folder, bin)
@@ -151,7 +151,12 @@ impl Entry {
             match extension(bin) {
                 "py" if tree::is_file(root, &file) => return python(file, false),
                 "js" | "mjs" | "cjs" | "ts" if manifest.is_some() || tree::is_file(root, &file) => {
-                    return entry(Language::Node, None, Some(node_command(root, &file)), false);
+                    return entry(
+                        Language::Node,
+                        None,
+                        Some(node_command(root, &file, manifest.as_ref())),
+                        false,
+                    );
                 }
                 _ => {}
             }
@@ -177,7 +182,7 @@ impl Entry {
         let mut files = NODE_FILES.iter().map(|name| folder.join(name));
         let file = files.find(|file| tree::is_file(root, file)).filter(|_| request.bin.is_none());
         file.map_or(Ok(None), |file| {
-            entry(Language::Node, None, Some(node_command(root, &file)), false)
+            entry(Language::Node, None, Some(node_command(root, &file, manifest.as_ref())), false)
         })
     }
 
@@ -212,7 +217,7 @@ fn declared(
     manifest: &Manifest,
     request: &Request,
 ) -> Result<Option<Vec<String>>> {
-    let of_file = |file: &str| Some(node_command(root, &resolve(folder, file)?));
+    let of_file = |file: &str| Some(node_command(root, &resolve(folder, file)?, Some(manifest)));
     let script = |name: &str| manifest.scripts.get(name).map(|text| script_command(text));
     let named = request.bin.as_deref().filter(|name| !manifest.bin.contains_key(*name));
     if let Some(command) = named.and_then(script) {
@@ -248,9 +253,15 @@ fn script_command(text: &str) -> Vec<String> {
     words.unwrap_or_else(|| argv(["sh", "-c", &format!("{text} \"$@\""), "sh"]))
 }
 
-fn node_command(root: &Path, file: &Path) -> Vec<String> {
+fn node_command(root: &Path, file: &Path, manifest: Option<&Manifest>) -> Vec<String> {
     let (line, path) =
         (tree::first_line(root, file).unwrap_or_default(), guest(file).display().to_string());
+    let mut dependencies = manifest.iter().flat_map(|it| &it.dependencies);
+    if let Some(runner) = dependencies.rfind(|it| ["ts-node", "tsx"].contains(&it.as_str()))
+        && path.ends_with(".ts")
+    {
+        return argv([runner, &path]);
+    }
     // A repository's file may lack the mode that npm would give it, so its `#!` line is followed here.
     match line.strip_prefix("#!/usr/bin/env ").map(|it| it.trim_start_matches("-S ")) {
         Some(program) => program.split_whitespace().map(str::to_owned).chain([path]).collect(),
@@ -335,7 +346,12 @@ mod tests {
 
     #[test]
     fn ordinary_projects_tell_how_they_start() {
-        let cases: [(&[&str], &str); 12] = [
+        let cases: [(&[&str], &str); 14] = [
+            (
+                &[r#"package.json={"scripts": {"start": "npm run build && tsc && node x.js"}}"#],
+                ": node x.js",
+            ),
+            (&[r#"package.json={"bin": "x.ts", "devDependencies": {"tsx": "4"}}"#], ": tsx @/x.ts"),
             (
                 &[r#"package.json={"name": "@a/b", "bin": "./dist/x.js", "main": "y.js"}"#],
                 ": node @/dist/x.js",
