@@ -114,10 +114,8 @@ fn explain(what: String, mut output: Output, python: &Interpreter) -> Error {
     } else if output.mentions(&["ResolutionImpossible"]) {
         "change --with, or name another version".to_owned()
     } else if output.mentions(&["Requires-Python", "requires a different Python"]) {
-        format!(
-            "it may need another Python than {}: name one with --python",
-            python.runtime.version
-        )
+        let version = &python.runtime.version;
+        format!("check that your index has it for Python {version}, or name another with --python")
     } else {
         "check the name and the version, and that your index has them".to_owned()
     };
