@@ -27,6 +27,7 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The server of a run.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a run has one, and the variants are released")]
 pub enum Target {
     /// A built-in demonstration.
     Demo(Mode),

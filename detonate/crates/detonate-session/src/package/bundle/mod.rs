@@ -90,10 +90,8 @@ impl Bundle {
         let url = match &self.place {
             Place::Web(url) => url,
             Place::File(path) => {
-                let file = path
-                    .is_file()
-                    .then(|| File::open(path))
-                    .unwrap_or(Err(io::Error::other("there is no such file")));
+                let missing = || Err(io::Error::other("there is no such file"));
+                let file = if path.is_file() { File::open(path) } else { missing() };
                 return file.map_err(|cause| {
                     Error::usage(format!("cannot read {}: {cause}", path.display()))
                         .remedy("mcpb:FILE, with a bundle as `mcpb pack` makes it")

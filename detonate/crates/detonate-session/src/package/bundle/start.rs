@@ -40,7 +40,7 @@ impl<'a> Unpacked<'a> {
             Launcher::Package(named) => self.package(job, *named),
             Launcher::Project { command, with } => self.project(job, command, with),
             Launcher::None if installs => self.project(job, words, Vec::new()),
-            Launcher::None if request.with.is_empty() => self.as_it_is(job, words),
+            Launcher::None if request.with.is_empty() => self.plain(job, words),
             Launcher::None => Err(Error::usage(
                 "--with adds to what is installed, and this bundle installs nothing",
             )
@@ -48,7 +48,7 @@ impl<'a> Unpacked<'a> {
         }
     }
 
-    fn as_it_is(self, job: &Job, words: Vec<String>) -> Result<Server> {
+    fn plain(self, job: &Job, words: Vec<String>) -> Result<Server> {
         let (Start { command, args }, language) = self.start(words);
         let libraries =
             if language == Some(Language::Python) { self.libraries() } else { Vec::new() };

@@ -106,7 +106,7 @@ def main() -> None:
         source = json.load(file)
     enter(source["location"])
     backend = load_backend(source, f"{stem}.env")
-    asked = getattr(backend, "get_requires_for_build_wheel", list)()
+    asked: list[str] = getattr(backend, "get_requires_for_build_wheel", list)()
     if more := [line for line in asked if line not in source["build_requires"]]:
         learned = {"build_requires": source["build_requires"] + more}
     else:

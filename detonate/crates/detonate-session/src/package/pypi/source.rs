@@ -129,7 +129,8 @@ impl Source {
             let mut archive = zip::ZipArchive::new(File::open(path)?)?;
             for index in 0..archive.len() {
                 let mut file = archive.by_index(index)?;
-                keep(&String::from_utf8_lossy(file.name_raw()).into_owned(), &mut file)?;
+                let name = String::from_utf8_lossy(file.name_raw()).into_owned();
+                keep(&name, &mut file)?;
             }
         } else {
             let unpacked = flate2::read::MultiGzDecoder::new(File::open(path)?).take(max_bytes);
