@@ -60,7 +60,7 @@ folders=("$evidence"/)
 # Many servers get a folder each. One server's holds its data, where it may have left any file or link.
 [[ -L $evidence/latest ]] || folders+=("$evidence"/*/)
 for folder in "${folders[@]}"; do
-  for file in "$folder"{report.{html,json,md,sarif},summary.md,diff.md}; do
+  for file in "$folder"{report.{html,json,md,sarif},index.html,summary.md,diff.md}; do
     [[ ! -f $file ]] || install -D -m 644 "$file" "$reports/${file#"$evidence"/}"
   done
 done
