@@ -12,6 +12,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 use url::Url;
 
+use super::public;
 use super::selection::normalised;
 use super::settings::{Setting, Settings, texts};
 use super::{Bundle, Job, Request, Requirement, Server, Source, npm, pypi};
@@ -227,11 +228,11 @@ impl Manifest {
         let is_users = match &*self.source {
             _ if address.is_empty() => true,
             Source::Npm(package) => {
-                is_at(npm::DEFAULT_REGISTRY) || npm::Settings::read()?.takes(&package.name, address)
+                npm::Settings::read()?.takes(&package.name, address) || is_at(&public::npm()?)
             }
             Source::Pypi(_) => {
-                is_at(pypi::DEFAULT_INDEX)
-                    || pypi::Settings::read()?.indexes.iter().any(|it| is_at(it.as_str()))
+                pypi::Settings::read()?.indexes.iter().any(|it| is_at(it.as_str()))
+                    || is_at(&public::pypi()?)
             }
             _ => true,
         };
@@ -347,9 +348,8 @@ fn source(package: &Value, manifest: &Path) -> Result<Source> {
                 base.as_ref().map(|it| &it[url::Position::BeforeHost..url::Position::AfterPort]);
             let has_host =
                 name.split_once('/').is_some_and(|(first, _)| first.contains(['.', ':']));
-            let host = host.filter(|host| {
-                !has_host && !host.ends_with("docker.io") && !host.ends_with("docker.com")
-            });
+            // A name with no host means Docker's own registry, which manifests spell in several ways.
+            let host = host.filter(|host| !has_host && host.rsplit('.').nth(1) != Some("docker"));
             let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
             let name = if has_tag { name.to_owned() } else { with_version(name, ":") };
             let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -21,6 +21,7 @@ mod job;
 mod manifest;
 mod npm;
 mod project;
+mod public;
 mod pypi;
 mod registry;
 mod request;

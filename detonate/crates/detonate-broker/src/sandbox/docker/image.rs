@@ -135,8 +135,8 @@ impl Image {
             // An image that a user built on ours has the label too, but a name of its own.
             // Podman gives each name a registry.
             let is_ours = |tag: &&String| {
-                let short =
-                    tag.trim_start_matches("localhost/").trim_start_matches("docker.io/library/");
+                let short = tag.split_once("/library/").map_or(&tag[..], |(_, short)| short);
+                let short = short.trim_start_matches("localhost/");
                 short.split(':').next() == Some(REPOSITORY)
             };
             let names = image.repo_tags.iter().filter(is_ours);

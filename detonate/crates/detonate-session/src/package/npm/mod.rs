@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::lock::Lock;
 use self::mirror::Mirror;
 pub(super) use self::scripts::{Manifest, step_variables};
-pub(super) use self::settings::{DEFAULT_REGISTRY, Settings};
+pub(super) use self::settings::Settings;
 pub(super) use self::workspace::fetch_project;
 use super::fetch::{self, Fetcher, MIRROR, SCRATCH};
 use super::fetched::{self, Fetched, PACKAGES, argv};

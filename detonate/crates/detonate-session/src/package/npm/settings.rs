@@ -9,11 +9,10 @@ use regex::{Captures, Regex};
 use url::Url;
 
 use crate::package::fetch::{Access, variable};
+use crate::package::public;
 use detonate_broker::sandbox::interpreters;
 use detonate_evidence::error::{Error, Result};
 
-/// The registry of a user who names none.
-pub(in crate::package) const DEFAULT_REGISTRY: &str = "https://registry.npmjs.org/";
 /// The settings that change what npm installs, and that it gets as they are.
 const PASSED_ON: [&str; 3] = ["before", "legacy-peer-deps", "min-release-age"];
 
@@ -69,7 +68,7 @@ impl Settings {
             VARIABLE.replace_all(text, value).into_owned()
         };
         let mut access = Access::new("your npm settings, which `npm config list` shows");
-        let mut all = BTreeMap::from([("registry".to_owned(), DEFAULT_REGISTRY.to_owned())]);
+        let mut all = BTreeMap::new();
         for (key, value) in parse(text).map(|(key, value)| (expand(key), expand(&value))) {
             if key == "ca[]" {
                 access.authorities += &format!("{value}\n");
@@ -78,6 +77,9 @@ impl Settings {
         }
         all.extend(from_environment);
         all.retain(|key, value| !["", "null", "false"].contains(&&**value) || key == "strict-ssl");
+        if !all.contains_key("registry") {
+            all.insert("registry".to_owned(), public::npm()?);
+        }
         let get = |key: &str| all.get(key).cloned();
         access.proxy = get("https-proxy").or(get("proxy"));
         access.no_proxy = get("noproxy");
@@ -125,8 +127,7 @@ impl Settings {
     /// The registry for a name, or for the scope `@a/`. Its path ends in a slash.
     pub(super) fn registry(&self, name: &str) -> Url {
         let fitting = self.registries.iter().rev().find(|(scope, _)| name.starts_with(*scope));
-        let default = || Url::parse(DEFAULT_REGISTRY).expect("the address is valid");
-        fitting.map_or_else(default, |(_, url)| url.clone())
+        fitting.expect("the empty scope fits every name").1.clone()
     }
 
     /// Whether the user takes that name or scope from the registry at `address`.

@@ -21,7 +21,7 @@ use self::mirror::File;
 pub(super) use self::pip::Pip;
 use self::pip::STAND_INS;
 pub(super) use self::project::Project;
-pub(super) use self::settings::{DEFAULT_INDEX, Settings};
+pub(super) use self::settings::Settings;
 pub(super) use self::source::Learned;
 use self::source::Source;
 use super::fetched::{Fetched, PACKAGES, Script, argv};

@@ -6,11 +6,9 @@ use std::path::PathBuf;
 use url::Url;
 
 use crate::package::fetch::{Access, variable};
+use crate::package::public;
 use detonate_broker::sandbox::interpreters;
 use detonate_evidence::error::{Error, Result};
-
-/// The index of a user who names none.
-pub(in crate::package) const DEFAULT_INDEX: &str = "https://pypi.org/simple/";
 
 pub(in crate::package) struct Settings {
     /// Each path ends in a slash.
@@ -85,13 +83,11 @@ impl Settings {
         let main = from_variable("index-url")
             .or_else(|| ["UV_DEFAULT_INDEX", "UV_INDEX_URL"].into_iter().find_map(variable))
             .or_else(|| get("index-url"));
-        let mut indexes =
-            [vec![main.unwrap_or(DEFAULT_INDEX.to_owned())], list("extra-index-url")].concat();
-        if get("no-index")
-            .is_some_and(|it| ["1", "true", "yes", "on"].contains(&&*it.to_lowercase()))
-        {
-            indexes.clear();
-        }
+        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase());
+        let indexes = match get("no-index").is_some_and(is_on) {
+            true => Vec::new(),
+            false => [vec![main.map_or_else(public::pypi, Ok)?], list("extra-index-url")].concat(),
+        };
         let mut locate = |address: String| {
             let path = || Url::from_file_path(std::path::absolute(&address).ok()?).ok();
             let url = if address.contains("://") { Url::parse(&address).ok() } else { path() };
