@@ -14,8 +14,9 @@ RUN for program in python3 pip3 git curl ps c++ make; do \
         rm -rf /var/lib/apt/lists/*; \
     }
 
-# An interpreter of the host is mounted at its own path, which may be in root's home.
-RUN chmod 755 /root
+# An interpreter of the host is mounted at its own path, which may be in root's home. So that must be
+# open, and hold nothing of the base image's.
+RUN rm -rf /root && mkdir -m 755 /root
 
 # detonate reads the last two lines of output, and keeps them as labels.
 RUN ln -sf "$(command -v python3)" /usr/local/bin/python && \
