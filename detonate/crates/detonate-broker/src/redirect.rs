@@ -41,11 +41,7 @@ pub struct Redirect {
 /// the gateway. Loopback addresses are left alone, but for DNS and the TCP ports in
 /// `loopback_ports`. Needs root.
 pub fn attach(netns: BorrowedFd<'_>, loopback_ports: &[u16]) -> Result<(Vec<OwnedFd>, Redirect)> {
-    // The thread ends inside the namespace, so no other work can run there by mistake.
-    let (catch_all, loopback) = scoped_thread::run(|| {
-        setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
-        open_sockets(loopback_ports)
-    })?;
+    let (catch_all, loopback) = in_network(netns, || open_sockets(loopback_ports))?;
     let program = attach_program(netns, &catch_all)
         .map_err(|cause| Error::new(format!("cannot redirect the sandbox's traffic: {cause}")))
         .remedy("--network none, which needs no sk_lookup program")?;
@@ -55,10 +51,21 @@ pub fn attach(netns: BorrowedFd<'_>, loopback_ports: &[u16]) -> Result<(Vec<Owne
 
 /// Listens on `port` of the loopback in `netns`, and leaves the rest of that network as it is.
 pub(crate) fn listen(netns: BorrowedFd<'_>, port: u16) -> Result<OwnedFd> {
-    scoped_thread::run(|| {
-        setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
+    in_network(netns, || {
         let socket = listen_tcp((Ipv4Addr::LOCALHOST, port).into());
         socket.map(OwnedFd::from).context("cannot listen in the sandbox")
+    })
+}
+
+/// Does `work` in the network namespace `netns`, to which any socket that it makes then belongs.
+pub(crate) fn in_network<T: Send>(
+    netns: BorrowedFd<'_>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    // The thread ends inside the namespace, so no other work can run there by mistake.
+    scoped_thread::run(|| {
+        setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
+        work()
     })
 }
 

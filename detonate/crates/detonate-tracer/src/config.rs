@@ -21,7 +21,7 @@ const BTF: &str = "/sys/kernel/btf/vmlinux";
 const BTF_REMEDY: &str =
     "a kernel built with CONFIG_DEBUG_INFO_BTF, as those of Debian, Ubuntu and Fedora are";
 /// `PROC_PID_INIT_INO`.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+pub const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// The part of the ring that is kept for rare events, as a divisor of its size.
 const RARE_SHARE: u32 = 8;
 

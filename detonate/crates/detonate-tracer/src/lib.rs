@@ -35,6 +35,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 pub use cgroup_mounts::CgroupMounts;
+pub use config::INITIAL_PID_NAMESPACE;
 pub use evidence::transcribe;
 pub use programs::Tracer;
 pub use recorder::Recorder;

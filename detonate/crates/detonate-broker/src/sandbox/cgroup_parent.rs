@@ -9,8 +9,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
-/// The inode of the host's PID namespace.
-const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+use detonate_tracer::INITIAL_PID_NAMESPACE;
+
 const LEAF: &str = "detonate.leaf";
 /// How often the container's processes are listed, since one may fork while they move.
 const MOVE_ROUNDS: usize = 20;

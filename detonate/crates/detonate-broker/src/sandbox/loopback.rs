@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd as _, OwnedFd};
 
-use nix::sched::{CloneFlags, setns};
 use socket2::{Domain, Socket, Type};
 
 use super::process::Process;
+use crate::redirect::in_network;
 use detonate_evidence::error::{Context as _, Result};
-use detonate_tracer::scoped_thread;
 
 /// The state of a listening socket in the kernel's table.
 const LISTEN: &str = "0A";
@@ -40,9 +39,7 @@ fn listener(row: &str) -> Option<SocketAddr> {
 
 /// A new TCP socket in the network namespace `netns`.
 pub(super) fn socket(netns: &File, is_ipv6: bool) -> Result<OwnedFd> {
-    // The thread ends inside the namespace, so no other work can run there by mistake.
-    scoped_thread::run(|| {
-        setns(netns, CloneFlags::CLONE_NEWNET).context("cannot enter the sandbox's network")?;
+    in_network(netns.as_fd(), || {
         let domain = if is_ipv6 { Domain::IPV6 } else { Domain::IPV4 };
         let socket = Socket::new(domain, Type::STREAM.nonblocking(), None);
         socket.map(OwnedFd::from).context("cannot make a socket in the sandbox")

@@ -127,11 +127,6 @@ impl Template {
         Url::parse(&self.value).is_ok_and(|url| url.scheme() == "http" && !is_loopback(&url))
     }
 
-    /// As it was written, with its secrets masked.
-    pub fn shown(&self) -> &str {
-        &self.shown
-    }
-
     pub(crate) fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
         self.secrets.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
