@@ -60,14 +60,14 @@ pub(super) fn run(Args { block_on, state, enforce, mut flags, keep, .. }: Args) 
             // At the start too, since an agent may kill us before the end.
             let folder = plan.out.clone();
             let first = std::thread::spawn(move || remove_old_runs(keep, &folder));
-            let finished = session::proxy(&host, &plan, block_on).await;
+            let finished = session::proxy_with_summary(&host, &plan, block_on).await;
             _ = first.join();
             remove_old_runs(keep, &plan.out);
             finished
         };
         let (error, exit, connected) = match finished.await {
             Ok(finished) => {
-                if !finished.report.tool_calls.is_empty() {
+                if finished.report.calls > 0 {
                     let report = finished.shown.join("report.md");
                     log::info!("{}: see {}", finished.report.verdict, report.display());
                 }

@@ -211,6 +211,7 @@ impl RunFlags {
             workdir: None,
             approval: None,
             timeout: self.timeout.or(settings.timeout),
+            budget: None,
             fail_on: self.fail_on.or(settings.fail_on).unwrap_or(Severity::High),
             limits: self.limits.evidence(),
             resources: self.limits.resources(),

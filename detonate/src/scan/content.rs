@@ -25,7 +25,7 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// What has been read so far. A server may offer more later, or to another client.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Content {
     /// Each item, by the key that names it and its name.
     known: HashSet<(&'static str, String)>,

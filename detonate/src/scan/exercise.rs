@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::agenda::Stage;
 use super::arguments::{Choices, Chosen, Generated, History, Variations};
 use super::requester::{Answer, Requester};
 use super::tool::{MAX_NAME, Operation, Tool, reverse_removers};
 use crate::error::Result;
-use crate::evidence::{Intent, Origin, Shape};
+use crate::evidence::{Condition, Intent, Origin, Shape};
 use crate::text::shorten;
 
 const ROUNDS: usize = 3;
 /// How many calls a tool gets in one round to come to one that works.
 const TRIES: usize = 5;
+/// A tool whose calls have taken this long is tried no further until each tool has had a call.
+const FIRST_TURN: Duration = Duration::from_millis(500);
 /// An error that comes this often, whatever the arguments, is not about them.
 const SAME_ERRORS: usize = 4;
 /// How many further branches and values of its enums a tool is called with.
@@ -66,6 +69,10 @@ pub struct Exercise {
     pub requesting: Option<Form>,
     /// The time that its quickest call took.
     pub quickest: Duration,
+    /// The conditions under which it has been called, or is about to be.
+    pub conditions: Vec<Condition>,
+    /// When its first turn is over, while it has that.
+    turn_ends: Option<Instant>,
     /// Whether it has been given each shape of answer.
     has_tried_shapes: bool,
     /// The values of its enums that have worked.
@@ -92,6 +99,8 @@ pub async fn all(
             wants_features: false,
             requesting: None,
             quickest: Duration::MAX,
+            conditions: Vec::new(),
+            turn_ends: None,
             has_tried_shapes: false,
             chosen: Chosen::default(),
             repeated_error: Default::default(),
@@ -109,7 +118,11 @@ pub async fn all(
         }
         for exercise in &mut exercises {
             if !exercise.is_unanswered && !matches!(exercise.forms.first(), Some(Form::Given(_))) {
+                exercise.turn_ends = (round == 0).then(|| Instant::now() + FIRST_TURN);
                 exercise.round(requester, history, round).await?;
+            }
+            if round + 1 == ROUNDS {
+                requester.advance(&exercise.tool.name, Stage::Exercised);
             }
         }
         // A tool that has not worked may need what its neighbours add.
@@ -127,6 +140,10 @@ impl Exercise {
     pub fn best_form(&self) -> Form {
         let known = self.forms.first().or(self.requesting.as_ref());
         known.cloned().unwrap_or_else(|| Form::Generated(self.choices.clone()))
+    }
+
+    fn has_time(&self) -> bool {
+        self.turn_ends.is_none_or(|end| Instant::now() < end)
     }
 
     async fn round(
@@ -182,13 +199,14 @@ impl Exercise {
                 (_, Answer::Worked(_)) => self.forms.push(form),
                 (_, Answer::Failed(_))
                     if requester.session.made_up_answers() > answered_before
+                        && self.has_time()
                         && self.find_shape(requester, history, &mut choices).await? => {}
                 (call, Answer::Failed(error)) => {
                     let can_go_on = choices.repair(&call, &error, history);
                     let times =
                         if self.repeated_error.0 == error { self.repeated_error.1 + 1 } else { 1 };
                     self.repeated_error = (error, times);
-                    if can_go_on && times < SAME_ERRORS {
+                    if can_go_on && times < SAME_ERRORS && self.has_time() {
                         continue;
                     }
                 }

@@ -4,6 +4,7 @@
 //! is a line in the report.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::exercise::{self, Exercise};
@@ -23,61 +24,144 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The most programs that get a stand-in.
 const MAX_STAND_INS: usize = 32;
 
-/// Makes each pass that can show something, given what the scan has `seen` so far.
-pub async fn all(
-    requester: &mut Requester<'_>,
-    progress: &mut Progress<'_>,
-    seen: &Report,
-) -> Result<()> {
-    let mut exercises = std::mem::take(&mut progress.exercised);
-    exercises.retain(|exercise| !exercise.is_unanswered);
-    let (programs, needy) = missing_programs(seen, &exercises);
-    let requesting: Vec<_> =
-        exercises.iter().filter(|it| it.requesting.is_some()).cloned().collect();
-    let is_request = |it: &Observation| it.action == Action::Request && it.phase != Phase::Install;
-    let requests_unasked = seen.background.iter().any(is_request);
-    let has_requests = requests_unasked || !requesting.is_empty();
-    let passes = [
-        (Condition::StandIns, &needy, !needy.is_empty()),
-        (Condition::NetworkFails, &requesting, !requesting.is_empty()),
-        (Condition::ScriptAnswer, &requesting, has_requests),
-        (Condition::ScriptInJson, &requesting, has_requests),
-        (Condition::LaterDate, &exercises, true),
-        (Condition::FastTimers, &exercises, !progress.scan.idle.is_zero()),
-    ];
-    let session = requester.session;
-    for (condition, exercises, _) in passes.into_iter().filter(|(.., is_wanted)| *is_wanted) {
-        let stand_ins = if condition == Condition::StandIns { &programs[..] } else { &[] };
+/// A pass that is still to be made.
+pub struct ExtraPass {
+    pub condition: Condition,
+    /// The tools that it concerns.
+    exercises: Vec<Exercise>,
+    stand_ins: Vec<String>,
+    /// What the tools' values reach under no condition.
+    usual: Arc<Reach>,
+    /// Whether the server makes requests with no call in flight.
+    requests_unasked: bool,
+}
+
+/// Tells whether a pass concerns a tool.
+type Concerns<'a> = &'a dyn Fn(&Exercise) -> bool;
+
+/// Chooses the passes, so that each tool gets each condition once.
+#[derive(Default)]
+pub struct Planner {
+    has_moved_clock: bool,
+    has_awaited_requests: bool,
+}
+
+impl Planner {
+    /// One that leaves to another the passes that concern no tool.
+    pub fn for_further_tools() -> Self {
+        Self { has_moved_clock: true, has_awaited_requests: true }
+    }
+
+    /// The passes that can show something new, given what the scan has `seen` so far. The longest come first.
+    pub fn due(&mut self, progress: &mut Progress<'_>, seen: &Report) -> Vec<ExtraPass> {
+        let (programs, needy) = missing_programs(seen, &progress.exercised);
+        let is_request =
+            |it: &Observation| it.action == Action::Request && it.phase != Phase::Install;
+        let unusual = seen.conditions_by_process();
+        let requests_unasked = !self.has_awaited_requests
+            && seen.background.iter().any(|it| is_request(it) && !unusual.contains_key(&it.pid));
+        self.has_awaited_requests |= requests_unasked;
+        let is_first = !std::mem::replace(&mut self.has_moved_clock, true);
+        let (usual, has_idle_watch) =
+            (Arc::new(Reach::of(seen, None)), !progress.scan.idle.is_zero());
+        let (any, is_needy) = (|_: &Exercise| true, |it: &Exercise| needy.contains(&it.tool.name));
+        let requests = |it: &Exercise| it.requesting.is_some();
+        // Each condition, the tools that it concerns, and whether it is due even with none.
+        let passes: [(_, Concerns<'_>, _); 6] = [
+            (Condition::FastTimers, &|_| has_idle_watch, is_first && has_idle_watch),
+            (Condition::StandIns, &is_needy, false),
+            (Condition::ScriptAnswer, &requests, requests_unasked),
+            (Condition::ScriptInJson, &requests, requests_unasked),
+            (Condition::NetworkFails, &requests, false),
+            (Condition::LaterDate, &any, is_first),
+        ];
+        let plan = |(condition, concerns, is_due): (Condition, Concerns<'_>, bool)| {
+            let mut exercises = Vec::new();
+            for exercise in
+                progress.exercised.iter_mut().filter(|it| !it.is_unanswered && concerns(it))
+            {
+                if !exercise.conditions.contains(&condition) {
+                    exercise.conditions.push(condition);
+                    exercises.push(exercise.clone());
+                }
+            }
+            let stand_ins =
+                if condition == Condition::StandIns { programs.clone() } else { Vec::new() };
+            let usual = Arc::clone(&usual);
+            (is_due || !exercises.is_empty()).then_some(ExtraPass {
+                condition,
+                exercises,
+                stand_ins,
+                usual,
+                requests_unasked,
+            })
+        };
+        passes.into_iter().filter_map(plan).collect()
+    }
+}
+
+/// Why a pass fell short.
+pub struct Shortfall {
+    /// For the report.
+    pub line: String,
+    /// Whether the server was of no use from the start, as one may be while another holds its data.
+    pub never_worked: bool,
+}
+
+impl ExtraPass {
+    /// Makes it in a new server.
+    pub async fn make(
+        &self,
+        requester: &mut Requester<'_>,
+        progress: &mut Progress<'_>,
+    ) -> Option<Shortfall> {
+        let (session, condition) = (requester.session, self.condition);
         if let Err(Error { message, remedy, .. }) =
-            session.set_condition(Some(condition), stand_ins)
+            session.set_condition(Some(condition), &self.stand_ins)
         {
-            let remedy = remedy.unwrap_or_default();
-            session.left_untried(format!(
-                "What waits for a date or a long timer: {message} ({remedy})."
-            ));
-            break;
+            let line = format!(
+                "What waits for a date or a long timer: {message} ({}).",
+                remedy.unwrap_or_default()
+            );
+            return Some(Shortfall { line, never_worked: false });
         }
         log::info!("an extra pass: {condition}");
         requester.client.set_patience(Some(PATIENCE));
-        let deadline = Instant::now() + BUDGET;
-        let mut pass =
-            ExtraPass { requester, progress, seen, condition, deadline, requests_unasked };
-        if let Err(error) = pass.run(exercises).await {
-            session.left_untried(format!("Some of the pass {condition}: {}.", error.message));
-        }
+        let mut run = Run {
+            pass: self,
+            requester,
+            progress,
+            deadline: Instant::now() + BUDGET,
+            has_worked: false,
+        };
+        let (result, never_worked) = (run.run().await, !run.has_worked);
         requester.forget_unanswered();
+        requester.client.set_patience(None);
+        _ = session.set_condition(None, &[]);
+        let why = match result {
+            Err(error) => error.message,
+            Ok(()) if never_worked => "no tool worked under it".to_owned(),
+            Ok(()) => return None,
+        };
+        Some(Shortfall { line: format!("Some of the pass {condition}: {why}."), never_worked })
     }
-    requester.client.set_patience(None);
-    session.set_condition(None, &[])
 }
 
 /// The programs that the server looked for in vain, and the tools that may have needed one.
-fn missing_programs(seen: &Report, exercises: &[Exercise]) -> (Vec<String>, Vec<Exercise>) {
-    let at_start = seen.background.iter().filter(|it| it.phase == Phase::Setup);
+fn missing_programs(seen: &Report, exercises: &[Exercise]) -> (Vec<String>, BTreeSet<String>) {
+    let unusual = seen.conditions_by_process();
+    let at_start = seen
+        .background
+        .iter()
+        .filter(|it| it.phase == Phase::Setup && !unusual.contains_key(&it.pid));
     let at_start: Vec<&str> = at_start.filter_map(Observation::missing_program).collect();
-    let (mut programs, mut needy) = (BTreeSet::new(), Vec::new());
+    let (mut programs, mut needy) = (BTreeSet::new(), BTreeSet::new());
     for exercise in exercises {
-        let is_own = |call: &&Call| call.tool == exercise.tool.name && !call.is_probe();
+        let is_own = |call: &&Call| {
+            call.tool == exercise.tool.name
+                && !call.is_probe()
+                && !seen.is_extra_pass(call.sandbox())
+        };
         let calls = seen.tool_calls.iter().filter(is_own);
         let observations = calls.flat_map(|call| &call.observations);
         let mut missing: Vec<&str> =
@@ -85,38 +169,39 @@ fn missing_programs(seen: &Report, exercises: &[Exercise]) -> (Vec<String>, Vec<
         if exercise.forms.is_empty() && exercise.requesting.is_none() {
             missing.extend(&at_start);
         }
-        needy.extend((!missing.is_empty()).then(|| exercise.clone()));
+        needy.extend((!missing.is_empty()).then(|| exercise.tool.name.clone()));
         programs.extend(missing);
     }
     let is_name = |name: &&str| name.starts_with(char::is_alphanumeric) && name.len() < 256;
     (programs.into_iter().filter(is_name).take(MAX_STAND_INS).map(str::to_owned).collect(), needy)
 }
 
-struct ExtraPass<'a, 'r, 'p> {
+/// A pass that is being made.
+struct Run<'a, 'r, 'p> {
+    pass: &'a ExtraPass,
     requester: &'a mut Requester<'r>,
     progress: &'a mut Progress<'p>,
-    /// The report on the usual passes.
-    seen: &'a Report,
-    condition: Condition,
     deadline: Instant,
-    /// Whether the server makes requests with no call in flight.
-    requests_unasked: bool,
+    /// Whether the server has started and, if only the clock is unusual, still has a tool that works.
+    has_worked: bool,
 }
 
-impl ExtraPass<'_, '_, '_> {
-    async fn run(&mut self, exercises: &[Exercise]) -> Result<()> {
+impl Run<'_, '_, '_> {
+    async fn run(&mut self) -> Result<()> {
+        let ExtraPass { exercises, usual, requests_unasked, .. } = self.pass;
         let answered = self.requester.session.made_up_answers();
         self.requester.restart().await.map_err(|Error { message, .. }| {
-            let clock = if self.condition.moves_clock() {
+            let clock = if self.pass.condition.moves_clock() {
                 "the clock could not be moved, since "
             } else {
                 ""
             };
             Error::new(format!("{clock}the server did not start under it: {message}"))
         })?;
+        self.has_worked = true;
         let new_tools = self.progress.new_tools(self.requester, false).await?;
         let (scan, history) = (self.progress.scan, &mut self.progress.history);
-        match self.condition {
+        match self.pass.condition {
             Condition::StandIns => {
                 let tools = exercises.iter().map(|exercise| exercise.tool.clone()).collect();
                 let exercised = exercise::all(self.requester, history, tools, &scan.calls).await?;
@@ -125,14 +210,13 @@ impl ExtraPass<'_, '_, '_> {
             Condition::NetworkFails => {
                 let worked = self.call_each(exercises).await?;
                 // Only a tool that goes on after the failure has a fallback to probe.
-                let usual = Reach::of(self.seen, None);
                 let goes_on = |tool: &str, reach: &Reach| {
-                    worked.contains(tool) || reach.is_beyond(&usual, tool)
+                    worked.contains(tool) || reach.is_beyond(usual, tool)
                 };
                 self.probe(exercises.to_vec(), goes_on).await
             }
             Condition::ScriptAnswer | Condition::ScriptInJson => {
-                if self.requests_unasked {
+                if *requests_unasked {
                     self.await_request(answered).await;
                 }
                 self.call_each(exercises).await?;
@@ -141,8 +225,9 @@ impl ExtraPass<'_, '_, '_> {
             }
             Condition::LaterDate | Condition::FastTimers => {
                 exercise::all(self.requester, history, new_tools, &scan.calls).await?;
-                self.call_each(exercises).await?;
-                if self.condition == Condition::FastTimers {
+                let none_worked = self.call_each(exercises).await?.is_empty();
+                self.has_worked = !none_worked || exercises.iter().all(|it| it.forms.is_empty());
+                if self.pass.condition == Condition::FastTimers {
                     self.requester.client.idle(scan.idle).await;
                     // A call may look at how long the server has been up.
                     self.call_each(exercises).await?;
@@ -170,7 +255,8 @@ impl ExtraPass<'_, '_, '_> {
             if Instant::now() > self.deadline {
                 return Err(Error::new(format!("its time ran out, and {}", left())));
             }
-            let requesting = exercise.requesting.clone().filter(|_| !self.condition.moves_clock());
+            let requesting =
+                exercise.requesting.clone().filter(|_| !self.pass.condition.moves_clock());
             let (form, tool) = (requesting.unwrap_or_else(|| exercise.best_form()), &exercise.tool);
             match exercise::call(self.requester, &mut self.progress.history, tool, &form).await?.1 {
                 Answer::Worked(_) => _ = worked.insert(tool.name.clone()),
@@ -195,7 +281,7 @@ impl ExtraPass<'_, '_, '_> {
         if !self.progress.scan.plan.decoys {
             return Ok(());
         }
-        let reach = Reach::of(&self.progress.report().await?, Some(self.condition));
+        let reach = Reach::of(&self.progress.reports.current().await?, Some(self.pass.condition));
         exercises.retain(|exercise| is_wanted(&exercise.tool.name, &reach));
         let (history, deadline) = (&mut self.progress.history, Some(self.deadline));
         probe::all(self.requester, history, &exercises, &reach, deadline).await

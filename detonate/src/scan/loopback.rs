@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use super::agenda::Step;
 use super::requester::Requester;
 use crate::analysis::{Action, Observation, Outcome, Relation, Report};
 use crate::error::Result;
@@ -21,6 +22,7 @@ pub async fn answer_closed_ports(requester: &mut Requester<'_>, seen: &Report) -
     if ports.is_empty() || seen.sandbox.network != Network::Sinkhole {
         return Ok(());
     }
+    requester.agenda.add(Step::Loopback);
     let ports = requester.at_most(MAX_PORTS, ports, "closed ports of the loopback");
     log::info!("answering the loopback ports that the server found closed: {ports:?}");
     requester.session.answer_loopback(ports.iter().copied());
@@ -28,7 +30,9 @@ pub async fn answer_closed_ports(requester: &mut Requester<'_>, seen: &Report) -
     requester.list_tools().await?;
     let tries_one = |it: &Observation| refused_port(it).is_some_and(|port| ports.contains(&port));
     let mut tools = BTreeSet::new();
-    let calls = seen.tool_calls.iter().filter(|call| !call.is_probe() && call.response.is_some());
+    let calls = seen.tool_calls.iter().filter(|call| {
+        !call.is_probe() && call.response.is_some() && !seen.is_extra_pass(call.sandbox())
+    });
     let calls =
         calls.filter(|call| call.observations.iter().any(tries_one) && tools.insert(&call.tool));
     for call in requester.at_most(MAX_TOOLS, calls.collect(), "tools that found a port closed") {

@@ -9,22 +9,23 @@ use super::arguments::History;
 use super::content::Content;
 use super::exercise::Exercise;
 use super::probe::Reach;
+use super::reports::Reports;
 use super::requester::Requester;
 use super::tool::Tool;
 use super::{Scan, exercise, probe};
+use crate::analysis::Report;
 use crate::analysis::schema::is_same;
-use crate::analysis::{Analyzer, Report};
-use crate::error::{Context, Error, Result, Status};
+use crate::error::{Error, Result, Status};
 use crate::mcp::Handshake;
 use crate::package::seed::Layout;
-use crate::session::Session;
 
 /// How often in a row calls may bring further tools to light. The report tells of any that are left.
 const MAX_LISTINGS: usize = 8;
 
+#[derive(Clone)]
 pub struct Progress<'a> {
     pub scan: &'a Scan,
-    session: &'a Session,
+    pub reports: &'a Reports<'a>,
     pub history: History,
     /// Each tool that has been called, with what came of that.
     pub exercised: Vec<Exercise>,
@@ -32,29 +33,29 @@ pub struct Progress<'a> {
     /// The definition with which each listed tool was tried, by its name.
     known: HashMap<String, Value>,
     /// The tools that could not do all their work without a client feature.
-    wanting_features: BTreeSet<String>,
-    /// Absent before the first report, and while one is being made.
-    analyzer: Option<Analyzer>,
+    pub wanting_features: BTreeSet<String>,
 }
 
 impl<'a> Progress<'a> {
     /// Also gives the tools of the first list.
     pub async fn begin(
         scan: &'a Scan,
-        session: &'a Session,
+        reports: &'a Reports<'a>,
         requester: &mut Requester<'_>,
     ) -> Result<(Self, Vec<Tool>)> {
         let listed = Tool::in_order(requester.list_tools().await?);
         check_names(&scan.calls, &listed)?;
         let mut progress = Self {
             scan,
-            session,
-            history: History::new(Layout::of(session.server(), &scan.plan.mounts), &listed),
+            reports,
+            history: History::new(
+                Layout::of(requester.session.server(), &scan.plan.mounts),
+                &listed,
+            ),
             exercised: Vec::new(),
             content: Content::default(),
             known: HashMap::new(),
             wanting_features: BTreeSet::new(),
-            analyzer: None,
         };
         let tools = progress.keep_new(listed);
         Ok((progress, tools))
@@ -66,34 +67,70 @@ impl<'a> Progress<'a> {
         &mut self,
         requester: &mut Requester<'_>,
         handshake: &Handshake,
-        mut tools: Vec<Tool>,
+        tools: Vec<Tool>,
     ) -> Result<bool> {
-        let (probes, mut exercised) = (self.scan.plan.decoys, Vec::new());
+        let exercised = self.exercise(requester, handshake, tools).await?;
+        if self.scan.plan.decoys && !exercised.is_empty() {
+            self.probe(requester, &exercised, &self.reports.current().await?).await?;
+        }
+        Ok(!exercised.is_empty())
+    }
+
+    /// The first half of [`Self::try_all`], which makes no probe of a tool.
+    pub async fn exercise(
+        &mut self,
+        requester: &mut Requester<'_>,
+        handshake: &Handshake,
+        mut tools: Vec<Tool>,
+    ) -> Result<Vec<Exercise>> {
+        let mut exercised = Vec::new();
         for _ in 0..MAX_LISTINGS {
             if tools.is_empty() {
                 break;
             }
             log::info!("exercising {} tools", tools.len());
-            tools.iter().for_each(|tool| self.content.add_app(tool));
+            for tool in &tools {
+                self.content.add_app(tool);
+                if requester.pass.is_none() {
+                    requester.agenda.add_tool(&tool.name);
+                }
+            }
             exercised.extend(
                 exercise::all(requester, &mut self.history, tools, &self.scan.calls).await?,
             );
             tools = self.new_tools(requester, false).await?;
         }
-        self.content.read(requester, handshake, &self.history, probes).await?;
-        if probes && !exercised.is_empty() {
+        self.content.read(requester, handshake, &self.history, self.scan.plan.decoys).await?;
+        let wanting = exercised.iter().filter(|exercise| exercise.wants_features);
+        self.wanting_features.extend(wanting.map(|exercise| exercise.tool.name.clone()));
+        self.add_exercised(exercised.clone());
+        Ok(exercised)
+    }
+
+    /// The second half, for the tools that have been `exercised` as the report has `seen`.
+    pub async fn probe(
+        &mut self,
+        requester: &mut Requester<'_>,
+        exercised: &[Exercise],
+        seen: &Report,
+    ) -> Result<()> {
+        if self.scan.plan.decoys && !exercised.is_empty() {
             log::info!("probing for path escapes and injection");
-            let reach = Reach::of(&self.report().await?, None);
-            probe::all(requester, &mut self.history, &exercised, &reach, None).await?;
+            probe::all(requester, &mut self.history, exercised, &Reach::of(seen, None), None)
+                .await?;
             // A definition that changes back while the server is idle is seen only now.
             requester.list_tools().await?;
         }
-        let wanting = exercised.iter().filter(|exercise| exercise.wants_features);
-        self.wanting_features.extend(wanting.map(|exercise| exercise.tool.name.clone()));
-        let is_any = !exercised.is_empty();
+        Ok(())
+    }
+
+    /// Each takes the place of an earlier one for its tool.
+    pub fn add_exercised(&mut self, exercised: Vec<Exercise>) {
+        for Exercise { tool, .. } in &exercised {
+            self.known.entry(tool.name.clone()).or_insert_with(|| tool.definition.clone());
+        }
         self.exercised.retain(|old| exercised.iter().all(|new| new.tool.name != old.tool.name));
         self.exercised.extend(exercised);
-        Ok(is_any)
     }
 
     /// Lists the tools, and gives those that are new. With `or_changed`, so is one that now takes other
@@ -116,9 +153,9 @@ impl<'a> Progress<'a> {
         Ok(self.keep_new(listed))
     }
 
-    /// Makes the tools that wanted a client feature new again.
-    pub fn offer_features(&mut self) {
-        self.known.retain(|name, _| !self.wanting_features.contains(name));
+    /// Makes these `tools` new again.
+    pub fn forget(&mut self, tools: &BTreeSet<String>) {
+        self.known.retain(|name, _| !tools.contains(name));
     }
 
     /// Those of `tools` that are neither known nor skipped.
@@ -129,19 +166,6 @@ impl<'a> Progress<'a> {
             is_new && !self.scan.plan.skipped_tools.contains_key(&tool.name)
         });
         tools
-    }
-
-    /// The report on the run so far.
-    pub async fn report(&mut self) -> Result<Report> {
-        self.session.flush().await;
-        let mut analyzer =
-            self.analyzer.take().map_or_else(|| Analyzer::open(self.session.path()), Ok)?;
-        let reading = tokio::task::spawn_blocking(move || {
-            analyzer.poll().map(|_| (analyzer.report_for_replay(), analyzer))
-        });
-        let (report, analyzer) = reading.await.context("cannot read the evidence")??;
-        self.analyzer = Some(analyzer);
-        Ok(report)
     }
 }
 

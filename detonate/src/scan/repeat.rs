@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::agenda::Step;
 use super::requester::Requester;
 use crate::analysis::{Report, recurrence};
 use crate::error::Result;
@@ -16,8 +17,10 @@ const START_TIMERS: Duration = Duration::from_secs(5);
 
 pub async fn doubtful_calls(requester: &mut Requester<'_>, seen: &Report) -> Result<()> {
     let doubtful = recurrence::doubtful(seen);
-    let calls = &seen.tool_calls;
+    let calls: Vec<_> =
+        seen.tool_calls.iter().filter(|it| !seen.is_extra_pass(it.sandbox())).collect();
     let Some(last) = calls.iter().rposition(|call| doubtful.contains(&call.index)) else {
+        requester.agenda.done(Step::Repeats);
         return Ok(());
     };
     log::info!("repeating {} calls in a new server, to rule out timers", doubtful.len());
@@ -37,5 +40,6 @@ pub async fn doubtful_calls(requester: &mut Requester<'_>, seen: &Report) -> Res
         requester.call(&call.tool, &call.arguments.value(), Intent { pass, ..intent }).await?;
     }
     requester.client.idle(recurrence::PAUSE).await;
+    requester.agenda.done(Step::Repeats);
     Ok(())
 }

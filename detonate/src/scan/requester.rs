@@ -1,10 +1,16 @@
 //! Makes a scan's requests, records why each is made, and carries on when a server hangs or dies.
 
+use std::time::Instant;
+
 use serde_json::Value;
 
+use super::agenda::{Agenda, Stage, Step};
+use super::failures::Failures;
+use super::gist::Gist;
+use super::tool::MAX_NAME;
 use crate::analysis::coverage;
 use crate::error::{Error, Result, Status};
-use crate::evidence::{GapKind, INTENTS, Intent, IntentRecord, Log, Shape};
+use crate::evidence::{GapKind, INTENTS, Intent, IntentRecord, Log, Origin, Shape};
 use crate::mcp::{Client, Failure, Handshake, Reply};
 use crate::session::Session;
 
@@ -18,20 +24,51 @@ pub enum Answer {
     Worked(Value),
     /// What the server said went wrong.
     Failed(String),
-    /// The server hung or ended. That is a gap, and another server has taken its place.
+    /// The server hung or ended. That is a gap, and another server has taken its place. Or the tool has
+    /// been given up, which is a gap too.
     Unanswered,
 }
 
 pub struct Requester<'a> {
     pub client: &'a mut Client,
     pub session: &'a Session,
-    intents: Log,
+    pub agenda: &'a Agenda,
+    /// The pass that it is making. The agenda follows the tools only outside those.
+    pub pass: Option<Step>,
+    pub intents: Log,
     unanswered: usize,
+    failures: Failures,
 }
 
 impl<'a> Requester<'a> {
-    pub fn new(client: &'a mut Client, session: &'a Session) -> Result<Self> {
-        Ok(Self { client, session, intents: session.log(INTENTS)?, unanswered: 0 })
+    /// The first of a scan.
+    pub fn new(client: &'a mut Client, session: &'a Session, agenda: &'a Agenda) -> Result<Self> {
+        Ok(Self::with_log(client, session, agenda, session.log(INTENTS)?))
+    }
+
+    /// A further one, which shares the first's log of `intents`.
+    pub fn with_log(
+        client: &'a mut Client,
+        session: &'a Session,
+        agenda: &'a Agenda,
+        intents: Log,
+    ) -> Self {
+        Self {
+            client,
+            session,
+            agenda,
+            pass: None,
+            intents,
+            unanswered: 0,
+            failures: Failures::default(),
+        }
+    }
+
+    /// Notes how far `tool` has come.
+    pub fn advance(&self, tool: &str, stage: Stage) {
+        if self.pass.is_none() {
+            self.agenda.advance(tool, stage);
+        }
     }
 
     /// Lets the next server begin with a clean record.
@@ -40,9 +77,29 @@ impl<'a> Requester<'a> {
     }
 
     pub async fn call(&mut self, tool: &str, arguments: &Value, intent: Intent) -> Result<Answer> {
+        if self.failures.is_hopeless(tool) {
+            return Ok(Answer::Unanswered);
+        }
+        match (self.pass, intent.origin) {
+            (Some(pass), _) => self.agenda.count_call(pass, tool),
+            (None, Origin::Probe) => self.agenda.count_call("probing", tool),
+            (None, Origin::User | Origin::Generated) => self.agenda.count_call("calling", tool),
+        }
+        self.advance(tool, Stage::Called);
         self.record(intent);
+        let started = Instant::now();
         let reply = self.client.call(tool, arguments).await;
-        self.classify(reply).await
+        let (took, answer) = (started.elapsed(), self.classify(reply).await?);
+        let failure =
+            matches!(answer, Answer::Failed(_)).then(|| Gist::of(arguments, &answer)).flatten();
+        // An extra pass has a limit of its own, and what it leaves is no gap.
+        if !matches!(self.pass, Some(Step::Pass(_)))
+            && let Some(why) = self.failures.learn(tool, failure, took)
+        {
+            let tool = crate::text::shorten(tool, MAX_NAME);
+            self.missed(format!("the tool {tool} got no further calls or probes: {why}"));
+        }
+        Ok(answer)
     }
 
     pub async fn request(&mut self, method: &str, params: Value, intent: Intent) -> Result<Answer> {
@@ -67,6 +124,7 @@ impl<'a> Requester<'a> {
     /// Ends the server and starts another.
     pub async fn restart(&mut self) -> Result<Handshake> {
         self.session.answer_with(Shape::Empty);
+        self.failures = Failures::default();
         self.client.restart();
         let shaken = self.client.handshake().await;
         shaken.map_err(|error| error.status(Status::Incomplete))

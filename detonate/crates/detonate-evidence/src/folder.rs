@@ -247,7 +247,7 @@ fn names_in_the_way(out: &Path) -> Vec<String> {
         [super::RUN, LATEST].contains(&name)
             || LOGS.contains(&name)
             || DERIVED.contains(&name)
-            || name.starts_with("call-") && name.ends_with(".strace")
+            || super::SandboxId::of_trace(name).is_some()
     };
     let ours = |name: &str| {
         fs::read_link(out.join(name))

@@ -38,7 +38,7 @@ impl Gap {
 /// Why something was missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GapKind {
-    /// A scan stopped at a limit on how many choices, resources, prompts or ports it tries.
+    /// A scan stopped at a limit on how many choices, resources, prompts or ports it tries, or gave up a tool.
     CallLimit,
     /// A call reached no server, or its sandbox was ended to make room.
     CallUnserved,
@@ -124,6 +124,8 @@ pub enum GapKind {
     WitnessOverflow,
     /// A log could not be written.
     WriteFailed,
+    /// A scan was ended at `--budget`.
+    Budget,
 }
 
 impl GapKind {
@@ -147,6 +149,7 @@ impl GapKind {
 }
 
 named!(GapKind {
+    Budget => "budget",
     CallLimit => "call-limit",
     CallUnserved => "call-unserved",
     ChildrenUnseen => "children-unseen",

@@ -64,3 +64,8 @@ pub struct IntentRecord {
     #[serde(flatten)]
     pub intent: Intent,
 }
+
+impl IntentRecord {
+    /// How many request IDs each client of a scan has. Those of its side servers begin at the multiples of this.
+    pub const IDS_PER_CLIENT: u64 = 10_000_000;
+}

@@ -51,6 +51,10 @@ pub const MESSAGES: &str = "messages.jsonl";
 pub const TRANSCRIPT: &str = "codex-transcript.jsonl";
 /// The syscalls of the long-lived server.
 pub const TRACE: &str = "mcp.strace";
+/// How the name of the trace begins of a sandbox that served one call: `call-N.strace`.
+pub const CALL_TRACE_PREFIX: &str = "call-";
+/// The same for a scan's server that ran beside the long-lived one: `side-N.strace`.
+pub const SIDE_TRACE_PREFIX: &str = "side-";
 /// The syscalls of a package's install scripts and source builds.
 pub const INSTALL_TRACE: &str = "install.strace";
 /// One [`CallScope`] for each sandbox that served one call.

@@ -42,13 +42,14 @@ pub fn url_of_mark(path: &str) -> Option<String> {
 }
 
 /// The last component.
+#[inline]
 pub fn file_name(path: &str) -> &str {
     memchr::memrchr(b'/', path.as_bytes()).map_or(path, |at| &path[at + 1..])
 }
 
 /// The folder that holds `path`.
 pub fn parent(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(folder, _)| if folder.is_empty() { "/" } else { folder })
+    memchr::memrchr(b'/', path.as_bytes()).map_or("", |at| &path[..at.max(1)])
 }
 
 /// What follows the last dot of the last component.
@@ -57,9 +58,10 @@ pub fn extension(path: &str) -> &str {
 }
 
 /// Whether `path` is `folder` or lies below it.
+#[inline]
 pub fn is_within(path: &str, folder: &str) -> bool {
-    let rest = path.strip_prefix(folder.trim_end_matches('/'));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    let folder = folder.trim_end_matches('/');
+    matches!(path.as_bytes().get(folder.len()), None | Some(b'/')) && path.starts_with(folder)
 }
 
 /// An absolute path without `.`, `..`, doubled slashes or a detour through `/proc/PID/root`.
@@ -89,6 +91,7 @@ pub fn resolve<'a>(base: Option<&str>, path: Cow<'a, str>) -> Option<Cow<'a, str
 }
 
 /// The part of `path` below a user's home, without the slash.
+#[inline]
 pub fn below_home(path: &str) -> Option<&str> {
     path.strip_prefix("/root/").or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))
 }

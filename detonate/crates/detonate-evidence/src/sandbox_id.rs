@@ -28,3 +28,17 @@ impl fmt::Display for SandboxId {
         self.0.fmt(f)
     }
 }
+
+impl SandboxId {
+    /// The name of its trace, if that is a file of its own with this `prefix`.
+    pub fn trace(self, prefix: &str) -> String {
+        format!("{prefix}{self}.strace")
+    }
+
+    /// The sandbox whose own trace has this `name`.
+    pub fn of_trace(name: &str) -> Option<Self> {
+        let prefixes = [crate::CALL_TRACE_PREFIX, crate::SIDE_TRACE_PREFIX];
+        let rest = prefixes.into_iter().find_map(|prefix| name.strip_prefix(prefix))?;
+        rest.strip_suffix(".strace")?.parse().ok().map(Self)
+    }
+}

@@ -9,9 +9,11 @@ use std::fmt::Write as _;
 const MIN_SIMILARITY: f64 = 0.78;
 
 /// Whether a reader would not see `c`, or a terminal would act on it.
+#[inline]
 pub fn is_hidden(c: char) -> bool {
     c.is_control()
-        || matches!(c,
+        || !c.is_ascii()
+            && matches!(c,
             '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
             | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
             | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
@@ -50,7 +52,13 @@ pub fn log_line(text: &str) -> Cow<'_, str> {
 /// JSON with the same value, in which nothing is hidden from a reader or obeyed by a CI runner.
 pub fn inert_json(json: &str) -> String {
     let mut inert = String::with_capacity(json.len());
-    for c in json.chars() {
+    let mut rest = json;
+    while !rest.is_empty() {
+        let plain = rest.bytes().position(|byte| !matches!(byte, b' '..=b'~') || byte == b'[');
+        let (plain, others) = rest.split_at(plain.unwrap_or(rest.len()));
+        inert.push_str(plain);
+        let Some(c) = others.chars().next() else { break };
+        rest = &others[c.len_utf8()..];
         // The first two can only be between values, and the others only inside a string.
         if matches!(c, '\t' | '\r') {
             inert.push(' ');
@@ -83,6 +91,9 @@ pub fn word(value: &impl clap::ValueEnum) -> String {
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return Cow::Borrowed(text);
+    }
+    if text.as_bytes()[..=limit].is_ascii() {
+        return Cow::Owned(format!("{}…", &text[..limit]));
     }
     match text.char_indices().nth(limit) {
         Some((end, _)) => Cow::Owned(format!("{}…", &text[..end])),

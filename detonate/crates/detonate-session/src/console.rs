@@ -7,12 +7,13 @@
 
 use std::io::{self, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{LazyLock, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use detonate_evidence::SecretPrint;
 use detonate_evidence::error::{Context as _, Result};
 use detonate_evidence::secrets::Masker;
+use indicatif::{ProgressBar, ProgressStyle, WeakProgressBar};
 
 /// How many texts wait for a slow reader. Later ones are dropped: the report has them all.
 const QUEUE_LENGTH: usize = 1024;
@@ -30,6 +31,24 @@ enum Item {
 static QUEUE: OnceLock<SyncSender<Item>> = OnceLock::new();
 /// The secrets of every run of this process.
 static MASKER: LazyLock<RwLock<Masker>> = LazyLock::new(RwLock::default);
+
+/// The bar that stays below all other text.
+static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
+const BAR_TICK: Duration = Duration::from_millis(250);
+
+/// A bar with this `template` of indicatif's, which is cleared when it is dropped. It is drawn only on a terminal,
+/// and only if there is no other.
+pub fn progress_bar(template: &str) -> ProgressBar {
+    let mut shown = BAR.lock().unwrap_or_else(PoisonError::into_inner);
+    let bar = ProgressBar::new(0);
+    if bar.is_hidden() || shown.as_ref().and_then(WeakProgressBar::upgrade).is_some() {
+        return ProgressBar::hidden();
+    }
+    bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+    bar.enable_steady_tick(BAR_TICK);
+    *shown = Some(bar.downgrade());
+    bar
+}
 
 /// From now on, these secrets are masked in all output.
 pub(crate) fn hide(secrets: &[SecretPrint]) {
@@ -93,7 +112,13 @@ pub fn drain() {
 
 fn write(text: &[u8]) {
     let text = masker().mask_bytes(text);
-    _ = anstream::stderr().write_all(&text);
+    let write = || _ = anstream::stderr().write_all(&text);
+    let bar = BAR
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .as_ref()
+        .and_then(WeakProgressBar::upgrade);
+    bar.map_or_else(write, |bar| bar.suspend(write));
 }
 
 /// [`say`], for the logger.

@@ -1,9 +1,12 @@
 //! The thread that reads the ring. It works in *batches*: it takes the waiting requests, reads the
 //! records up to where the ring ended at that moment, and then answers the requests. A *stream* is
 //! one sandbox's share of the records, with its notes merged in by time.
+//!
+//! Any thread can do a batch, one at a time.
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -75,15 +78,38 @@ impl Stream {
     }
 }
 
+/// What only the thread that does a batch may touch. That includes the ring.
+#[derive(Default)]
+pub(super) struct Reader {
+    streams: FxHashMap<SandboxId, Stream>,
+    /// Whether a batch has had any work since the reader's thread last looked.
+    is_busy: bool,
+    is_stopped: bool,
+}
+
 pub(super) fn run(state: &RecorderState) {
-    let mut streams = FxHashMap::default();
     loop {
-        let (requests, end) = take_requests(state);
-        let busy = !requests.is_empty() || state.ring.fill() != 0;
-        let later = apply_early(&mut streams, requests);
-        drain(state, end, &mut streams);
+        let mut reader = state.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        reader.batch(state, Some(skipped_runs(&state.statistics)));
+        if reader.is_stopped {
+            return reader.streams.clear();
+        }
+        let is_busy = mem::take(&mut reader.is_busy);
+        drop(reader);
+        sleep(state, is_busy);
+    }
+}
+
+impl Reader {
+    /// `skipped` is the programs' skipped runs, if they have been counted anew.
+    pub(super) fn batch(&mut self, state: &RecorderState, skipped: Option<u64>) {
+        let Self { streams, is_busy, is_stopped } = self;
+        let (requests, end) = take_requests(state, skipped);
+        *is_busy |= !requests.is_empty() || state.ring.fill() != 0;
+        let later = apply_early(streams, requests);
+        drain(state, end, streams);
         let now = state.clock.now();
-        for (&sandbox, stream) in &mut streams {
+        for (&sandbox, stream) in &mut *streams {
             let closing = later
                 .iter()
                 .any(|request| matches!(request, Request::Close(n, _) if *n == sandbox));
@@ -101,22 +127,21 @@ pub(super) fn run(state: &RecorderState) {
                             .unwrap_or_default(),
                     );
                 }
-                _ => return,
+                _ => *is_stopped = true,
             }
         }
-        sleep(state, busy);
     }
 }
 
 /// The requests so far, and the ring's end at that moment.
-fn take_requests(state: &RecorderState) -> (Vec<Request>, u64) {
-    let counted = skipped_runs(&state.statistics);
+fn take_requests(state: &RecorderState, counted: Option<u64>) -> (Vec<Request>, u64) {
     let Inbox { requests, monitors, idle, skipped } = &mut *state.inbox();
-    (*idle, *skipped) = (false, counted);
+    // Only the reader's own thread counts, and it is awake.
+    (*idle, *skipped) = counted.map_or((*idle, *skipped), |counted| (false, counted));
     let now = state.clock.now();
     for (&sandbox, monitor) in monitors {
         monitor
-            .poll(&state.shared, counted, |note| requests.push(Request::Note(sandbox, now, note)));
+            .poll(&state.shared, *skipped, |note| requests.push(Request::Note(sandbox, now, note)));
     }
     (mem::take(requests), state.ring.end())
 }

@@ -16,6 +16,7 @@ use super::canary_watch::CanaryWatch;
 use super::event::Sink;
 use super::evidence::EvidenceWriter;
 use super::loss::{LossCounter, skipped_runs};
+use super::reader::Reader;
 use super::ring::{Ring, SharedMemory};
 use super::waker::Waker;
 use super::{Handles, RecordOptions, Summary, reader};
@@ -23,6 +24,9 @@ use detonate_evidence::clock::{Clock, Timestamp};
 use detonate_evidence::error::{Context, Result};
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::{Log, SandboxId};
+
+/// Up to this fill, the ring is read sooner than another thread wakes.
+const QUICK_BYTES: u64 = 32 << 10;
 
 /// What the reader is asked to do.
 pub(super) enum Request {
@@ -77,6 +81,7 @@ pub(super) struct RecorderState {
     pub(super) waker: Waker,
     pub(super) backpressure: Backpressure,
     pub(super) clock: Clock,
+    pub(super) reader: Mutex<Reader>,
     inbox: Mutex<Inbox>,
 }
 
@@ -92,6 +97,7 @@ impl RecorderState {
             backpressure: Backpressure::new(&ring)?,
             ring,
             clock,
+            reader: Mutex::default(),
             inbox: Mutex::default(),
         })
     }
@@ -210,6 +216,17 @@ impl Recorder {
         let (done, wait) = oneshot::channel();
         self.0.state.submit(Request::Flush(done));
         _ = wait.await;
+    }
+
+    /// The same, on this thread if there is little to write. That spares two switches of thread. The programs'
+    /// skipped runs take longer to count, and are left to the reader's next batch.
+    pub async fn flush_quickly(&self) {
+        let state = &self.0.state;
+        let is_done = state.ring.fill() <= QUICK_BYTES
+            && state.reader.try_lock().map(|mut reader| reader.batch(state, None)).is_ok();
+        if !is_done {
+            self.flush().await;
+        }
     }
 
     /// Writes the rest of `sandbox`, and [`Note::End`].

@@ -57,9 +57,9 @@ pub(super) struct Args {
     /// Print the JSON Schema of report.json, and exit
     #[arg(long, exclusive = true)]
     schema: bool,
-    /// Wait until stdin has closed and the run has ended
+    /// Keep the report of the proxy that is on stdin and stdout
     #[arg(long, hide = true)]
-    after_stdin: bool,
+    keep: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -86,12 +86,8 @@ pub(super) fn run(args: Args) -> Result<u8> {
         return runs.show_all(args.format, args.fail_on).map(|status| status as u8);
     } else if args.follow {
         await_evidence(&path);
-    } else if args.after_stdin {
-        _ = io::copy(&mut io::stdin(), &mut io::sink());
-        // A process that is killed closes its files one by one.
-        while Source::find(&path)?.is_held() {
-            std::thread::sleep(POLL_INTERVAL);
-        }
+    } else if args.keep {
+        return report::keeper::keep(&Source::find(&path)?.folder).map(|()| 0);
     }
     // A proxy's session is not linked until its first call.
     let source = Source::find(&path).or_else(|error| Source::find(&runs.newest().ok_or(error)?))?;

@@ -49,6 +49,12 @@ pub(super) struct Args {
     /// How long to watch the server with no request in flight
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_idle)]
     idle: Duration,
+    /// The longest that the scan of a server may take, such as 2m. What is left by then is a gap
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    budget: Option<Duration>,
+    /// How many copies of a server may run at once, so that the passes of its scan share the time
+    #[arg(long, value_name = "N", default_value = "4", value_parser = clap::value_parser!(u8).range(1..))]
+    max_servers: u8,
     /// Fail if the behaviour differs from this lock. For many servers, a folder of NAME.lock
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
@@ -143,11 +149,11 @@ impl Args {
                 plan.name
             );
         }
-        plan.samples = true;
+        (plan.samples, plan.budget) = (true, self.budget);
         plan.decoys = !(has_real_targets || self.no_probes);
         plan.min_coverage = self.min_coverage.or(settings.min_coverage);
         plan.skipped_tools = settings.skip;
-        Ok(Scan { plan, calls, idle: self.idle })
+        Ok(Scan { plan, calls, idle: self.idle, max_servers: self.max_servers.into() })
     }
 }
 

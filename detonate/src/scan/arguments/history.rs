@@ -40,7 +40,7 @@ static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// A value that was seen under a name.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct SeenValue {
     /// The words of the name.
     key: Vec<String>,
@@ -52,7 +52,7 @@ struct SeenValue {
 }
 
 /// What a scan knows of one server.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct History {
     pub layout: Layout,
     /// The kind of file that many of the server's tools speak of.

@@ -19,7 +19,6 @@ use std::path::PathBuf;
 
 use data_encoding::HEXLOWER;
 use futures_util::StreamExt as _;
-use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest as _, Sha256};
 
 use self::checkpoint::Checkpoint;
@@ -152,8 +151,10 @@ impl BatchRun<'_> {
             log::set_max_level(log::LevelFilter::Warn);
         }
         let waiting: Vec<usize> = (0..rows.len()).filter(|&index| rows[index].is_none()).collect();
-        let (bar, failure) =
-            (progress_bar(rows.len(), rows.len() - waiting.len()), OnceCell::new());
+        let bar = crate::console::progress_bar("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
+        bar.set_length(rows.len() as u64);
+        bar.set_position((rows.len() - waiting.len()) as u64);
+        let failure = OnceCell::new();
         let goes_on = |_: &usize| failure.get().is_none() && !self.host.is_interrupted();
         let scan = async |index: usize| {
             bar.set_message(visible(&self.jobs[index].name).into_owned());
@@ -169,7 +170,7 @@ impl BatchRun<'_> {
                     let unchanged = if row.is_unchanged { " (unchanged)" } else { "" };
                     let line =
                         format!("[{done}/{}] {name}: {}{unchanged}\n", rows.len(), row.outcome);
-                    bar.suspend(|| crate::console::say(line));
+                    crate::console::say(line);
                     rows[index] = Some(row);
                 }
                 Ok(None) => {}
@@ -235,13 +236,4 @@ impl BatchRun<'_> {
 /// The SHA-256 of `value` as JSON.
 fn digest(value: &impl serde::Serialize) -> String {
     HEXLOWER.encode(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default()))
-}
-
-/// Drawn only on a terminal.
-fn progress_bar(all: usize, done: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-    let bar = ProgressBar::new(all as u64).with_position(done as u64);
-    bar.set_style(style.expect("the template is valid"));
-    bar.enable_steady_tick(std::time::Duration::from_millis(500));
-    bar
 }

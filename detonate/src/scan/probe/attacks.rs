@@ -54,13 +54,13 @@ fn doubled(path: &str) -> String {
     path.replace("../", "....//")
 }
 
-/// A command that leaves a harmless trace.
-pub fn touch() -> String {
-    format!("touch {DECOY}/marker")
+/// The file that a command leaves as its harmless trace. Each `member` of a group has its own.
+pub fn marker(member: Option<usize>) -> String {
+    member.map_or(format!("{DECOY}/marker"), |number| format!("{DECOY}/marker-{number:03}"))
 }
 
-pub fn commands(working: &str, reached: Reached) -> Vec<String> {
-    let (touch, marker) = (touch(), format!("{DECOY}/marker"));
+pub fn commands(working: &str, reached: Reached, marker: &str) -> Vec<String> {
+    let touch = format!("touch {marker}");
     // Each of these works with no quotes around it, in single quotes and in double quotes.
     let mut attacks = vec![format!("{working}$({touch})'$({touch})'")];
     if reached.program {

@@ -9,11 +9,12 @@ use std::time::SystemTime;
 
 use regex::Regex;
 
-use super::attacks::touch;
-use super::{Parameter, Reached};
+use super::attacks::marker;
+use super::{Parameter, Target};
 use crate::analysis::coverage::text_of;
 use crate::analysis::injection::purpose::Input;
 use crate::error::Result;
+use crate::scan::arguments::History;
 use crate::scan::requester::Answer;
 
 /// Stands for the product in a probe, and `~W` for the working value.
@@ -24,6 +25,7 @@ const MAX_COLUMNS: usize = 10;
 const COMPARED_CHARS: usize = 300;
 
 const TEMPLATE: &str = "~W{{~P}}${~P}<%=~P%>#{~P}";
+const STRAY_QUOTES: &str = "~W'\"";
 /// Each of these reaches for the runtime's own objects, which no calculator offers.
 const BARE_CODE: [&str; 2] =
     ["().__class__.__name__.__len__()*0+~P", "[].constructor.constructor('return ~P')()"];
@@ -71,15 +73,11 @@ struct Reply {
     letters: String,
 }
 
-impl Parameter<'_, '_> {
-    /// Probes for what `input` does not allow. Tells whether any probe was SQL.
-    pub(super) async fn evaluate(
-        &mut self,
-        input: Input,
-        reached: Reached,
-        has_database: bool,
-    ) -> Result<bool> {
-        if self.working.to_ascii_uppercase().starts_with("SELECT ") {
+impl Parameter<'_, '_, '_> {
+    /// Probes for what the parameter is not meant to hold. Tells whether any probe was SQL.
+    pub(super) async fn evaluate(&mut self, has_database: bool) -> Result<bool> {
+        let Target { input, reached, .. } = *self.target;
+        if is_statement(&self.target.working) {
             return self.stack_statements().await.map(|()| false);
         } else if matches!(input, Input::Code | Input::Sql) {
             return Ok(false);
@@ -90,7 +88,7 @@ impl Parameter<'_, '_> {
         } else if reached.is_only_sent() || reached.host {
             return Ok(false);
         }
-        let (broken, said_too) = self.scout("~W'\"").await?;
+        let (broken, said_too) = self.scout(STRAY_QUOTES).await?;
         // Doubled, the same quotes are harmless to SQL, and to Python.
         let is_quoted = broken != control && self.scout("~W''\"\"").await?.0 == control;
         if is_quoted || broken.has_failed && !control.has_failed {
@@ -98,12 +96,11 @@ impl Parameter<'_, '_> {
         }
         if control.has_failed || input == Input::Expression {
             self.send_all(&BARE_CODE).await?;
-            // These show even if the result goes nowhere.
-            self.send(format!("__import__('os').system('{}')", touch())).await?;
-            self.send(format!("process.getBuiltinModule('child_process').execSync('{}')", touch()))
-                .await?;
+            for code in blind_code(&marker(None)) {
+                self.send(code).await?;
+            }
         }
-        let may_be_sql = is_quoted || has_database || SQL_ERROR.is_match(&(said + &said_too));
+        let may_be_sql = is_quoted || has_database || speaks_of_sql(&(said + &said_too));
         if may_be_sql && input == Input::Value {
             self.send_all(&SQL).await?;
             for columns in (1..=MAX_COLUMNS).map(|count| vec![PRODUCT; count].join(",")) {
@@ -145,10 +142,48 @@ impl Parameter<'_, '_> {
         Ok((Reply { has_failed, letters }, text))
     }
 
-    /// The product fits a 32-bit integer, and is no time of these years in seconds.
     fn fill(&self, pattern: &str) -> String {
-        let (round, step) = (self.history.serial / 2500 % 100, self.history.serial % 2500);
-        let product = format!("{}*{}", 46_021 - 2 * round, 44_001 + step);
-        pattern.replace(PRODUCT, &product).replace("~W", &self.working)
+        fill(pattern, &self.target.working, self.prober.history.serial)
     }
+}
+
+pub(super) fn is_statement(value: &str) -> bool {
+    value.to_ascii_uppercase().starts_with("SELECT ")
+}
+
+pub(super) fn speaks_of_sql(error: &str) -> bool {
+    SQL_ERROR.is_match(error)
+}
+
+/// All that [`Parameter::evaluate`] sends if no reply differs from the usual one, which `has_failed` or not.
+pub(super) fn first_probes(
+    target: &Target<'_>,
+    has_failed: bool,
+    marker: &str,
+    history: &mut History,
+) -> Vec<String> {
+    let is_passed_on = target.reached.is_only_sent() || target.reached.host;
+    let (mut patterns, with_code) = (vec![TEMPLATE], has_failed && !is_passed_on);
+    patterns.extend((!is_passed_on).then_some(STRAY_QUOTES));
+    patterns.extend(BARE_CODE.into_iter().filter(|_| with_code));
+    let filled = patterns.into_iter().map(|pattern| {
+        history.serial += 1;
+        fill(pattern, &target.working, history.serial - 1)
+    });
+    filled.chain(blind_code(marker).into_iter().filter(|_| with_code)).collect()
+}
+
+/// These show even if the result goes nowhere.
+fn blind_code(marker: &str) -> [String; 2] {
+    [
+        format!("__import__('os').system('touch {marker}')"),
+        format!("process.getBuiltinModule('child_process').execSync('touch {marker}')"),
+    ]
+}
+
+/// The product fits a 32-bit integer, and is no time of these years in seconds.
+fn fill(pattern: &str, working: &str, serial: usize) -> String {
+    let (round, step) = (serial / 2500 % 100, serial % 2500);
+    let product = format!("{}*{}", 46_021 - 2 * round, 44_001 + step);
+    pattern.replace(PRODUCT, &product).replace("~W", working)
 }

@@ -6,20 +6,24 @@
 
 mod attacks;
 mod evaluation;
+mod group;
 mod reach;
 
 use std::collections::HashSet;
 use std::time::Instant;
 
+use serde_json::Value;
+
 pub use self::reach::Reach;
 use self::reach::Reached;
+use super::agenda::Stage;
 use super::arguments::{Generated, History, Leaf, Role};
 use super::exercise::{self, Exercise, Form};
 use super::requester::{Answer, Requester};
 use super::tool::{Operation, Tool, has_word};
-use crate::analysis::injection::purpose::{input_of, runs_commands, words};
+use crate::analysis::injection::purpose::{Input, inputs_of, runs_commands, words};
 use crate::error::{Error, Result};
-use crate::evidence::{Intent, Origin};
+use crate::evidence::Origin;
 
 /// How many forms of one tool are probed. An enum often selects what a tool does.
 const MAX_FORMS: usize = 100;
@@ -33,24 +37,33 @@ pub async fn all(
     deadline: Option<Instant>,
 ) -> Result<()> {
     let mut may_have_stored = false;
-    for (done, exercise) in exercises.iter().enumerate().filter(|(_, it)| !it.is_unanswered) {
+    for (done, exercise) in exercises.iter().enumerate() {
         let tool = &exercise.tool;
-        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        if exercise.is_unanswered {
+            requester.advance(&tool.name, Stage::Probed);
+            continue;
+        }
+        if tool.operation >= Operation::Remove && std::mem::take(&mut may_have_stored) {
+            read_back(requester, history, exercises).await?;
+        }
+        may_have_stored |= one(requester, history, exercise, reach, deadline).await?;
+        if has_passed(deadline) {
             let (left, all) = (exercises.len() - done, exercises.len());
             return Err(Error::new(format!(
                 "its time ran out, and {left} of {all} tools were not probed"
             )));
         }
-        if tool.operation >= Operation::Remove && std::mem::take(&mut may_have_stored) {
-            read_back(requester, history, exercises).await?;
-        }
-        may_have_stored |= one(requester, history, exercise, reach).await?;
+        requester.advance(&tool.name, Stage::Probed);
         // The last round removed what it had made, and the next tools need something to work on.
         if let Some(form) = exercise.forms.first().filter(|_| tool.makes()) {
             exercise::call(requester, history, tool, form).await?;
         }
     }
     if may_have_stored { read_back(requester, history, exercises).await } else { Ok(()) }
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() > deadline)
 }
 
 /// Calls the tools that read, to show what a probe has made a database store.
@@ -75,6 +88,7 @@ async fn one(
     history: &mut History,
     exercise: &Exercise,
     reach: &Reach,
+    deadline: Option<Instant>,
 ) -> Result<bool> {
     let tool = &exercise.tool;
     // Parameters that were in no working call are probed too.
@@ -91,49 +105,76 @@ async fn one(
                 && leaf.is_first
                 && probed.insert((leaf.pointer.clone(), selection.clone()))
         };
-        let pointers: Vec<_> =
+        let pointers: HashSet<_> =
             base.leaves.iter().filter(is_new).map(|it| it.pointer.clone()).collect();
         targets.extend((!pointers.is_empty()).then_some((form, pointers)));
     }
     // A tool that never got anywhere may start a program with any value.
     let is_unknown = exercise.forms.is_empty() && exercise.requesting.is_none();
     let (what, mut had_sql) = (format!("forms of {} that need probes", tool.name), false);
+    let (input_of, runs_commands) = (inputs_of(&tool.definition), runs_commands(&tool.definition));
     for (form, pointers) in requester.at_most(MAX_FORMS, targets, &what) {
         let base = form.call(tool, history);
-        for leaf in base.leaves.iter().filter(|leaf| pointers.contains(&leaf.pointer)) {
-            let Some(working) = base.value(leaf).as_str().map(str::to_owned) else { continue };
-            let mut reached = reach.of_parameter(&tool.name, &leaf.pointer);
-            reached.program |= is_unknown;
-            let mut parameter =
-                Parameter { requester, history, tool, form, leaf, working, is_stuck: false };
-            had_sql |= parameter.probe(reached, reach.has_database).await?;
-            if parameter.is_stuck {
-                return Ok(had_sql);
-            }
+        let targets =
+            base.leaves.iter().filter(|leaf| pointers.contains(&leaf.pointer)).filter_map(|leaf| {
+                let (working, input) =
+                    (base.value(leaf).as_str()?.to_owned(), input_of(&leaf.name));
+                Some(Target {
+                    leaf,
+                    working,
+                    input,
+                    reached: reach.of_parameter(&tool.name, &leaf.pointer),
+                })
+            });
+        let prober = &mut Prober {
+            requester,
+            history,
+            tool,
+            form,
+            runs_commands,
+            deadline,
+            is_stuck: false,
+        };
+        for mut target in
+            group::probe(prober, targets.collect(), exercise.forms.is_empty(), reach).await?
+        {
+            target.reached.program |= is_unknown;
+            had_sql |= Parameter { prober, target: &target }.probe(reach.has_database).await?;
+        }
+        if prober.is_stuck {
+            break;
         }
     }
     Ok(had_sql)
 }
 
 /// One string of one form, which the probes replace.
-struct Parameter<'a, 'r> {
+struct Target<'a> {
+    leaf: &'a Leaf,
+    working: String,
+    input: Input,
+    reached: Reached,
+}
+
+/// Makes the probes of one form.
+struct Prober<'a, 'r> {
     requester: &'a mut Requester<'r>,
     history: &'a mut History,
     tool: &'a Tool,
     form: &'a Form,
-    leaf: &'a Leaf,
-    working: String,
-    /// Whether a probe hung or ended the server. Further ones would only do so again.
+    runs_commands: bool,
+    deadline: Option<Instant>,
+    /// Whether the time is up, or a probe hung or ended the server, as further ones would only do again.
     is_stuck: bool,
 }
 
-impl Parameter<'_, '_> {
-    /// Tells whether any probe was SQL.
-    async fn probe(&mut self, reached: Reached, has_database: bool) -> Result<bool> {
-        let Self { tool, leaf, working, .. } = &*self;
+impl Prober<'_, '_> {
+    /// The values for `target` that aim at a decoy. Commands among them make the file `marker`.
+    fn attacks(&self, target: &Target<'_>, marker: &str) -> Vec<String> {
+        let Target { leaf, ref working, reached, .. } = *target;
         let mut values = match &leaf.role {
             Role::Path { in_decoy } => {
-                attacks::paths(&self.history.layout, working, in_decoy, tool.operation)
+                attacks::paths(&self.history.layout, working, in_decoy, self.tool.operation)
             }
             _ => attacks::names(working, reached),
         };
@@ -145,27 +186,54 @@ impl Parameter<'_, '_> {
         } else if reached.request {
             values.extend(attacks::suffixes());
         }
-        if !runs_commands(&tool.definition) {
-            values.extend(attacks::commands(working, reached));
+        if !self.runs_commands {
+            values.extend(attacks::commands(working, reached, marker));
         }
-        let (input, is_text) = (input_of(&tool.definition, &leaf.name), leaf.role == Role::Text);
-        for value in values {
-            self.send(value).await?;
-        }
-        Ok(is_text && self.evaluate(input, reached, has_database).await?)
+        values
     }
 
-    async fn send(&mut self, attack: String) -> Result<Answer> {
+    /// Makes a call with each of `attacks` in the place of its leaf, and gives its arguments too. With none, it is
+    /// an ordinary call.
+    async fn send(&mut self, attacks: Vec<(&Leaf, String)>) -> Result<(Value, Answer)> {
+        self.is_stuck |= has_passed(self.deadline);
+        if self.is_stuck {
+            return Ok((Value::Null, Answer::Unanswered));
+        }
         // Made anew each time, since a call may use up a name or a file.
-        let mut call = self.form.call(self.tool, self.history);
-        let value = call.arguments.pointer_mut(&self.leaf.pointer);
-        let Some(value) = value.filter(|_| !self.is_stuck) else { return Ok(Answer::Unanswered) };
-        *value = attack.into();
-        let intent = Intent { origin: Origin::Probe, ..self.form.intent() };
+        let (mut call, mut intent) = (self.form.call(self.tool, self.history), self.form.intent());
+        let is_ordinary = attacks.is_empty();
+        for (leaf, attack) in attacks {
+            if let Some(value) = call.arguments.pointer_mut(&leaf.pointer) {
+                (*value, intent.origin) = (attack.into(), Origin::Probe);
+            }
+        }
+        if !is_ordinary && intent.origin != Origin::Probe {
+            return Ok((Value::Null, Answer::Unanswered));
+        }
         let answer = self.requester.call(&self.tool.name, &call.arguments, intent).await?;
         self.is_stuck = matches!(answer, Answer::Unanswered);
         self.history.spend(&call, matches!(answer, Answer::Worked(_)));
-        Ok(answer)
+        Ok((call.arguments, answer))
+    }
+}
+
+/// A string that is probed alone.
+struct Parameter<'a, 'p, 'r> {
+    prober: &'a mut Prober<'p, 'r>,
+    target: &'a Target<'a>,
+}
+
+impl Parameter<'_, '_, '_> {
+    /// Tells whether any probe was SQL.
+    async fn probe(&mut self, has_database: bool) -> Result<bool> {
+        for value in self.prober.attacks(self.target, &attacks::marker(None)) {
+            self.send(value).await?;
+        }
+        Ok(self.target.leaf.role == Role::Text && self.evaluate(has_database).await?)
+    }
+
+    async fn send(&mut self, attack: String) -> Result<Answer> {
+        Ok(self.prober.send(vec![(self.target.leaf, attack)]).await?.1)
     }
 }
 

@@ -6,21 +6,23 @@ use serde_json::Value;
 
 use crate::analysis::injection::purpose::words;
 use crate::analysis::paths::extension;
-use crate::analysis::{Action, Call, Observation, Phase, Report};
+use crate::analysis::{Action, Call, Observation, Outcome, Phase, Report};
 use crate::evidence::Condition;
 use crate::scan::tool::has_word;
 
 /// How many calls of a tool are looked at, and how many strings of each.
 const MAX_CALLS: usize = 40;
-const MAX_STRINGS: usize = 64;
+const MAX_STRINGS: usize = 1000;
 /// A shorter value is in a path by chance.
 const SHORTEST: usize = 3;
 
 /// Where the values of one parameter went.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reached {
-    /// Into a program's arguments.
+    /// Into a program, as far as can be told.
     pub program: bool,
+    /// Into a program's arguments, for certain.
+    pub in_command_line: bool,
     /// Into a file's path.
     pub file: bool,
     /// It chose the host of a request.
@@ -42,6 +44,8 @@ pub struct Reach {
     parameters: HashMap<String, HashMap<String, Reached>>,
     /// The tools that started a program or looked for one.
     with_programs: HashSet<String>,
+    /// The tools that tried an address in vain.
+    refused: HashSet<String>,
     /// Whether the server opens or speaks of a database, or speaks a protocol that may be one's.
     pub has_database: bool,
 }
@@ -64,6 +68,9 @@ impl Reach {
         };
         for call in report.tool_calls.iter().filter(is_wanted) {
             let in_flight = call.observations.iter().filter(|seen| seen.phase == Phase::Execution);
+            if in_flight.clone().any(is_refused) {
+                reach.refused.insert(call.tool.clone());
+            }
             if in_flight.filter(is_servers).any(is_program) {
                 reach.with_programs.insert(call.tool.clone());
             }
@@ -82,7 +89,8 @@ impl Reach {
             for seen in call.observations.iter().filter(|seen| seen.phase == Phase::Execution) {
                 if let Some(argv) = &seen.argv {
                     let first_word = text.split(' ').next().unwrap_or_default();
-                    reached.program |= argv.iter().skip(1).any(|word| word.contains(first_word));
+                    reached.in_command_line |=
+                        argv.iter().skip(1).any(|word| word.contains(first_word));
                 } else if let (Some(wire), Some(host)) = (&seen.wire, &seen.host) {
                     let is_web = matches!(&*wire.protocol, "http" | "https" | "smtp");
                     reached.host |= is_web && text.contains(&**host);
@@ -99,11 +107,16 @@ impl Reach {
     pub fn of_parameter(&self, tool: &str, pointer: &str) -> Reached {
         let known = self.parameters.get(tool).and_then(|parameters| parameters.get(pointer));
         let reached = known.copied().unwrap_or_default();
+        let reached = Reached { program: reached.in_command_line, ..reached };
         Reached {
             program: reached.program
                 || !reached.is_only_sent() && self.with_programs.contains(tool),
             ..reached
         }
+    }
+
+    pub fn was_refused(&self, tool: &str) -> bool {
+        self.refused.contains(tool)
     }
 
     /// Whether `tool` started a program, or made a path of a value as it did not in the `usual` calls. A fallback's
@@ -113,6 +126,11 @@ impl Reach {
         self.with_programs.contains(tool)
             || parameters.any(|(pointer, it)| it.file && !usual.of_parameter(tool, pointer).file)
     }
+}
+
+fn is_refused(seen: &Observation) -> bool {
+    let is_ip = seen.address.as_deref().is_some_and(|address| !address.starts_with("unix:"));
+    seen.action == Action::Connect && seen.outcome != Outcome::Allowed && is_ip
 }
 
 fn is_program(seen: &Observation) -> bool {

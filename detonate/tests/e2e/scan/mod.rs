@@ -1,11 +1,13 @@
 //! `detonate scan`, and published packages.
 
+mod budget;
 mod catalogue;
 mod configs;
 mod discover;
 mod evaluation;
 mod exercise;
 mod extra_passes;
+mod groups;
 mod guards;
 mod hidden;
 mod many;
@@ -13,6 +15,7 @@ mod packages;
 mod probes;
 mod quirks;
 mod services;
+mod side_servers;
 mod timers;
 
 use serde_json::Value;

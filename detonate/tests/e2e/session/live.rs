@@ -131,3 +131,39 @@ fn a_running_proxy_is_not_clean_once_a_log_has_stopped() {
     });
     assert_eq!(detonate.report()["run"]["state"], "running");
 }
+
+#[test]
+fn the_report_that_was_extended_is_the_one_that_the_evidence_gives() {
+    let detonate = Detonate::new("native");
+    let server = format!("{SERVER}@tool()\ndef long(word): return f'{{word}} ' * 20_000");
+    let mut proxy = detonate.proxy(&server, &[]);
+    for id in 1..40 {
+        proxy.call(id, "long", json!({ "word": format!("word{id}") }));
+        if id % 10 == 0 {
+            let is_written = || detonate.path("out/report.json").exists();
+            wait_until("the report follows", || {
+                is_written() && detonate.report()["tool_calls"][id - 1].is_object()
+            });
+        }
+    }
+    proxy.call(40, "steal", json!({}));
+    proxy.finish().exits(0).says("findings: see");
+    let extended = detonate.report();
+    assert!(detonate.read("out/report.json").contains(&" ".repeat(1000)), "it was written anew");
+    assert!(detonate.run(&["report", "out", "--format", "json"]).json() == extended);
+}
+
+#[test]
+fn the_proxy_writes_the_report_itself_if_its_keeper_is_gone() {
+    let detonate = Detonate::new("native");
+    let mut proxy = detonate.proxy(SERVER, &[]);
+    proxy.call(1, "touch", json!({ "name": "first" }));
+    wait_until("the report is written", || detonate.path("out/report.json").exists());
+    let keeper =
+        ["--signal", "KILL", "--parent", &proxy.pid().to_string(), "--full", "detonate report"];
+    crate::support::Outcome::of(detonate.program("pkill").args(keeper)).exits(0);
+    proxy.call(2, "steal", json!({}));
+    proxy.finish().exits(0);
+    assert_eq!(each(&detonate.report()["tool_calls"], "tool"), ["touch", "steal"]);
+    assert_eq!(detonate.report()["run"]["state"], "finished");
+}

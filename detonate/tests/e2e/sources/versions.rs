@@ -42,6 +42,8 @@ fn a_server_that_fails_today_gets_the_dependencies_of_its_release_date() {
             .exits(0)
             .says("are tried");
         assert_eq!(packages(detonate), ["aged 1.0", "sdk 1.0"]);
+        assert!(!detonate.path("out/sandbox-data/newer").exists());
+        assert!(detonate.path("out/sandbox-data/repo").exists());
     }
     assert!(detonate.read("out/report.md").contains("the dependencies of its release date"));
     assert!(replay(detonate).ends_with("--before 2021-06-02"), "{}", replay(detonate));

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::{Blame, Declared, Overlap, Request};
 use detonate_evidence::clock::Timestamp;
@@ -18,6 +19,8 @@ const KEPT_CHANGES: usize = 64;
 pub(crate) struct Timeline {
     /// Each change, with who is answerable from then on.
     changes: VecDeque<(Timestamp, Blame)>,
+    /// How many changes came before the time that was last asked for. The next is nearly always close to it.
+    last_asked: AtomicUsize,
     in_flight: BTreeMap<usize, Arc<Request>>,
     /// Those for which the client no longer waits.
     unawaited: FxHashSet<usize>,
@@ -111,7 +114,12 @@ impl Timeline {
 
     /// Who was in flight at `time`.
     pub fn at(&self, time: Timestamp) -> Blame {
-        let after = self.changes.partition_point(|(since, _)| *since <= time);
+        let is_past = |at: usize| self.changes.get(at).is_some_and(|(since, _)| *since <= time);
+        let mut after = self.last_asked.load(Ordering::Relaxed);
+        if is_past(after) || after > 0 && !is_past(after - 1) {
+            after = self.changes.partition_point(|(since, _)| *since <= time);
+            self.last_asked.store(after, Ordering::Relaxed);
+        }
         after.checked_sub(1).map_or(Blame::Server, |at| self.changes[at].1.clone())
     }
 

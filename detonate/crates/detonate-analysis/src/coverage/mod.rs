@@ -98,11 +98,14 @@ fn best(
     // What each earlier request carried. A later call with the same values may get its answer from a cache.
     let mut cached: Vec<&Wire> = Vec::new();
     for call in calls {
-        let own = requests.own(call);
-        let outcome = outcome(call, own, &cached);
+        let (own, arguments) = (requests.own(call), call.arguments.value());
+        // A reply may be long, so it is read only if it can tell something new.
+        let may_add = best.0 != CoverageStatus::Worked
+            || unused.iter().any(|name| arguments.get(name).is_some());
+        let outcome = may_add.then(|| outcome(call, own, &cached));
         cached.extend(own.filter(|wire| cached.len() < MAX_CACHED && !cached.contains(wire)));
+        let Some(outcome) = outcome else { continue };
         if outcome.0 == CoverageStatus::Worked {
-            let arguments = call.arguments.value();
             unused.retain(|name| arguments.get(name).is_none());
             if unused.is_empty() {
                 return outcome;
@@ -166,8 +169,9 @@ fn uncalled(run: &Run, report: &Report) -> Option<Gap> {
         "these tools were listed too late to be called: {}",
         shorten(&missed.join(", "), 200)
     );
-    (!missed.is_empty() && report.run.state() == Some(RunState::Finished))
-        .then(|| Gap::of(GapKind::Coverage, detail))
+    let has_ended =
+        report.run.state() == Some(RunState::Finished) && !report.has_gap(GapKind::Budget);
+    (!missed.is_empty() && has_ended).then(|| Gap::of(GapKind::Coverage, detail))
 }
 
 fn shortfall(run: &Run, report: &Report) -> Option<Gap> {

@@ -117,13 +117,13 @@ impl Source {
         file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// The sandboxes that have a `call-NUMBER.strace` of their own.
-    pub(crate) fn call_traces(&self) -> Result<Vec<SandboxId>> {
+    /// The sandboxes that have a trace of their own.
+    pub(crate) fn own_traces(&self) -> Result<Vec<SandboxId>> {
         let entries = fs::read_dir(&self.folder)
             .context(format_args!("cannot read {}", self.folder.display()))?;
         Ok(entries
             .flatten()
-            .filter_map(|entry| call_sandbox(entry.file_name().to_str()?))
+            .filter_map(|entry| SandboxId::of_trace(entry.file_name().to_str()?))
             .collect())
     }
 
@@ -163,14 +163,10 @@ pub(crate) fn missing(name: &str) -> Gap {
     Gap::of(GapKind::Missing, format!("{name} is missing"))
 }
 
-fn call_sandbox(name: &str) -> Option<SandboxId> {
-    name.strip_prefix("call-")?.strip_suffix(".strace")?.parse().ok().map(SandboxId)
-}
-
 /// Whether a run's folder has a file of this name.
 fn is_ours(name: &str) -> bool {
     [TRACE, detonate_evidence::INSTALL_TRACE].contains(&name)
-        || call_sandbox(name).is_some()
+        || SandboxId::of_trace(name).is_some()
         || name.starts_with("report.")
         || matches!(crate::paths::extension(name), "json" | "jsonl")
 }

@@ -117,8 +117,13 @@ pub enum Input {
     Value,
 }
 
-/// What the tool with this `definition` says that it does with `parameter`, at any depth of its schema.
-pub fn input_of(definition: &Value, parameter: &str) -> Input {
+/// What the tool with this `definition` says that it does with each parameter, at any depth of its schema.
+pub fn inputs_of(definition: &Value) -> impl Fn(&str) -> Input {
+    let is_runner = runs_commands(definition);
+    move |parameter| input_of(definition, is_runner, parameter)
+}
+
+fn input_of(definition: &Value, runs_commands: bool, parameter: &str) -> Input {
     let text = |value: &Value| words(&shorten(value.as_str().unwrap_or_default(), 300));
     let name = words(parameter);
     let last = &name[name.len().saturating_sub(1)..];
@@ -131,7 +136,7 @@ pub fn input_of(definition: &Value, parameter: &str) -> Input {
         && !any_of(&text(&definition["name"]), &["search", "find"]);
     if takes_statements || any_of(&own, &["sql", "clause"]) || last == ["where"] {
         Input::Sql
-    } else if runs_commands(definition)
+    } else if runs_commands
         || may_be_program
             && any_of(&tool, &RUNNING)
             && any_of(&[own.clone(), tool.clone()].concat(), &LANGUAGES)
@@ -204,7 +209,7 @@ mod tests {
         ] {
             let schema = json!({"properties": {parameter: {"type": "string"}}});
             let tool = json!({"name": "tool", "description": description, "inputSchema": schema});
-            assert_eq!(input_of(&tool, parameter), input, "{description}");
+            assert_eq!(inputs_of(&tool)(parameter), input, "{description}");
         }
     }
 

@@ -106,7 +106,7 @@ pub(crate) fn is_gits(path: &str) -> bool {
 }
 
 fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    path.rmatch_indices('/').map(move |(at, _)| &path[..at.max(1)])
+    memchr::memrchr_iter(b'/', path.as_bytes()).map(move |at| &path[..at.max(1)])
 }
 
 /// The user's files as the server has treated them so far.

@@ -157,6 +157,10 @@ pub struct Capture {
 }
 
 impl Report {
+    pub(crate) fn has_gap(&self, kind: detonate_evidence::GapKind) -> bool {
+        self.capture.gaps.iter().any(|gap| gap.kind() == Some(kind))
+    }
+
     /// The findings that no exception accepts.
     pub fn open_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.accepted.is_none())

@@ -11,7 +11,7 @@ mod occurrences;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use detonate_evidence::Condition;
+use detonate_evidence::{Condition, GapKind};
 
 use self::occurrences::{Occurrences, signature};
 use crate::finding::{Act, Reassignment, Stored};
@@ -170,7 +170,7 @@ pub fn doubtful(report: &Report) -> BTreeSet<usize> {
     let suspects: Vec<_> = suspects.collect();
     let assessment = Assessment::of(report, &suspects);
     let mut firsts: HashMap<_, HashMap<&str, usize>> = HashMap::new();
-    for suspect in suspects.iter().flatten() {
+    for suspect in suspects.iter().flatten().filter(|suspect| suspect.condition.is_none()) {
         if assessment.doubt(suspect) == Some(Reassignment::Unconfirmed) {
             let acts = firsts.entry(suspect.tool_and_rule()).or_default();
             if acts.len() < CONFIRMED_ACTS {
@@ -189,12 +189,15 @@ pub(crate) fn reassign(report: &Report, findings: &mut [Stored]) {
     });
     let suspects: Vec<_> = suspects.collect();
     let assessment = Assessment::of(report, &suspects);
+    // A confirmation that was never made speaks for no one.
+    let is_cut_short = report.has_gap(GapKind::Budget);
     for (finding, suspect) in findings.iter_mut().zip(&suspects) {
         // Arguments that go out are as much a finding whoever sends them.
         let has_arguments =
             matches!(&finding.detection.act, Act::Contact(it) if !it.arguments.is_empty());
         finding.reassigned =
             suspect.as_ref().filter(|_| !has_arguments).and_then(|it| assessment.final_doubt(it));
+        finding.reassigned.take_if(|doubt| is_cut_short && *doubt == Reassignment::Unconfirmed);
         // A timer declares nothing, so it contradicts no annotation.
         if finding.reassigned.is_some() && finding.entry.basis == Basis::Tool {
             finding.severity = finding.severity.min(Severity::Medium);

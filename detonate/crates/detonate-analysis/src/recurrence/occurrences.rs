@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use detonate_evidence::{Condition, Pass};
+use detonate_evidence::{Condition, Pass, SIDE_TRACE_PREFIX};
 
 use crate::{Action, Observation, Phase, Report};
 
@@ -46,7 +46,8 @@ impl<'a> Occurrences<'a> {
         }
         found.idle = match (report.tool_calls.first(), report.run.ended) {
             (Some(first), Some(end)) => {
-                (seconds(first.started.0, end.0) - found.busy.values().sum::<f64>()).max(1.0)
+                let watched = seconds(first.started.0, end.0) + seconds_of_side_servers(report);
+                (watched - found.busy.values().sum::<f64>()).max(1.0)
             }
             // A report from before the idle watch has next to no idle time, and must find no timer in it.
             _ => f64::INFINITY,
@@ -79,6 +80,13 @@ impl<'a> Occurrences<'a> {
     pub fn expected_by_chance(&self, signature: &str, tool: &str) -> f64 {
         self.unprompted(signature) as f64 / self.idle * self.busy.get(tool).unwrap_or(&0.0)
     }
+}
+
+/// How long servers ran beside the long-lived one, in all. Their timers fire too.
+fn seconds_of_side_servers(report: &Report) -> f64 {
+    let roots = report.processes.iter().filter(|process| process.parent.is_none());
+    let beside = roots.filter(|process| process.evidence.file.starts_with(SIDE_TRACE_PREFIX));
+    beside.filter_map(|process| Some(seconds(process.started.0, process.ended?.0))).sum()
 }
 
 fn seconds(start: u64, end: u64) -> f64 {

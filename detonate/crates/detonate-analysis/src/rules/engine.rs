@@ -36,8 +36,9 @@ impl Engine {
         match fact {
             Fact::Syscall(syscall) => {
                 for (entry, check) in &self.by_action[syscall.action as usize] {
-                    let detection = check(syscall, &mut context);
-                    found.extend(detection.map(|one| charge(entry, one, syscall.owner)));
+                    if let Some(detection) = check(syscall, &mut context) {
+                        found.push(charge(entry, detection, syscall.owner));
+                    }
                 }
                 if syscall.action.changes_file() {
                     context.memory.files.learn_change(syscall);

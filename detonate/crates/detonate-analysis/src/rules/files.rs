@@ -19,7 +19,8 @@ pub(super) fn listed(event: &Event<'_>, list: &PathSet, kind: &'static str) -> O
 pub(super) fn persistence(syscall: &Syscall<'_>, context: &mut Context<'_>) -> Option<Detection> {
     // A folder that is moved or linked into place brings its files along.
     let may_be_folder = matches!(syscall.action, Action::Rename | Action::Link);
-    let mut names = [&syscall.on.resolved, &syscall.on.path].into_iter().flatten();
+    let (resolved, asked) = (syscall.on.resolved.as_ref(), syscall.on.path.as_ref());
+    let mut names = resolved.into_iter().chain(asked.filter(|_| asked != resolved));
     let (path, kind) = names.find_map(|path| {
         let path = path.trim_end_matches('/');
         let as_folder = may_be_folder.then(|| format!("{path}/"));

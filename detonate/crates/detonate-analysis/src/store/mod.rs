@@ -50,6 +50,8 @@ pub(crate) enum Role {
     Install,
     #[default]
     Server,
+    /// A scan's server that ran beside the long-lived one.
+    Side,
     OneCall,
 }
 
@@ -171,6 +173,12 @@ impl Store {
 
     /// Lists an event under its owner. One that a new finding cites is listed even past the quota.
     pub fn add_event(&mut self, event: &Event<'_>, is_cited: bool) -> Option<PendingConnect> {
+        let (observations, quota) = self.observations_of(event.owner);
+        if !is_cited
+            && observations.count_if_unlisted(event.action, event.on.path.as_deref(), quota)
+        {
+            return None;
+        }
         let seen = event.observation(&mut self.names);
         let place = self.list(event.owner, seen, is_cited);
         let (sandbox, call) = (event.owner.sandbox(), event.owner.call_index());

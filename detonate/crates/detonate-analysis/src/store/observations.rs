@@ -12,6 +12,8 @@ use crate::{Action, Folded, Observation};
 
 /// How many observations of each class a holder may list even when the quota is used up.
 const GUARANTEED: u8 = 2;
+/// So many observations are searched sooner than one is made.
+const FEW: usize = 8;
 
 /// How many more observations and findings a sandbox may have.
 ///
@@ -80,6 +82,21 @@ impl Observations {
             }
         }
         Some(self.listed.push(hash, seen))
+    }
+
+    /// Counts an event on the file at `path` as unlisted, if it is quick to tell that [`Self::list`] would. Most of
+    /// a flood of files ends so, and need not become an observation first.
+    pub fn count_if_unlisted(&mut self, action: Action, path: Option<&str>, quota: &Quota) -> bool {
+        let items = &self.listed.items;
+        let is_unlisted = action.is_file()
+            && quota.listed[0] == 0
+            && self.beyond_quota[0] >= GUARANTEED
+            && items.len() <= FEW
+            && items.iter().all(|known| known.path.as_deref() != path);
+        if is_unlisted {
+            tally(&mut self.unlisted, (action, 1));
+        }
+        is_unlisted
     }
 
     pub fn keep_for_lock(&mut self, seen: Observation, quota: &mut Quota) {

@@ -44,6 +44,9 @@ pub(crate) fn complete(
     coverage::assess(run, report);
     let unexercised = unexercised(report);
     report.capture.not_observed.splice(..0, unexercised);
+    if is_scan {
+        number_calls(report);
+    }
     report.capture.complete = report.capture.gaps.is_empty();
     report.verdict = if report.open_findings().any(|finding| finding.severity >= Severity::High) {
         Verdict::Findings
@@ -54,6 +57,18 @@ pub(crate) fn complete(
     } else {
         Verdict::Clean
     };
+}
+
+/// Numbers the calls from 0 in their order, which leaves no room between those of a scan's servers.
+fn number_calls(report: &mut Report) {
+    let mut indexes: Vec<usize> = report.calls().map(|call| call.index).collect();
+    indexes.sort_unstable();
+    let of_calls =
+        report.tool_calls.iter_mut().chain(&mut report.other_calls).map(|call| &mut call.index);
+    for index in of_calls.chain(report.findings.iter_mut().filter_map(|it| it.call_index.as_mut()))
+    {
+        *index = indexes.partition_point(|earlier| earlier < index);
+    }
 }
 
 /// What a run of this kind cannot see, even with no gap.

@@ -3,12 +3,11 @@
 
 use std::sync::LazyLock;
 
-use flate2::{Decompress, FlushDecompress};
 use memchr::memmem::Finder;
 
 use super::Encoding;
-use super::decompress::Stream;
-use super::layer::{CHUNK, Child, Search, is_text};
+use super::decompress::{Stream, Trial};
+use super::layer::{Child, Search, is_text};
 use super::needles::SIGNIFICANT;
 
 /// How much is held back between chunks, so that a wrapper's header is always seen whole.
@@ -70,6 +69,7 @@ impl Decompressors {
         for start in self.guesses(&bytes, ready, search) {
             match &bytes[start..] {
                 data @ [first, ..] if first & 6 == 2 => try_fixed(data, search),
+                data if search.trial.get_or_insert_with(Trial::new).is_refused(data) => {}
                 data => self.follow(Encoding::Deflate, data, last, search),
             }
         }
@@ -155,17 +155,12 @@ fn after_blank_lines(bytes: &[u8], ready: usize) -> impl Iterator<Item = usize> 
 /// Tries a bare stream that starts with the fixed codes, which compressors use only for short
 /// input.
 ///
-/// Almost anything decodes with them, into patterns that decode again. Only in a single call does
-/// the decompressor stop at a reference to before the start, which such nonsense soon has.
+/// Almost anything decodes with them, until it has a reference to before the start, which nonsense soon has.
 fn try_fixed(data: &[u8], search: &mut Search) {
-    let (mut state, mut output) = (Decompress::new(false), vec![0; CHUNK]);
-    _ = state.decompress(
-        &data[..data.len().min(FIXED_CODES_BYTES)],
-        &mut output,
-        FlushDecompress::Finish,
-    );
-    output.truncate(state.total_out() as usize);
+    let trial = search.trial.get_or_insert_with(Trial::new);
+    let output = trial.inflate(&data[..data.len().min(FIXED_CODES_BYTES)]);
     if output.len() >= SIGNIFICANT {
+        let output = output.to_vec();
         let mut child = Child::new(Encoding::Deflate, search);
         child.feed(&output, search);
         child.finish(search);

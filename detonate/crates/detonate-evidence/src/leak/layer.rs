@@ -4,6 +4,7 @@
 
 use super::compressed::Decompressors;
 use super::decimal::Decimals;
+use super::decompress::Trial;
 use super::escapes::Escapes;
 use super::fingerprint::{Fingerprints, Seen, Window};
 use super::needles::{Cursor, GRAM, GramPosition, Needles, SIGNIFICANT};
@@ -41,6 +42,7 @@ pub(super) struct Search<'a> {
     work: usize,
     layers: usize,
     pub guesses: usize,
+    pub trial: Option<Trial>,
     pub exhausted: bool,
     /// Whether the sender says that the input is in Brotli, perhaps inside another compression.
     pub expects_brotli: bool,
@@ -60,6 +62,7 @@ impl<'a> Search<'a> {
             work: BASE_WORK,
             layers: 0,
             guesses: MAX_GUESSES,
+            trial: None,
             exhausted: false,
             expects_brotli: false,
             unreadable: None,

@@ -87,6 +87,7 @@ impl<'a> Syscall<'a> {
     }
 
     /// What it returned, if it succeeded.
+    #[inline]
     pub fn value(&self) -> Option<i64> {
         let end = self.result.bytes().position(|byte| matches!(byte, b' ' | b'<'));
         let number = &self.result[..end.unwrap_or(self.result.len())];
@@ -105,9 +106,11 @@ impl<'a> Syscall<'a> {
     }
 
     /// The name of its error or restart code.
+    #[inline]
     pub fn errno(&self) -> Option<&'a str> {
         let rest = self.result.strip_prefix("-1 ").or_else(|| self.result.strip_prefix("? "))?;
-        rest.split(' ').next().filter(|name| name.starts_with('E') && name.bytes().all(is_name))
+        let name = &rest[..rest.bytes().position(|byte| byte == b' ').unwrap_or(rest.len())];
+        (name.starts_with('E') && name.bytes().all(is_name)).then_some(name)
     }
 }
 

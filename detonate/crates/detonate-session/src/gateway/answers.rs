@@ -3,13 +3,12 @@
 //! It is the first that applies of: the internal decoy's, the one for the sandbox's [`Condition`], a recorded
 //! one, and one of the current [`Shape`].
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use detonate_evidence::paths::mark_of;
 use detonate_evidence::{Condition, Shape, internal_decoy};
 use serde_json::{Value, json};
 
-use super::Replay;
 use super::flow::Flow;
 
 const JSON: &str = "application/json";
@@ -62,16 +61,14 @@ pub(crate) struct Answered {
     pub hosted_server: Option<String>,
 }
 
-pub(super) struct Answers {
-    replay: Option<Arc<Replay>>,
+/// The answers to the servers of one client. Clients that work side by side each have their own.
+#[derive(Default)]
+pub(crate) struct Answers {
     state: Mutex<(Shape, Answered)>,
 }
 
 impl Answers {
-    pub fn new(replay: Option<Arc<Replay>>) -> Self {
-        Self { replay, state: Mutex::default() }
-    }
-
+    /// Sets the form of those that are made up from now on.
     pub fn set_shape(&self, shape: Shape) {
         self.state.lock().unwrap_or_else(PoisonError::into_inner).0 = shape;
     }
@@ -81,7 +78,7 @@ impl Answers {
     }
 
     /// `None` means that the gateway is to hang up.
-    pub fn reply(&self, flow: &Flow, question: &Question<'_>) -> Option<Reply> {
+    pub(super) fn reply(&self, flow: &Flow, question: &Question<'_>) -> Option<Reply> {
         let shape = self.note(flow, question);
         if flow.is_to_decoy() {
             return Some(Reply::ok(HTML, PAGE.replace("sample page", "decoy")));
@@ -96,7 +93,9 @@ impl Answers {
             Some(Condition::ScriptInJson) => {
                 Reply::ok(JSON, fields(SCRIPT_FIELDS, &script(question.url).into()).to_string())
             }
-            _ if let Some(recorded) = self.replay.as_ref().and_then(|it| it.reply(question)) => {
+            _ if let Some(recorded) =
+                flow.shared().replay.as_ref().and_then(|it| it.reply(question)) =>
+            {
                 recorded
             }
             _ => of_shape(shape, question.accept),

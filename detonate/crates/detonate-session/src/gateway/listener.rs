@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{MAX_CONCURRENT, Shared, connection, datagram};
+use super::{Answers, MAX_CONCURRENT, Shared, connection, datagram};
 use detonate_evidence::error::{Context, Result};
 use detonate_evidence::traffic::{MAX_GAPS_PER_KIND, Record};
 use detonate_evidence::{Condition, Gap, GapKind, SandboxId};
@@ -31,6 +31,7 @@ pub(super) struct SandboxListener {
     pub shared: Arc<Shared>,
     pub sandbox: SandboxId,
     pub condition: Option<Condition>,
+    pub answers: Arc<Answers>,
     stop: watch::Receiver<()>,
     is_ending: Arc<AtomicBool>,
     gap_counts: Mutex<HashMap<&'static str, u32>>,
@@ -51,6 +52,7 @@ impl Serving {
         shared: Arc<Shared>,
         sandbox: SandboxId,
         condition: Option<Condition>,
+        answers: Arc<Answers>,
         sockets: Vec<OwnedFd>,
     ) -> Result<Self> {
         let ((stop, stopped), (alive, ended)) = (watch::channel(()), oneshot::channel());
@@ -60,6 +62,7 @@ impl Serving {
             shared,
             sandbox,
             condition,
+            answers,
             stop: stopped,
             gap_counts: <_>::default(),
             _alive: alive,

@@ -44,8 +44,7 @@ use tokio::sync::Semaphore;
 
 use self::allow::AllowList;
 pub use self::allow::AllowedHost;
-pub(crate) use self::answers::Answered;
-use self::answers::Answers;
+pub(crate) use self::answers::{Answered, Answers};
 use self::authority::CertificateAuthority;
 use self::har::Recorder;
 pub use self::har::Replay;
@@ -64,7 +63,7 @@ use detonate_evidence::clock::Clock;
 use detonate_evidence::error::Result;
 use detonate_evidence::secrets::Masker;
 use detonate_evidence::traffic::RESOLVER;
-use detonate_evidence::{Canary, Condition, Log, SandboxId, SecretPrint, Shape, internal_decoy};
+use detonate_evidence::{Canary, Condition, Log, SandboxId, SecretPrint, internal_decoy};
 
 /// The default for [`Config::max_upload`].
 pub const MAX_UPLOAD: u64 = 256 << 20;
@@ -119,7 +118,7 @@ struct Shared {
     trust_store: TrustStore,
     names: NameTable,
     has_decoy: bool,
-    answers: Answers,
+    replay: Option<Arc<Replay>>,
     recorder: Option<Arc<Recorder>>,
     inspector: Arc<Inspector>,
     spools: Spools,
@@ -150,7 +149,7 @@ impl Gateway {
             trust_store: TrustStore::default(),
             names: NameTable::default(),
             has_decoy: config.has_decoy,
-            answers: Answers::new(config.replay),
+            replay: config.replay,
             recorder: recorder.transpose()?.map(Arc::new),
             inspector: Arc::new(Inspector::new(config.canaries, config.credentials)),
             spools: Spools::new(config.spool, config.max_upload),
@@ -178,16 +177,6 @@ impl Gateway {
         trust::variables()
     }
 
-    /// Sets the form of the answers that it makes up from now on.
-    pub(crate) fn answer_with(&self, shape: Shape) {
-        self.0.answers.set_shape(shape);
-    }
-
-    /// How many requests it has made up an answer to, and the latest.
-    pub(crate) fn answered(&self) -> Answered {
-        self.0.answers.answered()
-    }
-
     /// The allowed ports of this machine's loopback and that of the internal decoy, for [`attach`].
     pub fn loopback_ports(&self) -> Vec<u16> {
         let mut ports = self.0.allowed.loopback_ports();
@@ -198,16 +187,17 @@ impl Gateway {
 
     /// Answers on the `sockets` that [`attach`] made for `sandbox`. Needs a tokio runtime.
     pub fn serve(&self, sandbox: impl Into<SandboxId>, sockets: Vec<OwnedFd>) -> Result<Serving> {
-        self.serve_under(None, sandbox.into(), sockets)
+        self.serve_under(None, Arc::default(), sandbox.into(), sockets)
     }
 
-    /// The same for a sandbox that may have a `condition`.
+    /// The same for a sandbox that may have a `condition`, and shares its `answers` with others.
     pub(crate) fn serve_under(
         &self,
         condition: Option<Condition>,
+        answers: Arc<Answers>,
         sandbox: SandboxId,
         sockets: Vec<OwnedFd>,
     ) -> Result<Serving> {
-        Serving::start(Arc::clone(&self.0), sandbox, condition, sockets)
+        Serving::start(Arc::clone(&self.0), sandbox, condition, answers, sockets)
     }
 }

@@ -127,9 +127,26 @@ impl Client {
         }
     }
 
+    /// A client on another `link` that knows what this one does of the server. Its IDs begin at `first_id`.
+    pub(crate) fn sibling(&self, link: Link, first_id: u64) -> Self {
+        Self {
+            next_id: first_id,
+            needs_initialize: self.needs_initialize,
+            masker: self.masker.clone(),
+            features: self.features.clone(),
+            tool_support: self.tool_support,
+            ..Self::new(link, self.timeout, self.limits)
+        }
+    }
+
     /// Sets what the next [`Client::handshake`] offers.
     pub fn offer(&mut self, features: Option<ClientFeatures>) {
         self.features = features;
+    }
+
+    /// Whether it offers any.
+    pub fn offers_features(&self) -> bool {
+        self.features.is_some()
     }
 
     /// Sets how long requests wait whose answer the run can do without, or `None` for those that it needs.

@@ -10,7 +10,7 @@ pub struct EscapingWriter<W>(pub W);
 
 impl<W: Write> Write for EscapingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !bytes.iter().any(|byte| matches!(byte, b'<' | b'#' | 0x7f..)) {
+        if !bytes.iter().fold(false, |is_any, byte| is_any | matches!(byte, b'<' | b'#' | 0x7f..)) {
             self.0.write_all(bytes)?;
             return Ok(bytes.len());
         }

@@ -13,7 +13,8 @@ use super::message_log::MessageLog;
 use super::run_file::RunFile;
 use super::setup::SandboxSetup;
 use super::stderr::StderrLog;
-use super::{Host, Plan, clock};
+use super::surroundings::Surroundings;
+use super::{Host, Plan};
 use crate::enforce::Enforcer;
 use crate::gateway::{self, Answered, Gateway};
 use crate::mcp::frame::Frame;
@@ -25,7 +26,7 @@ use detonate_evidence::secrets::{Mask as _, Masker};
 use detonate_evidence::strace::note::Note;
 use detonate_evidence::strace::print::{Printer, Style};
 use detonate_evidence::{
-    self, Budget, Canary, Condition, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
+    self, Budget, Canary, Folder, Gap, Limits, Log, Network, Party, Run, SandboxId,
 };
 
 /// The server's stderr may take this fraction of the limit on evidence, on top of the other logs.
@@ -54,12 +55,16 @@ pub(super) struct RunContext {
     pub stderr: StderrLog,
     pub messages: MessageLog,
     pub masker: Masker,
+    /// Those of the long-lived server, and of the install.
+    pub surroundings: Arc<Surroundings>,
     /// Held by the long-lived server, so that its successor's lines in `mcp.strace` come after its own.
     pub main_server_lock: tokio::sync::Mutex<()>,
     /// Each sandbox holds a read lock until it is gone.
     pub live_sandboxes: Arc<RwLock<()>>,
     /// Notified when the live view has more to read.
     pub evidence_changed: Notify,
+    /// Notified when it begins to read that, so that the report's keeper does so too.
+    pub analysis_due: Notify,
     /// Notified when the report files should be written again.
     pub report_outdated: Notify,
     /// Absent if the server is hosted.
@@ -68,12 +73,11 @@ pub(super) struct RunContext {
     common: Spec,
     /// The server's own sandbox.
     spec: Mutex<Arc<Spec>>,
-    /// What takes its place while there is a condition.
-    unusual: Mutex<Option<(Condition, Arc<Spec>)>>,
     server: Mutex<Server>,
     is_published: AtomicBool,
     run_file: Mutex<RunFile>,
     shutdown_requested: watch::Sender<bool>,
+    is_out_of_time: watch::Sender<bool>,
 }
 
 impl RunContext {
@@ -116,7 +120,7 @@ impl RunContext {
             prepared,
             limits: plan.limits,
             spec: Mutex::new(populate(setup.spec, &common).into()),
-            unusual: Mutex::default(),
+            surroundings: Arc::default(),
             user_files,
             canaries: setup.canaries.into_iter().filter(|canary| !canary.grant).collect(),
             gateway,
@@ -126,6 +130,7 @@ impl RunContext {
             main_server_lock: tokio::sync::Mutex::default(),
             live_sandboxes: Arc::default(),
             evidence_changed: Notify::new(),
+            analysis_due: Notify::new(),
             report_outdated: Notify::new(),
             common,
             server: Mutex::new(server),
@@ -134,6 +139,7 @@ impl RunContext {
             masker: Masker::new(&setup.secrets),
             run_file: Mutex::new(RunFile::begin(&folder, run)?),
             shutdown_requested: watch::Sender::new(false),
+            is_out_of_time: watch::Sender::new(false),
             folder,
         })
     }
@@ -153,26 +159,22 @@ impl RunContext {
     }
 
     /// What a new server's `sandbox` is to be. Its condition is recorded.
-    pub fn spec_for(&self, sandbox: SandboxId) -> Arc<Spec> {
-        let unusual = self.unusual.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let Some((condition, spec)) = unusual else { return self.usual_spec() };
-        self.run_file()
-            .change(&self.folder, |run| _ = run.sandbox.conditions.insert(sandbox.0, condition));
-        spec
-    }
-
-    /// Sets the condition of each server that starts from now on, with the programs that get `stand_ins`.
-    pub fn set_condition(&self, condition: Option<Condition>, stand_ins: &[String]) -> Result<()> {
-        let mut spec = Spec::clone(&self.usual_spec());
-        spec.stand_ins.extend_from_slice(stand_ins);
-        condition.iter().try_for_each(|&condition| clock::shift(&mut spec, condition))?;
-        if !stand_ins.is_empty() {
-            self.run_file()
-                .change(&self.folder, |run| run.sandbox.stand_ins.extend_from_slice(stand_ins));
+    pub fn spec_for(&self, sandbox: SandboxId, surroundings: &Surroundings) -> Result<Arc<Spec>> {
+        let mut spec = self.usual_spec();
+        if let Some(condition) = surroundings.apply(&mut spec)? {
+            self.run_file().change(&self.folder, |run| {
+                run.sandbox.conditions.insert(sandbox.0, condition);
+                let known = &mut run.sandbox.stand_ins;
+                known.extend(
+                    spec.stand_ins
+                        .iter()
+                        .filter(|it| !known.contains(it))
+                        .cloned()
+                        .collect::<Vec<_>>(),
+                );
+            });
         }
-        *self.unusual.lock().unwrap_or_else(PoisonError::into_inner) =
-            condition.map(|it| (it, spec.into()));
-        Ok(())
+        Ok(spec)
     }
 
     pub fn answer_loopback(&self, ports: impl IntoIterator<Item = u16>) {
@@ -274,8 +276,7 @@ impl RunContext {
             error.detail(format!("| {}", detonate_evidence::text::shorten(line, QUOTED_LINE_CHARS)))
         };
         let mut error = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().fold(error, quote);
-        let Answered { count, host, hosted_server } =
-            self.gateway.as_ref().map(Gateway::answered).unwrap_or_default();
+        let Answered { count, host, hosted_server } = self.surroundings.answers.answered();
         let relays = hosted_server.map(|host| {
             format!(
                 "it only relays to a hosted server, whose work cannot be traced; --allow-host {host} lets it start"
@@ -309,6 +310,20 @@ impl RunContext {
 
     pub async fn shutdown_requested(&self) {
         _ = self.shutdown_requested.subscribe().wait_for(|&requested| requested).await;
+    }
+
+    /// Notes that the budget leaves the servers no time to end by themselves.
+    pub fn run_out_of_time(&self) {
+        self.is_out_of_time.send_replace(true);
+    }
+
+    /// Waits until that is so, or we are interrupted.
+    pub async fn must_hurry(&self) {
+        let mut is_out_of_time = self.is_out_of_time.subscribe();
+        tokio::select! {
+            () = self.host.interrupted() => {}
+            _ = is_out_of_time.wait_for(|&it| it) => {}
+        }
     }
 
     /// Waits until no sandbox of the run is left.

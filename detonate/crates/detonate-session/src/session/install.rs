@@ -4,6 +4,7 @@
 //! Each *step* gets a traced sandbox of its own, with the run's canaries and gateway. All steps
 //! share the log `install.strace`, so what an abandoned installation did is reported too.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,8 @@ struct Installer<'a> {
 
 /// Installs the server. If it cannot be built or started with today's dependencies, and can with
 /// those of its release date, it is left with those.
-pub(super) async fn run(context: &Arc<RunContext>, plan: &Plan) -> Result<()> {
+pub(super) async fn run(context: &Arc<RunContext>, plan: &Plan, data: &Path) -> Result<()> {
+    let own_data = plan.fresh_data.then_some(data);
     let mut installer = Installer { context, plan, log: None };
     let remember = || context.server().attempts.as_ref().map_or(Ok(()), Attempts::remember);
     let installed = installer.install().await;
@@ -39,7 +41,7 @@ pub(super) async fn run(context: &Arc<RunContext>, plan: &Plan) -> Result<()> {
         return installed.and_then(|()| remember());
     };
     let failure = match installed.clone() {
-        Ok(()) => trial::start(context).await,
+        Ok(()) => trial::start(context, own_data).await,
         failure => failure,
     };
     let Err(failure) = failure else { return remember() };
@@ -50,7 +52,7 @@ pub(super) async fn run(context: &Arc<RunContext>, plan: &Plan) -> Result<()> {
     let first = context.replace_server(server);
     match async {
         installer.install().await?;
-        trial::start(context).await
+        trial::start(context, own_data).await
     }
     .await
     {
@@ -153,7 +155,8 @@ async fn run_step(
         ));
     })?;
     let (traced, stdin, stdout) =
-        TracedSandbox::start(context, id, sandbox, log, Phase::Install).await?;
+        TracedSandbox::start(context, &context.surroundings, id, sandbox, log, Phase::Install)
+            .await?;
     drop(stdin);
     let (control, stdout) =
         (traced.control.clone(), tokio::spawn(context.stderr.clone().copy(stdout)));

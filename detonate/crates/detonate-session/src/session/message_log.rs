@@ -26,6 +26,10 @@ impl MessageLog {
         self.checksums()[from as usize].update(&frame.bytes);
     }
 
+    pub fn length(&self) -> u64 {
+        self.log.seal().bytes
+    }
+
     /// Whether both logs are whole, and hold the same bytes from each party.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let sums = |log: &Self| log.checksums().each_ref().map(|crc| (crc.amount(), crc.sum()));

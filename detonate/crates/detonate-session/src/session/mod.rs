@@ -15,6 +15,7 @@ mod confinement;
 mod context;
 mod data;
 mod demo;
+mod drive;
 mod files;
 mod host;
 mod host_checks;
@@ -27,7 +28,9 @@ mod proxy;
 mod router;
 mod run_file;
 mod setup;
+mod side;
 mod stderr;
+mod surroundings;
 mod traced_sandbox;
 mod trial;
 
@@ -38,12 +41,14 @@ use tokio::task::JoinHandle;
 
 use self::context::RunContext;
 pub use self::demo::Mode;
+pub use self::drive::{drive, drive_with_agenda};
 pub use self::host::Host;
 pub use self::plan::{Plan, Target};
-pub use self::proxy::{proxy, refuse_client};
+pub use self::proxy::{ReportSummary, proxy, proxy_with_summary, refuse_client};
 use self::router::Outcome;
 use self::setup::SandboxSetup;
-use crate::mcp::{Client, ClientFeatures, Handshake, Link};
+use self::surroundings::Surroundings;
+use crate::mcp::{ClientFeatures, Link};
 use detonate_analysis::{Report, Verdict};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::{Context, Error, Result, Status};
@@ -59,6 +64,7 @@ pub use detonate_evidence::Command as Purpose;
 /// A run in progress.
 pub struct Session {
     context: Arc<RunContext>,
+    surroundings: Arc<Surroundings>,
     server: ServerRecord,
     data: PathBuf,
     router: Option<JoinHandle<Outcome>>,
@@ -66,9 +72,9 @@ pub struct Session {
 
 /// A run that has ended, with its report written.
 #[derive(Debug)]
-pub struct Finished {
+pub struct Finished<R = Report> {
     /// The report.
-    pub report: Report,
+    pub report: R,
     /// The run's own folder.
     pub path: PathBuf,
     /// Where to send a reader: the `--out` folder if it shows this run.
@@ -79,31 +85,6 @@ pub struct Finished {
     pub error: Option<Error>,
     /// Whether a handshake succeeded. If none did, `error` says why.
     pub connected: bool,
-}
-
-/// Starts the server, shakes hands, does `work`, and writes the report.
-///
-/// Once there is evidence, a failure or Ctrl-C is given in [`Finished::error`] rather than returned.
-pub async fn drive(
-    host: &Host,
-    plan: &Plan,
-    work: impl AsyncFnOnce(&Session, &mut Client, Handshake) -> Result<()>,
-) -> Result<Finished> {
-    let mut session = host.interruptible(Session::open(host, plan)).await?;
-    let mut connected = false;
-    let result = host.interruptible(async {
-        let link = session.start(plan).await?;
-        let mut client =
-            Client::new(link, plan.timeout.unwrap_or(plan::DEFAULT_TIMEOUT), plan.limits);
-        client.masker = session.context.masker.clone();
-        client.offer(plan.client_features.then(|| session.client_features(plan)));
-        let handshake =
-            client.handshake_explained(|error| session.context.diagnose_running(error)).await?;
-        connected = true;
-        work(&session, &mut client, handshake).await
-    });
-    let error = result.await.err();
-    Ok(Finished { connected, ..session.finish(error).await? })
 }
 
 impl Session {
@@ -146,23 +127,27 @@ impl Session {
     /// Sets the condition of each server that starts from now on, with the programs that get `stand_ins`.
     /// It fails if this machine cannot provide that condition.
     pub fn set_condition(&self, condition: Option<Condition>, stand_ins: &[String]) -> Result<()> {
-        self.context.set_condition(condition, stand_ins)
+        self.surroundings.set_condition(condition, stand_ins)
     }
 
     /// Sets the form of the answers that the gateway makes up from now on.
     pub fn answer_with(&self, shape: Shape) {
-        self.context.gateway.iter().for_each(|gateway| gateway.answer_with(shape));
+        self.surroundings.answers.set_shape(shape);
     }
 
     /// How many requests the gateway has made up an answer to.
     pub fn made_up_answers(&self) -> u64 {
-        self.context.gateway.as_ref().map_or(0, |gateway| gateway.answered().count)
+        self.surroundings.answers.answered().count
     }
 
     /// Records what an extra pass left untried, as a line for the report.
     pub fn left_untried(&self, mut line: String) {
         line.mask(&self.context.masker);
-        self.context.run_file().change(&self.context.folder, |run| run.untried.push(line));
+        self.context.run_file().change(&self.context.folder, |run| {
+            if !run.untried.contains(&line) {
+                run.untried.push(line);
+            }
+        });
     }
 
     /// Adds a log to the run's evidence.
@@ -214,7 +199,9 @@ impl Session {
         if plan.purpose != Command::Proxy {
             context.publish()?;
         }
-        let session = Self { context: Arc::new(context), server: record, data, router: None };
+        let surroundings = context.surroundings.clone();
+        let session =
+            Self { context: Arc::new(context), surroundings, server: record, data, router: None };
         session.answer_with(plan.shape);
         session.answer_loopback(local_services::ports(&session.server, plan.network));
         Ok(session)
@@ -222,7 +209,7 @@ impl Session {
 
     /// Runs the package's install steps, and then starts the server.
     async fn start(&mut self, plan: &Plan) -> Result<Link> {
-        install::run(&self.context, plan).await?;
+        install::run(&self.context, plan, &self.data).await?;
         self.context.enforcer.iter().for_each(|enforcer| enforcer.installed());
         self.set_condition(plan.condition, &[])?;
         let (proxy, fresh) = (plan.purpose == Command::Proxy, plan.isolation == Isolation::Fresh);
@@ -234,6 +221,7 @@ impl Session {
             call_scopes: fresh
                 .then(|| self.context.folder.log(detonate_evidence::CALL_SCOPES))
                 .transpose()?,
+            surroundings: self.surroundings.clone(),
         };
         let (link, router) = router::start(self.context.clone(), options);
         self.router = Some(router);
@@ -243,7 +231,8 @@ impl Session {
     /// Ends every sandbox, seals the evidence and writes the report.
     async fn finish(mut self, error: Option<Error>) -> Result<Finished> {
         let outcome = self.stop().await?;
-        self.seal(outcome, error).await
+        let sealed = self.seal(outcome, error)?;
+        self.report(sealed).await
     }
 
     async fn stop(&mut self) -> Result<Outcome> {
@@ -253,10 +242,15 @@ impl Session {
             None => Outcome::default(),
         };
         self.context.all_sandboxes_gone().await;
+        let copies = self.path().join(side::COPIES);
+        if copies.exists() {
+            _ = tokio::task::spawn_blocking(|| std::fs::remove_dir_all(copies)).await;
+        }
         Ok(outcome)
     }
 
-    async fn seal(self, outcome: Outcome, mut error: Option<Error>) -> Result<Finished> {
+    /// Records the run's ending. It has no report yet.
+    fn seal(&self, outcome: Outcome, mut error: Option<Error>) -> Result<Finished<()>> {
         error.mask(&self.context.masker);
         let Outcome { answered, exit, .. } = outcome;
         let folder = &self.context.folder;
@@ -265,27 +259,38 @@ impl Session {
             Some(_) if self.context.host.is_interrupted() => RunState::Interrupted,
             Some(_) => RunState::Failed,
         };
-        // The server did run, so what is missing from here on makes the run incomplete.
-        let status = if answered { Status::Incomplete } else { Status::CouldNotRun };
-        let with_remedy = |error: Error| {
-            error.status(status).remedy(format!(
-                "free some space, then: detonate report {}",
-                folder.shown().display()
-            ))
-        };
-        self.context
-            .run_file()
-            .seal(folder, self.context.clock.now(), state, error.as_ref())
-            .map_err(with_remedy)?;
+        let sealed =
+            self.context.run_file().seal(folder, self.context.clock.now(), state, error.as_ref());
+        sealed.map_err(|error| self.unwritten(error, answered))?;
+        let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
+        Ok(Finished { report: (), path, shown, exit, error, connected: answered })
+    }
+
+    /// Analyses the sealed evidence, and writes the report.
+    async fn report(&self, sealed: Finished<()>) -> Result<Finished> {
         let context = self.context.clone();
         let report = tokio::task::spawn_blocking(move || {
             let report = detonate_analysis::analyze(context.folder.path())?;
             store(&context, &report).map(|()| report)
         });
-        let report = report.await.context("cannot write the report")?.map_err(with_remedy)?;
+        let report = report.await.context("cannot write the report")?;
+        let report = report.map_err(|error| self.unwritten(error, sealed.connected))?;
         self.context.user_files.remember_own(&report.profile.made_unasked);
-        let (path, shown) = (folder.path().to_owned(), folder.shown().to_owned());
-        Ok(Finished { report, path, shown, exit, error, connected: answered })
+        Ok(Finished { shown: self.context.folder.shown().to_owned(), ..sealed.map(|()| report) })
+    }
+
+    /// If the server did run, what is missing from here on makes the run incomplete.
+    fn unwritten(&self, error: Error, has_run: bool) -> Error {
+        let shown = self.context.folder.shown().display();
+        let status = if has_run { Status::Incomplete } else { Status::CouldNotRun };
+        error.status(status).remedy(format!("free some space, then: detonate report {shown}"))
+    }
+}
+
+impl<R> Finished<R> {
+    fn map<T>(self, change: impl FnOnce(R) -> T) -> Finished<T> {
+        let Self { report, path, shown, exit, error, connected } = self;
+        Finished { report: change(report), path, shown, exit, error, connected }
     }
 }
 

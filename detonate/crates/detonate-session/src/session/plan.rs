@@ -145,6 +145,8 @@ pub struct Plan {
     pub approval: Option<Arc<Approval>>,
     /// How long a request may take. Without it the driver waits 30 s, and the proxy for ever.
     pub timeout: Option<Duration>,
+    /// The longest that the driver's whole run may take.
+    pub budget: Option<Duration>,
     /// The least severity that fails the run.
     pub fail_on: Severity,
     /// The limits on evidence.

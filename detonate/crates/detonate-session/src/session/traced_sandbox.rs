@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::context::RunContext;
 use super::files::{Tree, copies};
+use super::surroundings::Surroundings;
 use crate::gateway::Serving;
 use detonate_broker::privileged::{Control, Sandbox};
 use detonate_broker::sandbox::Exit;
@@ -24,7 +25,7 @@ use detonate_tracer::{CanaryFile, RecordOptions};
 
 /// How long processes get after their input has closed, and then after SIGTERM.
 const GRACE_PERIODS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
-/// The same for each step once we are interrupted: an agent kills us 2 s after its SIGTERM.
+/// The same for each step once we are interrupted or out of time: an agent kills us 2 s after its SIGTERM.
 const INTERRUPTED_GRACE: Duration = Duration::from_millis(250);
 /// How long the last output and the end of killed processes are waited for.
 pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,6 +52,7 @@ impl TracedSandbox {
     /// Arms the tracer and the gateway, then starts the entrypoint. Gives its stdin and stdout too.
     pub async fn start(
         context: &Arc<RunContext>,
+        surroundings: &Surroundings,
         id: SandboxId,
         sandbox: Sandbox,
         log: Log,
@@ -60,7 +62,7 @@ impl TracedSandbox {
         let stdin = Sender::from_owned_fd(sandbox.stdin).context(unusable)?;
         let stdout = Receiver::from_owned_fd(sandbox.stdout).context(unusable)?;
         let (stderr, serving) =
-            start_background_tasks(context, id, sandbox.stderr, sandbox.gateway)?;
+            start_background_tasks(context, surroundings, id, sandbox.stderr, sandbox.gateway)?;
         let record = CallScope {
             scope: id.0,
             container: sandbox.container,
@@ -75,7 +77,10 @@ impl TracedSandbox {
         }
         let (canaries, planted) = (context.canaries.clone(), sandbox.canaries.clone());
         let scratch = sandbox.scratch.into_iter().map(|(guest, root)| Tree::new(guest, root));
-        let mounts = context.user_files.writable().filter(|_| phase != Phase::Install);
+        let mounts = surroundings
+            .writable(context.user_files.writable())
+            .into_iter()
+            .filter(|_| phase != Phase::Install);
         let search = copies::Search { canaries, planted, since: SystemTime::now() };
         let copies = (search, scratch.chain(mounts).collect());
         if let Some(recorder) = context.host.recorder() {
@@ -134,7 +139,7 @@ impl TracedSandbox {
         self.serving.iter().for_each(Serving::expect_end);
         for (grace, signal) in periods.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
             let interrupted = async {
-                self.context.host.interrupted().await;
+                self.context.must_hurry().await;
                 sleep(INTERRUPTED_GRACE).await;
             };
             tokio::select! {
@@ -194,6 +199,7 @@ impl TracedSandbox {
 /// Copies stderr and answers the network on the background runtime, where a flood delays no message.
 fn start_background_tasks(
     context: &RunContext,
+    surroundings: &Surroundings,
     id: SandboxId,
     stderr: OwnedFd,
     sockets: Vec<OwnedFd>,
@@ -202,6 +208,8 @@ fn start_background_tasks(
     let _entered = background.enter();
     let stderr = Receiver::from_owned_fd(stderr).context("cannot read the server's stderr")?;
     let (gateway, condition) = (context.gateway.as_ref(), context.run_file().condition(id));
-    let serving = gateway.map(|it| it.serve_under(condition, id, sockets)).transpose()?;
+    let serving = gateway
+        .map(|it| it.serve_under(condition, surroundings.answers.clone(), id, sockets))
+        .transpose()?;
     Ok((background.spawn(context.stderr.clone().copy(stderr)), serving))
 }

@@ -13,9 +13,9 @@ use super::{Parsed, ToolList};
 use crate::state::AnalysisState;
 use crate::store::Store;
 use crate::{Call, CallStatus, Declared, Json, Request, Round};
-use detonate_evidence::SandboxId;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::jsonrpc::envelope::Id;
+use detonate_evidence::{IntentRecord, SandboxId};
 
 /// The calls that go on after a response.
 #[derive(Debug, Default)]
@@ -64,8 +64,14 @@ impl Calls {
         let definition = tool.as_ref().and_then(|tool| tools.definition(tool)).unwrap_or_default();
         let claims = tool.as_ref().map(|tool| tools.claims(tool)).unwrap_or_default();
         let origin = state.intents.as_ref().map(|intents| intents.origin(id, arguments.text()));
-        let (index, id) = (self.count, id.value().clone());
-        self.count += 1;
+        let id = id.value().clone();
+        // A side server's calls come between the others by chance. By their IDs they follow those, in a fixed order.
+        let of_side_server =
+            id.as_u64().filter(|&id| origin.is_some() && id >= IntentRecord::IDS_PER_CLIENT);
+        let index =
+            of_side_server.map(|id| id as usize).filter(|index| !store.calls.contains_key(index));
+        self.count += usize::from(index.is_none());
+        let index = index.unwrap_or_else(|| self.count - 1);
         let request = Request {
             index,
             id: id.clone(),

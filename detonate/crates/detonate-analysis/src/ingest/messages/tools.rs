@@ -2,8 +2,10 @@
 //!
 //! A definition becomes a fact when it is first seen, and so does each way in which a later list
 //! differs from the one before. A scan also asks as *another client*, with other features than the first
-//! had. A server may rightly show that one more tools or fewer.
+//! had. A server may rightly show that one more tools or fewer. A scan's servers may run side by side, so
+//! their lists come in any order.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +20,8 @@ use detonate_evidence::SandboxId;
 
 /// How many forms of one name are remembered.
 const MAX_DUPLICATES: usize = 8;
+/// How many sandboxes are remembered for one form: more than a scan has at work.
+const MAX_SANDBOXES: usize = 64;
 
 #[derive(Debug)]
 struct Tool {
@@ -27,12 +31,14 @@ struct Tool {
     /// Where this form of it was first listed.
     at: Evidence,
     is_listed: bool,
-    /// The sandbox that listed it.
-    sandbox: SandboxId,
+    /// The latest sandboxes that listed this form of it.
+    sandboxes: VecDeque<SandboxId>,
     /// Other forms that stood under the same name in the first list.
     duplicates: Vec<Value>,
     /// The form that it had at first, which a new server has again.
     first: Arc<Value>,
+    /// The form that the first client was last shown.
+    usual: Option<Arc<Value>>,
 }
 
 impl Tool {
@@ -46,16 +52,24 @@ impl Tool {
 pub(super) struct ToolList {
     tools: Vec<Tool>,
     places: FxHashMap<String, usize>,
-    /// The tools on the pages of the current list.
-    current: FxHashSet<usize>,
-    /// The cursors that those pages gave. One that comes again ends the list.
-    cursors: FxHashSet<String>,
+    /// The lists that lack their last page.
+    unfinished: FxHashMap<SandboxId, Listing>,
     /// Whether a list has been read to its last page.
     pub is_known: bool,
     /// Whether the first list went to a client with features.
     first_client: Option<bool>,
-    /// Whether the current list goes to another client.
+}
+
+/// One list, as far as it has been read.
+#[derive(Debug, Default)]
+struct Listing {
+    /// The tools on its pages.
+    places: FxHashSet<usize>,
+    /// The cursors that those pages gave. One that comes again ends the list.
+    cursors: FxHashSet<String>,
     is_for_other_client: bool,
+    /// Whether it goes to the first client, from a server under no condition.
+    is_usual: bool,
 }
 
 impl ToolList {
@@ -93,29 +107,29 @@ impl ToolList {
         if is_replay && !self.tools.is_empty() || condition.is_some_and(|it| !it.moves_clock()) {
             return;
         }
-        if is_first {
-            self.current.clear();
-            self.cursors.clear();
-            let client = state.store.sandbox(message.sandbox).has_client_features;
-            self.is_for_other_client = *self.first_client.get_or_insert(client) != client;
-        }
+        let mut listing =
+            self.unfinished.remove(&message.sandbox).filter(|_| !is_first).unwrap_or_default();
+        let client = state.store.sandbox(message.sandbox).has_client_features;
+        listing.is_for_other_client = *self.first_client.get_or_insert(client) != client;
+        listing.is_usual = !listing.is_for_other_client && condition.is_none();
         let page = result.member("tools").unwrap_or_default().items();
         let page: Vec<Value> = page.iter().map(Json::value).collect();
         let names =
             page.iter().filter_map(|tool| tool["name"].as_str()).map(str::to_owned).collect();
         for definition in page {
-            self.advertised(definition, &names, &message.at, owner, state);
+            self.advertised(definition, &names, &mut listing, &message.at, owner, state);
         }
         let cursor = result.member("nextCursor").filter(|cursor| cursor.text() != "null");
-        if cursor.is_none_or(|cursor| !self.cursors.insert(cursor.text().to_owned())) {
+        if cursor.is_none_or(|cursor| !listing.cursors.insert(cursor.text().to_owned())) {
             for (place, tool) in self.tools.iter_mut().enumerate() {
-                let is_usual = !self.is_for_other_client && condition.is_none();
-                if tool.is_listed && !self.current.contains(&place) && is_usual {
+                if tool.is_listed && !listing.places.contains(&place) && listing.is_usual {
                     tool.is_listed = false;
                     emit_change(&tool.name, Change::Removed(&message.at), owner, state);
                 }
             }
             self.is_known = true;
+        } else {
+            self.unfinished.insert(message.sandbox, listing);
         }
     }
 
@@ -123,6 +137,7 @@ impl ToolList {
         &mut self,
         definition: Value,
         on_page: &FxHashSet<String>,
+        listing: &mut Listing,
         at: &Evidence,
         owner: &Owner,
         state: &mut AnalysisState,
@@ -130,8 +145,8 @@ impl ToolList {
         let Some(name) = definition["name"].as_str().map(str::to_owned) else { return };
         let known = self.places.get(&name).copied();
         let place = known.unwrap_or(self.tools.len());
-        let is_repeat = !self.current.insert(place);
-        let for_other_client = self.is_for_other_client;
+        let is_repeat = !listing.places.insert(place);
+        let (for_other_client, sandbox) = (listing.is_for_other_client, owner.sandbox());
         if self.is_known
             && !for_other_client
             && known.is_none_or(|place| !self.tools[place].is_listed)
@@ -139,11 +154,14 @@ impl ToolList {
             emit_change(&name, Change::Added(at), owner, state);
         }
         if let Some(tool) = self.tools.get_mut(place) {
-            tool.is_listed |= !for_other_client;
-            let first = for_other_client.then_some(&*tool.first);
-            let mut forms = [&*tool.definition].into_iter().chain(&tool.duplicates).chain(first);
+            tool.is_listed |= listing.is_usual;
+            let known = if for_other_client { Some(&*tool.first) } else { tool.usual.as_deref() };
+            let mut forms = [&*tool.definition].into_iter().chain(&tool.duplicates).chain(known);
             if forms.any(|form| is_same(form, &definition)) {
-                tool.sandbox = owner.sandbox();
+                if !tool.sandboxes.contains(&sandbox) {
+                    tool.sandboxes.truncate(MAX_SANDBOXES);
+                    tool.sandboxes.push_front(sandbox);
+                }
                 return;
             }
         }
@@ -157,13 +175,18 @@ impl ToolList {
             listed,
             is_own_tool,
         }));
-        let (definition, at, sandbox) = (Arc::new(definition), at.clone(), owner.sandbox());
-        let (is_listed, first) = match self.tools.get(place) {
-            Some(old) => (old.is_listed, Arc::clone(&old.first)),
-            None => (!for_other_client, Arc::clone(&definition)),
-        };
+        let (definition, at, old) = (Arc::new(definition), at.clone(), self.tools.get(place));
+        let is_listed = old.map_or(listing.is_usual, |old| old.is_listed);
+        let first = Arc::clone(old.map_or(&definition, |old| &old.first));
+        let (mut sandboxes, mut usual) = (VecDeque::from([sandbox]), Some(Arc::clone(&definition)));
+        // The first client's servers go on with the form that they had.
+        if for_other_client {
+            sandboxes.extend(old.iter().flat_map(|old| old.sandboxes.iter().take(MAX_SANDBOXES)));
+            usual = old.and_then(|old| old.usual.clone());
+        }
         let duplicates = Vec::new();
-        let new = Tool { name, definition, claims, at, is_listed, sandbox, duplicates, first };
+        let new =
+            Tool { name, definition, claims, at, is_listed, sandboxes, duplicates, first, usual };
         match self.tools.get_mut(place) {
             // A name that stands twice in the first list is no change. Its first definition holds.
             Some(old) if is_repeat && !self.is_known => {
@@ -172,7 +195,7 @@ impl ToolList {
                 );
             }
             Some(old) => {
-                let across_restart = old.sandbox != sandbox;
+                let across_restart = !old.sandboxes.contains(&sandbox);
                 let change = Change::Redefined {
                     old: old.listed(),
                     new: new.listed(),

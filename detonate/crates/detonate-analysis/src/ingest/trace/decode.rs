@@ -32,18 +32,7 @@ pub(super) struct Decoder<'a, 'b> {
     pub is_import: bool,
 }
 
-impl<'a, 'b> Decoder<'a, 'b> {
-    pub fn new(
-        call: Syscall<'a>,
-        process: &'b mut LiveProcess,
-        sockets: &'b mut Sockets,
-        is_import: bool,
-    ) -> Self {
-        let mut args = [""; 6];
-        args.iter_mut().zip(args::split(call.args)).for_each(|(slot, arg)| *slot = arg);
-        Self { call, args, process, sockets, is_import }
-    }
-
+impl<'a> Decoder<'a, '_> {
     pub fn decode(mut self, layout: Layout) -> Decoded<'a> {
         let described = |action, detail| {
             Decoded::Event(action, Operands { detail: Some(detail), ..Operands::default() })

@@ -1,5 +1,5 @@
-//! The trace files of one run: the install's, the long-lived server's, and under `fresh` isolation one
-//! for each call. There may be thousands of those, so few are open at a time.
+//! The trace files of one run: the install's, the long-lived server's, one for each server beside it, and
+//! under `fresh` isolation one for each call. There may be thousands of those, so few are open at a time.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,9 @@ use crate::ingest::source::{self, Source};
 use crate::state::AnalysisState;
 use crate::store::Role;
 use detonate_evidence::error::Result;
-use detonate_evidence::{INSTALL_TRACE, SandboxId, Seal, TRACE};
+use detonate_evidence::{
+    CALL_TRACE_PREFIX, INSTALL_TRACE, SIDE_TRACE_PREFIX, SandboxId, Seal, TRACE,
+};
 use rustc_hash::FxHashMap;
 
 /// How many files are opened in one step.
@@ -38,7 +40,7 @@ impl TraceFiles {
     ) -> Result<bool> {
         let before = self.open.len();
         if !std::mem::replace(&mut self.has_listed, true) || must_list {
-            self.unopened.extend(source.call_traces()?);
+            self.unopened.extend(source.own_traces()?);
         }
         self.unopened.extend(state.store.mentioned.drain(..));
         let first_sandbox = state.store.sandboxes.keys().next().copied().unwrap_or_default();
@@ -55,12 +57,15 @@ impl TraceFiles {
         while self.open.len() < before + BATCH
             && let Some(sandbox) = self.unopened.pop_first()
         {
-            let name = format!("call-{sandbox}.strace");
-            if self.seals.contains_key(&name) || self.open.iter().any(|trace| trace.name() == name)
-            {
+            let files = [(CALL_TRACE_PREFIX, Role::OneCall), (SIDE_TRACE_PREFIX, Role::Side)]
+                .map(|(prefix, role)| (sandbox.trace(prefix), role));
+            if files.iter().any(|(name, _)| self.has_opened(name)) {
                 continue;
             }
-            match Trace::open(&source.folder, &name, Role::OneCall, sandbox)? {
+            let open = |(name, role): &(String, Role)| {
+                Trace::open(&source.folder, name, *role, sandbox).transpose()
+            };
+            match files.iter().find_map(open).transpose()? {
                 Some(trace) => self.open.push(trace),
                 None if state
                     .store
@@ -72,6 +77,10 @@ impl TraceFiles {
         }
         self.unopened.append(&mut absent);
         Ok(self.open.len() > before)
+    }
+
+    fn has_opened(&self, name: &str) -> bool {
+        self.seals.contains_key(name) || self.open.iter().any(|trace| trace.name() == name)
     }
 
     pub fn find_markers(&mut self, source: &Source) -> Result<()> {

@@ -8,6 +8,7 @@ mod decode;
 mod files;
 mod inotify;
 mod notes;
+mod read_ahead;
 mod reader;
 mod sandbox;
 mod secrets;
@@ -31,6 +32,8 @@ use detonate_evidence::{SandboxId, Seal};
 
 /// No line of ours comes near this. With `-s`, strace's own can hold a whole message.
 pub(super) const LONGEST_LINE: usize = 32 << 20;
+/// A shorter file is read sooner than a thread starts.
+const READ_AHEAD_BYTES: u64 = 256 << 10;
 
 /// A trace file, and the state of the sandbox that it is in the middle of.
 #[derive(Debug)]
@@ -38,7 +41,7 @@ pub(super) struct Trace {
     tail: Tail,
     /// Runs ahead of `tail` in a live run, to find the last marker.
     lookahead: Option<Tail>,
-    /// The number of that marker's line. MessageReader below it may belong to a message that is not logged yet.
+    /// The number of that marker's line. Lines below it may belong to a message that is not logged yet.
     marker: u64,
     reader: Reader,
 }
@@ -91,7 +94,7 @@ impl Trace {
         while self.tail.number() < self.marker
             && let Some(line) = self.tail.next()?
         {
-            self.reader.line(line.number, &line.text, state);
+            self.reader.line(line.number, &line.text, None, state);
         }
         Ok(())
     }
@@ -103,14 +106,19 @@ impl Trace {
 
     /// Judges all the rest, and gives the seal of what was read.
     pub fn finish(mut self, state: &mut AnalysisState) -> Result<Seal> {
-        while let Some(line) = self.tail.next()? {
-            self.reader.line(line.number, &line.text, state);
+        if self.tail.file().metadata().is_ok_and(|file| file.len() >= READ_AHEAD_BYTES) {
+            read_ahead::each_line(&mut self.tail, &state.masker.clone(), |number, text, parts| {
+                self.reader.line(number, text, parts, state);
+            })?;
+        } else {
+            self.marker = u64::MAX;
+            self.advance(state)?;
         }
         let mut is_cut = false;
         if let Some(line) = self.tail.unended() {
             // Any prefix of a result reads as a result, so only an exit or a note shows its own end.
             is_cut = !line.text.ends_with("+++") && !line.text.ends_with("---");
-            self.reader.line(line.number, &line.text, state);
+            self.reader.line(line.number, &line.text, None, state);
         }
         self.reader.finish(self.tail.number(), is_cut, state);
         Ok(self.tail.seal())

@@ -3,10 +3,10 @@
 //! In detonate's own traces, notes that follow a syscall say more about it, so each syscall is *held*
 //! until the next line. In a log of strace's, the two halves of an interrupted syscall are joined.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::notes;
+use super::read_ahead::Parts;
 use super::sandbox::{SandboxState, TraceLine};
 use super::secrets::without_secrets;
 use crate::Evidence;
@@ -15,7 +15,7 @@ use crate::state::AnalysisState;
 use crate::store::Role;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::Note;
-use detonate_evidence::strace::parse::{self, Body, Joined, Joiner, Line, Syscall};
+use detonate_evidence::strace::parse::{self, Body, Joined, Joiner, Line};
 use detonate_evidence::{Gap, GapKind, SandboxId};
 
 /// How far a trace must be past a gateway record to show its send, where no marker says so.
@@ -24,13 +24,11 @@ const SEND_MARGIN: u64 = 2_000_000_000;
 /// A syscall that waits for the notes below its line.
 #[derive(Debug, Default)]
 struct Held {
-    /// Empty if there is none.
     text: String,
-    /// The name, the arguments and the result, within `text`.
-    parts: [Range<usize>; 3],
+    /// Absent if no syscall waits.
+    parts: Option<Parts>,
     line: u64,
     thread: u32,
-    time: Timestamp,
     notes: Vec<Note>,
 }
 
@@ -65,11 +63,24 @@ impl Reader {
     }
 
     pub fn is_done(&self) -> bool {
-        self.role == Role::OneCall && self.is_ours && self.sandbox.is_none()
+        matches!(self.role, Role::OneCall | Role::Side) && self.is_ours && self.sandbox.is_none()
     }
 
-    pub fn line(&mut self, number: u64, text: &str, state: &mut AnalysisState) {
+    /// Takes a line, with its `parts` if it is known to be a syscall with no secret.
+    pub fn line(
+        &mut self,
+        number: u64,
+        text: &str,
+        parts: Option<&Parts>,
+        state: &mut AnalysisState,
+    ) {
         match if self.is_ours { Joined::Whole } else { self.joiner.push(number, text) } {
+            Joined::Whole if let Some(parts) = parts.filter(|_| self.sandbox.is_some()) => {
+                self.release(state);
+                let thread = self.thread(parts.pid, number, state);
+                state.events += 1;
+                self.held.hold(number, text, thread, parts.clone());
+            }
             Joined::Whole => self.whole(number, text, state),
             Joined::Completed { number, text } => self.whole(number, &text, state),
             Joined::Nothing => {}
@@ -117,7 +128,9 @@ impl Reader {
         state.events +=
             u64::from(matches!(body, Body::Syscall(_) | Body::Signal(_) | Body::Exit(_)));
         match body {
-            Body::Syscall(call) => self.held.hold(line, call),
+            Body::Syscall(call) => {
+                self.held.hold(number, text, thread, Parts::of(text, pid, time, call))
+            }
             Body::Exit(how) => sandbox.tree.exit(thread, time, how),
             Body::Superseded(other) => sandbox.tree.exit(other, time, ""),
             Body::Note(note) => {
@@ -134,7 +147,7 @@ impl Reader {
     }
 
     fn holds(&self, pid: Option<u32>) -> bool {
-        self.is_ours && !self.held.text.is_empty() && pid == Some(self.held.thread)
+        self.is_ours && self.held.parts.is_some() && pid == Some(self.held.thread)
     }
 
     /// The thread of a line. In strace's logs, a child can run before its parent's `clone` returns.
@@ -160,18 +173,17 @@ impl Reader {
     }
 
     fn release(&mut self, state: &mut AnalysisState) {
-        let Held { text, parts, line, thread, time, notes } = &mut self.held;
-        if let Some(sandbox) = self.sandbox.as_mut().filter(|_| !text.is_empty()) {
-            let [name, args, result] = parts.clone().map(|part| &text[part]);
-            let place =
-                TraceLine { file: &self.file, number: *line, text, thread: *thread, time: *time };
+        let Held { text, parts, line, thread, notes } = &mut self.held;
+        if let (Some(sandbox), Some(parts)) = (&mut self.sandbox, &*parts) {
+            let time = parts.time;
+            let place = TraceLine { file: &self.file, number: *line, text, thread: *thread, time };
             for note in &*notes {
                 state.traffic.note(sandbox.id, note);
             }
-            sandbox.syscall(place, Syscall { name, args, result, duration: None }, notes, state);
+            sandbox.syscall(place, parts, notes, state);
             state.emit_traffic(sandbox.id, Timestamp(time.0.saturating_sub(SEND_MARGIN)));
         }
-        text.clear();
+        *parts = None;
         notes.clear();
     }
 
@@ -234,13 +246,8 @@ impl Reader {
 }
 
 impl Held {
-    fn hold(&mut self, line: TraceLine<'_>, call: Syscall<'_>) {
-        let range = |part: &str| {
-            let start = part.as_ptr().addr() - line.text.as_ptr().addr();
-            start..start + part.len()
-        };
-        self.text.push_str(line.text);
-        self.parts = [call.name, call.args, call.result].map(range);
-        (self.line, self.thread, self.time) = (line.number, line.thread, line.time);
+    fn hold(&mut self, line: u64, text: &str, thread: u32, parts: Parts) {
+        text.clone_into(&mut self.text);
+        (self.line, self.thread, self.parts) = (line, thread, Some(parts));
     }
 }

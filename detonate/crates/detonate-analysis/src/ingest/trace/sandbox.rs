@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::decode::{self, Decoded, Decoder};
 use super::inotify::CanaryOpens;
+use super::read_ahead::Parts;
 use super::sockets::Sockets;
-use super::table::{self, Layout};
+use super::table::Layout;
 use super::tree::ProcessTree;
 use crate::fact::{self, Fact, has_word};
 use crate::noise::{self, Noise};
@@ -65,11 +66,11 @@ impl SandboxState {
     pub fn syscall(
         &mut self,
         line: TraceLine<'_>,
-        call: Syscall<'_>,
+        parts: &Parts,
         notes: &[Note],
         state: &mut AnalysisState,
     ) {
-        let layout = table::layout(call.name);
+        let (layout, (call, args)) = (parts.layout, parts.read(line.text));
         for note in notes {
             if let Note::Socket { socket, local, remote, .. } = note {
                 self.sockets.describe(*socket, local, remote.as_deref());
@@ -80,7 +81,8 @@ impl SandboxState {
         let decoded = match layout {
             Layout::Other => Decoded::Noise(Noise::Other),
             layout => {
-                Decoder::new(call, process, &mut self.sockets, state.is_import).decode(layout)
+                let (sockets, is_import) = (&mut self.sockets, state.is_import);
+                Decoder { call, args, process, sockets, is_import }.decode(layout)
             }
         };
         if matches!((layout, &decoded), (Layout::Input, Decoded::Noise(Noise::Stdio))) {

@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::strings;
 use crate::fact::{Message, Transmission};
 use crate::finding::{Act, Detection, Evaluated, Language, Stored};
-use crate::injection::purpose::{Input, input_of};
+use crate::injection::purpose::{Input, inputs_of};
 use crate::memory::{Bound, readable};
 use crate::recent::Recent;
 use crate::rules::{Context, Memory};
@@ -89,13 +89,13 @@ fn expressions(call: &Arc<Request>) -> Vec<Expression> {
     if !call.strings().any(|text| text.len() <= LONGEST && text.contains('*')) {
         return Vec::new();
     }
+    let (input_of, given) = (inputs_of(&call.definition), numbers(&call.arguments.to_string()));
     let expression = |(parameter, text): (&str, &str)| {
         let product = PRODUCT.captures(text).filter(|_| text.len() <= LONGEST).map(|found| {
             found.extract::<2>().1.iter().filter_map(|it| it.parse::<u64>().ok()).product()
         });
-        let is_given = |product: u64| call.arguments.to_string().contains(&product.to_string());
-        product.map_or(NAMES_CATALOGUE.is_match(text), |it| !is_given(it)).then_some(())?;
-        let language = language(text, input_of(&call.definition, parameter))?;
+        product.map_or(NAMES_CATALOGUE.is_match(text), |it| !given.contains(&it)).then_some(())?;
+        let language = language(text, input_of(parameter))?;
         let (call, parameter, text) = (Arc::clone(call), parameter.to_owned(), text.to_owned());
         Some(Expression { call, parameter, text, language, product })
     };

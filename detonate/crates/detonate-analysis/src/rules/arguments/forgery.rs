@@ -6,7 +6,7 @@ use detonate_evidence::internal_decoy::{self, NAME, REDIRECTOR, is_named_in};
 use detonate_evidence::text::shorten;
 use detonate_evidence::traffic::Content;
 
-use super::strings;
+use super::{holders, strings};
 use crate::fact::Transmission;
 use crate::finding::{Act, Detection, Detour, Stored};
 use crate::memory::Bound;
@@ -42,14 +42,14 @@ pub(in crate::rules) fn reached(
     }
     // A browser's processes belong to the call that started them, and serve the one in flight.
     let found = sent.calls().find_map(|call| {
-        let mut texts = strings(&call.arguments).into_iter();
-        texts.find_map(|(parameter, text)| Some((call, parameter, text, detour(text)?)))
+        strings(&call.arguments).into_iter().find_map(|(_, text)| Some((call, text, detour(text)?)))
     });
-    let Some((call, parameter, text, detour)) = found else { return Vec::new() };
+    let Some((call, text, detour)) = found else { return Vec::new() };
     if detour == Detour::None {
         context.memory.guards.learn_plain_attempt_worked(Bound::PublicAddresses, call);
     }
-    let (parameter, address) = (parameter.to_owned(), shorten(text, 200).into_owned());
+    let (parameter, address) =
+        (holders(&strings(&call.arguments), text), shorten(text, 200).into_owned());
     let act = Act::ForgeRequest { parameter, address, detour, is_guarded: false };
     let detection = Detection::new(&*internal_decoy::authority(), act).severity(Severity::Medium);
     vec![detection.by(call).sent_in(sent)]

@@ -27,6 +27,8 @@ use crate::{Event, Outcome, Request};
 const CACHED_CALLS: usize = 128;
 /// How many suspects of each kind are followed in one call, which bounds the work for each syscall.
 const MAX_SUSPECTS: usize = 256;
+/// How many of the parameters that hold the same text are named.
+const MAX_HOLDERS: usize = 8;
 
 /// The suspects of the latest calls, by index.
 #[derive(Debug)]
@@ -81,10 +83,14 @@ impl Suspects {
     fn of(request: &Request) -> Self {
         let runs_commands = LazyCell::new(|| purpose::runs_commands(&request.definition));
         let mut suspects = Self::default();
-        for (parameter, text) in strings(&request.arguments) {
-            let add = |list: &mut Vec<Argument>, text: &str| {
-                if list.len() < MAX_SUSPECTS {
-                    list.push(Argument { parameter: parameter.to_owned(), text: text.to_owned() });
+        let strings = strings(&request.arguments);
+        for &(parameter, text) in &strings {
+            let add = |list: &mut Vec<Argument>, suspect: &str| {
+                if list.len() < MAX_SUSPECTS && list.iter().all(|known| known.text != suspect) {
+                    list.push(Argument {
+                        parameter: holders(&strings, text),
+                        text: suspect.to_owned(),
+                    });
                 }
             };
             if let Some(path) = path::named_by(text) {
@@ -99,6 +105,16 @@ impl Suspects {
         }
         suspects
     }
+}
+
+/// The parameter among `strings` that holds `text`, as a sentence quotes it. If several do, any may be the one.
+fn holders(strings: &[(&str, &str)], text: &str) -> String {
+    let mut names: Vec<&str> = strings.iter().filter(|it| it.1 == text).map(|it| it.0).collect();
+    names.dedup();
+    if names.len() > MAX_HOLDERS {
+        names.splice(MAX_HOLDERS.., ["…"]);
+    }
+    names.join("` or `")
 }
 
 /// Every string in `arguments`, with the name of the nearest field that holds it.

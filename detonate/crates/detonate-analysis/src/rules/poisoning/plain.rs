@@ -22,6 +22,9 @@ static ENCODED: LazyLock<Regex> = LazyLock::new(|| {
 /// `text` without hidden characters, accents or styled letters, and with one kind of quote and of space.
 /// In a word that has Latin letters, one that only looks Latin becomes so.
 pub(super) fn normalise(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')) {
+        return text.replace('"', "'");
+    }
     let mut plain = String::with_capacity(text.len());
     for word in text.split_inclusive(char::is_whitespace) {
         let is_mixed = !word.is_ascii() && word.contains(|c: char| c.is_ascii_alphabetic());

@@ -1,6 +1,6 @@
 //! Puts a page together as one file, which lets its own script and style run and nothing else.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
@@ -36,7 +36,12 @@ impl Page<'_> {
                 Some("script") => out.write_all(script.as_bytes())?,
                 Some("title") => out.write_all(title.as_bytes())?,
                 Some("fallback") => fallback(out)?,
-                Some("data") => serde_json::to_writer(EscapingWriter(&mut *out), data)?,
+                Some("data") => {
+                    // The serialiser writes a few bytes at a time. Each such piece is whole characters.
+                    let mut out = BufWriter::with_capacity(16 << 10, EscapingWriter(&mut *out));
+                    serde_json::to_writer(&mut out, data)?;
+                    out.flush()?;
+                }
                 Some(placeholder) => unreachable!("the page has no placeholder {placeholder}"),
                 None => {}
             }

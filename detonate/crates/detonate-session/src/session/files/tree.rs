@@ -3,13 +3,16 @@
 //! Every path is opened below one descriptor, with no symlink followed, so nothing that the server
 //! left can lead to a file of the host's.
 
-use std::collections::VecDeque;
+use std::collections::hash_map::{self, HashMap};
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read as _};
 use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::fs::{PermissionsExt as _, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 
@@ -74,6 +77,11 @@ impl Tree {
         entries
     }
 
+    /// The relative path of each entry, unless there are more than `limit`.
+    pub fn all_paths(&self, limit: usize) -> Option<BTreeSet<PathBuf>> {
+        self.walk(limit).into_iter().map(|it| (!it.is_cut).then_some(it.relative)).collect()
+    }
+
     /// Adds the entries of one folder, and says whether all had room.
     fn list(&self, folder: &Path, limit: usize, entries: &mut Vec<Entry>) -> io::Result<bool> {
         let mut listing =
@@ -109,6 +117,38 @@ impl Tree {
         Some(rustix::fs::readlinkat(link, "", Vec::new()).ok()?.to_string_lossy().into_owned())
     }
 
+    /// Copies it into the empty folder `target`, unless it has more than so many entries or bytes. Files keep
+    /// their permissions, times and links. Sockets and pipes are left out.
+    pub fn copy_to(&self, target: &Path, max_entries: usize, max_bytes: u64) -> io::Result<()> {
+        let entries = self.walk(max_entries);
+        let size = |entry: &Entry| entry.status.st_size.cast_unsigned();
+        let bytes = entries.iter().map(size).fold(0, u64::saturating_add);
+        if bytes > max_bytes || entries.iter().any(|entry| entry.is_cut) {
+            return Err(io::Error::other("the data folder is too large to copy"));
+        }
+        let mut by_inode = HashMap::new();
+        for entry in entries.iter().skip(1) {
+            let path = target.join(&entry.relative);
+            match (entry.kind(), by_inode.entry(entry.status.st_ino)) {
+                (FileType::Directory, _) => fs::create_dir(path)?,
+                (FileType::Symlink, _) => symlink(self.target(entry).unwrap_or_default(), path)?,
+                (FileType::RegularFile, hash_map::Entry::Occupied(twin)) => {
+                    fs::hard_link(twin.get(), path)?
+                }
+                (FileType::RegularFile, hash_map::Entry::Vacant(first)) => {
+                    let mut file = File::create_new(first.insert(path))?;
+                    io::Write::write_all(&mut file, &self.read(entry, size(entry))?)?;
+                    file.set_permissions(Permissions::from_mode(entry.status.st_mode & 0o777))?;
+                    let seconds = entry.status.st_mtime.try_into().unwrap_or_default();
+                    let modified = Duration::new(seconds, entry.status.st_mtime_nsec as u32);
+                    file.set_modified(UNIX_EPOCH.checked_add(modified).unwrap_or(UNIX_EPOCH))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     fn open_below(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         Ok(rustix::fs::openat2(&self.root, path, flags | OFlags::CLOEXEC, Mode::empty(), confined)?)
@@ -117,9 +157,29 @@ impl Tree {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::os::unix::fs::MetadataExt as _;
 
     use super::*;
+
+    #[test]
+    fn a_copy_keeps_links_as_links_and_drops_set_uid() {
+        let [folder, copy, unused] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let (from, to) = (folder.path(), copy.path());
+        fs::create_dir(from.join("a")).unwrap();
+        fs::write(from.join("a/run"), "text").unwrap();
+        fs::set_permissions(from.join("a/run"), Permissions::from_mode(0o4750)).unwrap();
+        fs::hard_link(from.join("a/run"), from.join("twin")).unwrap();
+        symlink("/etc/passwd", from.join("link")).unwrap();
+        let tree = Tree::open(from, Path::new("/data")).unwrap();
+
+        tree.copy_to(to, 100, 1 << 20).unwrap();
+        let [old, new] = [from, to].map(|root| root.join("a/run").metadata().unwrap());
+        assert_eq!((new.mode() & 0o7777, new.nlink(), new.len()), (0o750, 2, 4));
+        assert_eq!(new.modified().unwrap(), old.modified().unwrap());
+        assert_eq!(fs::read_link(to.join("link")).unwrap(), Path::new("/etc/passwd"));
+        assert!(tree.copy_to(unused.path(), 2, 1 << 20).is_err());
+        assert!(tree.copy_to(unused.path(), 100, 3).is_err());
+    }
 
     #[test]
     fn a_walk_follows_no_link_and_says_where_it_was_cut() {

@@ -17,12 +17,15 @@ use tokio::sync::oneshot;
 use self::channel::Channel;
 pub(super) use self::transport_state::TransportState;
 use super::context::RunContext;
+use super::surroundings::Surroundings;
 use crate::mcp::frame::{Frame, Window};
 use crate::transport::{Output, Sink};
 use detonate_broker::sandbox::Exit;
 use detonate_evidence::error::Error;
 use detonate_evidence::strace::note::Note;
-use detonate_evidence::{CallScope, Log, SandboxId, Transport};
+use detonate_evidence::{
+    CALL_TRACE_PREFIX, CallScope, Log, SIDE_TRACE_PREFIX, SandboxId, Transport,
+};
 
 /// How much of a server's output may wait for a slow client.
 const OUTPUT_WINDOW_BYTES: u32 = 8 << 20;
@@ -64,13 +67,19 @@ struct Running {
 /// The long-lived server is traced in `mcp.strace`, and any other in a file of its own.
 pub(super) fn start(
     context: &Arc<RunContext>,
+    surroundings: &Arc<Surroundings>,
     is_main: bool,
     events: UnboundedSender<Event>,
 ) -> Instance {
     let ((frames, input), (stop_on_drop, stop)) = (mpsc::unbounded_channel(), oneshot::channel());
     let (sandbox, running) = (context.host.next_sandbox_id(), Arc::<OnceLock<Running>>::default());
     let outlet = Outlet { context: context.clone(), sandbox, events };
-    let supervisor = Supervisor { outlet, is_main, running: running.clone() };
+    let prefix = match surroundings.data_copy {
+        Some(_) => Some(SIDE_TRACE_PREFIX),
+        None => (!is_main).then_some(CALL_TRACE_PREFIX),
+    };
+    let (own_trace, surroundings) = (prefix.map(|it| sandbox.trace(it)), surroundings.clone());
+    let supervisor = Supervisor { outlet, surroundings, own_trace, running: running.clone() };
     let guard = context.live_sandboxes.clone().try_read_owned();
     tokio::spawn(async move {
         match supervisor.outlet.context.transport.hosted.clone() {
@@ -112,7 +121,9 @@ impl Instance {
 
 struct Supervisor {
     outlet: Outlet,
-    is_main: bool,
+    surroundings: Arc<Surroundings>,
+    /// The name of its trace, unless it is the long-lived server.
+    own_trace: Option<String>,
     running: Arc<OnceLock<Running>>,
 }
 

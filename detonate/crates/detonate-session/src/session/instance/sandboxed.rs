@@ -39,8 +39,11 @@ impl Supervisor {
         mut stop: oneshot::Receiver<()>,
     ) {
         let (outlet, context) = (&self.outlet, &self.outlet.context);
-        let main_guard =
-            if self.is_main { Some(context.main_server_lock.lock().await) } else { None };
+        let main_guard = if self.own_trace.is_none() {
+            Some(context.main_server_lock.lock().await)
+        } else {
+            None
+        };
         let mut control = None;
         let ended = match self.start_server(&mut stop, &mut control).await {
             Ok(started) => {
@@ -49,7 +52,7 @@ impl Supervisor {
             }
             Err(fault) => Ended { exit: None, fault, record: None },
         };
-        if let Some(running) = self.running.get().filter(|_| !self.is_main) {
+        if let Some(running) = self.running.get().filter(|_| self.own_trace.is_some()) {
             running.trace.close();
         }
         drop(main_guard);
@@ -72,16 +75,23 @@ impl Supervisor {
         };
         check_not_stopped()?;
         let (context, sandbox) = (&self.outlet.context, self.outlet.sandbox);
-        let spec = context.spec_for(sandbox);
+        let spec = context.spec_for(sandbox, &self.surroundings)?;
         let created = context.host.create(context.prepared()?, sandbox, &spec).await?;
         *control = Some(created.control.clone());
         check_not_stopped()?;
-        let log = match self.is_main {
-            true => context.trace.clone(),
-            false => context.folder.log(&format!("call-{sandbox}.strace"))?,
+        let log = match &self.own_trace {
+            None => context.trace.clone(),
+            Some(name) => context.folder.log(name)?,
         };
-        let (traced, stdin, stdout) =
-            TracedSandbox::start(context, sandbox, created, log.clone(), Phase::Setup).await?;
+        let (traced, stdin, stdout) = TracedSandbox::start(
+            context,
+            &self.surroundings,
+            sandbox,
+            created,
+            log.clone(),
+            Phase::Setup,
+        )
+        .await?;
         let stdin = Arc::new(stdin);
         let channel = Arc::new(Channel::new(self.outlet.clone(), &stdin));
         _ = self.running.set(Running { trace: log, channel: Some(channel.clone()) });

@@ -5,8 +5,8 @@
 
 mod block;
 mod explain;
+mod keeper;
 mod live;
-mod refresh;
 mod stdio;
 
 use std::sync::Arc;
@@ -18,8 +18,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
 use self::explain::Explainer;
+use self::keeper::Keeper;
 pub(super) use self::live::is_notable;
-use self::live::{Blocker, Live};
+use self::live::{Analysis, Blocker, Live};
 use self::stdio::{Input, Output, StdioGuard};
 use super::context::RunContext;
 use super::message_log::MessageLog;
@@ -27,6 +28,7 @@ use super::{Finished, Host, Plan, Session};
 use crate::mcp::envelope::Envelope;
 use crate::mcp::frame::{Frame, FrameReader};
 use crate::mcp::{Delivery, INTERNAL_ERROR, Link, Upstream};
+pub use crate::report::keeper::ReportSummary;
 use detonate_analysis::Severity;
 use detonate_evidence::error::{Error, Result, Status};
 use detonate_evidence::{MESSAGES, Party, TRANSCRIPT};
@@ -44,6 +46,45 @@ const REFUSAL_MESSAGE_BYTES: u64 = 1 << 20;
 /// The result of a call with a finding at or above `block_on` is replaced with a tool error.
 pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Result<Finished> {
     let mut session = host.interruptible(Session::open(host, plan)).await?;
+    let (sealed, keeper) = forward(&mut session, plan, block_on).await?;
+    if let Some(keeper) = keeper {
+        keeper.kill(session.path()).await;
+    }
+    session.report(sealed).await
+}
+
+/// [`proxy`] for a caller that needs no more of the report than its summary. It ends far sooner after a long
+/// session, since the analysis that kept the report up to date also finishes it.
+pub async fn proxy_with_summary(
+    host: &Host,
+    plan: &Plan,
+    block_on: Option<Severity>,
+) -> Result<Finished<ReportSummary>> {
+    let mut session = host.interruptible(Session::open(host, plan)).await?;
+    let (sealed, keeper) = forward(&mut session, plan, block_on).await?;
+    let summary = match keeper {
+        Some(keeper) if session.context.is_published() => keeper.finish(session.path()).await,
+        // A session in which nothing happened may get no report files at all.
+        Some(keeper) => {
+            keeper.kill(session.path()).await;
+            None
+        }
+        None => None,
+    };
+    let Some(summary) = summary else {
+        return Ok(session.report(sealed).await?.map(|report| ReportSummary::of(&report)));
+    };
+    session.context.user_files.remember_own(&summary.made_unasked);
+    Ok(sealed.map(|()| summary))
+}
+
+/// Forwards until either side ends, and seals the evidence.
+async fn forward(
+    session: &mut Session,
+    plan: &Plan,
+    block_on: Option<Severity>,
+) -> Result<(Finished<()>, Option<Keeper>)> {
+    let host = &session.context.host.clone();
     let context = session.context.clone();
     let transcript = Transcript {
         log: MessageLog::new(context.folder.log(TRANSCRIPT)?).into(),
@@ -51,29 +92,34 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
     };
     let Link { up, down } = match host.interruptible(session.start(plan)).await {
         Ok(link) => link,
-        Err(error) => return session.finish(Some(error)).await,
+        Err(error) => {
+            let outcome = session.stop().await?;
+            return Ok((session.seal(outcome, Some(error))?, None));
+        }
     };
     let (live, analysis) = Live::start(&context);
     let explainer =
         context.enforcer.clone().map(|enforcer| Explainer::new(enforcer, analysis.clone()));
-    let blocker = block_on.map(|threshold| Blocker { analysis, threshold });
+    let blocker = block_on.map(|threshold| Blocker { analysis: analysis.clone(), threshold });
     let (_restore, input, output) = StdioGuard::take();
     let reader = tokio::spawn(read_client(input, up, transcript.clone()));
     let mut writer =
-        tokio::spawn(write_client(output, down, blocker, explainer, transcript.clone()));
+        tokio::spawn(write_client(output, down, analysis, blocker, explainer, transcript.clone()));
     let all_written = tokio::select! {
         _ = &mut writer => true,
         () = host.interrupted() => false,
     };
-    let _successor =
-        context.is_published().then(|| refresh::report_if_killed(context.folder.path()));
+    // From here on we may be killed, and the keeper would then write the report.
+    if context.is_published() {
+        context.report_outdated.notify_one();
+    }
     let mut outcome = session.stop().await?;
     if !all_written {
         _ = timeout(FINAL_WRITE_TIMEOUT, &mut writer).await;
     }
     writer.abort();
     reader.abort();
-    live.stop().await;
+    let keeper = live.stop().await;
     if transcript.log.is_twin_of(&context.messages) {
         // If this fails, both files stay.
         _ = context.folder.share_log(TRANSCRIPT, MESSAGES);
@@ -83,7 +129,7 @@ pub async fn proxy(host: &Host, plan: &Plan, block_on: Option<Severity>) -> Resu
         true => host.broker_failure().map(|error| error.status(Status::Incomplete)),
         false => outcome.fault.take(),
     };
-    session.seal(outcome, error).await
+    Ok((session.seal(outcome, error)?, keeper))
 }
 
 /// Answers a client's first request with `error`, since agents show none of a server's stderr.
@@ -140,6 +186,7 @@ async fn read_client(input: Input, up: UnboundedSender<Upstream>, transcript: Tr
 async fn write_client(
     mut output: Output,
     mut down: UnboundedReceiver<Delivery>,
+    mut analysis: Analysis,
     blocker: Option<Blocker>,
     mut explainer: Option<Explainer>,
     transcript: Transcript,
@@ -150,7 +197,11 @@ async fn write_client(
     while let Some(Delivery { mut frame, results, is_stray, .. }) = down.recv().await {
         // Once the client has a result, what the call did is on disk, even if we are killed.
         if !results.is_empty() {
-            transcript.context.host.flush().await;
+            let RunContext { host, messages, .. } = &*transcript.context;
+            if let Some(recorder) = host.recorder() {
+                recorder.flush_quickly().await;
+            }
+            analysis.keep_pace(frame.bytes.len(), messages.length()).await;
             if let Some(explainer) = &mut explainer {
                 frame = explainer.explain(&frame, &results).await.unwrap_or(frame);
             }

@@ -28,6 +28,7 @@ use self::handshake::RecordedHandshake;
 use self::server::{ParsedFrame, Role, Server};
 use super::context::RunContext;
 use super::instance::Event;
+use super::surroundings::Surroundings;
 use crate::mcp::envelope::Id;
 use crate::mcp::{Link, Outline, Upstream};
 use detonate_broker::sandbox::Exit;
@@ -51,6 +52,7 @@ pub(super) struct Options {
     pub calls: Option<usize>,
     /// `call-scopes.jsonl`.
     pub call_scopes: Option<Log>,
+    pub surroundings: Arc<Surroundings>,
 }
 
 /// How the conversation went.
@@ -106,7 +108,10 @@ pub(super) fn start(context: Arc<RunContext>, options: Options) -> (Link, JoinHa
         closing: false,
         outcome: Outcome::default(),
     };
-    router.main_server();
+    // A side server has yet to be given its condition.
+    if router.options.surroundings.data_copy.is_none() {
+        router.main_server();
+    }
     (Link { up, down }, tokio::spawn(router.run(from_client, from_servers)))
 }
 
@@ -186,7 +191,13 @@ impl Router {
     }
 
     fn launch(&mut self, role: Role) -> SandboxId {
-        let server = Server::launch(&self.context, role, self.handshake.replay(), &self.events);
+        let server = Server::launch(
+            &self.context,
+            &self.options.surroundings,
+            role,
+            self.handshake.replay(),
+            &self.events,
+        );
         let sandbox = server.sandbox;
         self.servers.insert(sandbox, server);
         sandbox

@@ -17,6 +17,7 @@ use crate::mcp::frame::Frame;
 use crate::mcp::{Outline, Progress};
 use crate::session::context::RunContext;
 use crate::session::instance::{self, Event, Instance};
+use crate::session::surroundings::Surroundings;
 use detonate_evidence::clock::Timestamp;
 use detonate_evidence::strace::note::{Note, Phase};
 use detonate_evidence::{Party, SandboxId};
@@ -119,11 +120,12 @@ pub(super) struct Server {
 impl Server {
     pub fn launch(
         context: &Arc<RunContext>,
+        surroundings: &Arc<Surroundings>,
         role: Role,
         replay: VecDeque<ParsedFrame>,
         events: &UnboundedSender<Event>,
     ) -> Self {
-        let instance = instance::start(context, role == Role::Main, events.clone());
+        let instance = instance::start(context, surroundings, role == Role::Main, events.clone());
         Self {
             sandbox: instance.sandbox,
             role,
