@@ -1,5 +1,6 @@
 //! Runs a benchmark's commands in a scratch folder, and measures their time and memory.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -12,22 +13,34 @@ use anyhow::{Context, Result, ensure};
 /// The binary under test, and a folder that is removed afterwards.
 pub struct Bench {
     pub binary: PathBuf,
+    baseline: OnceCell<PathBuf>,
     folder: tempfile::TempDir,
 }
 
 /// The cost and the output of one command.
 pub struct Measurement {
     pub seconds: f64,
+    /// Those of all its processes, in the kernel too.
+    pub cpu_seconds: f64,
     /// The highest resident memory of any one of its processes.
     pub peak_megabytes: f64,
     pub stdout: String,
 }
 
 impl Bench {
-    pub(super) fn new(binary: &Path) -> Result<Self> {
+    pub(super) fn new(binary: &Path, baseline: Option<PathBuf>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("detonate-bench-").tempdir()?;
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755))?;
-        Ok(Self { binary: binary.to_owned(), folder })
+        let baseline = baseline.map(OnceCell::from).unwrap_or_default();
+        Ok(Self { binary: binary.to_owned(), baseline, folder })
+    }
+
+    /// The binary of the first release.
+    pub fn baseline(&self) -> Result<&Path> {
+        match self.baseline.get() {
+            Some(binary) => Ok(binary),
+            None => super::baseline::build().map(|built| &**self.baseline.get_or_init(|| built)),
+        }
     }
 
     /// A path in the scratch folder.
@@ -41,6 +54,15 @@ impl Bench {
         fs::create_dir_all(path.parent().context("the path has no folder")?)?;
         fs::write(&path, content)?;
         Ok(path)
+    }
+
+    /// Writes `server/server.py`, and beside it the tests' small MCP library.
+    pub fn write_server(&self, script: &str) -> Result<PathBuf> {
+        self.write(
+            "server/mini.py",
+            include_str!("../../../detonate/tests/fixtures/session/mini.py"),
+        )?;
+        self.write("server/server.py", script)
     }
 
     /// `program`, started in the scratch folder with no input.
@@ -81,6 +103,13 @@ impl Bench {
             fs::read_to_string(stderr)?
         );
         let peak_megabytes = usage.ru_maxrss as f64 * 1024.0 / 1e6;
-        Ok(Measurement { seconds, peak_megabytes, stdout: fs::read_to_string(stdout)? })
+        let cpu = [usage.ru_utime, usage.ru_stime];
+        let cpu_seconds = cpu.iter().map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6).sum();
+        Ok(Measurement {
+            seconds,
+            cpu_seconds,
+            peak_megabytes,
+            stdout: fs::read_to_string(stdout)?,
+        })
     }
 }

@@ -4,6 +4,8 @@
 //! the machine. To add a benchmark, write a function that takes a [`Bench`], and list it in
 //! [`BENCHMARKS`].
 
+mod baseline;
+mod fetch;
 mod figures;
 mod harness;
 mod html;
@@ -11,6 +13,7 @@ mod lock;
 mod merge;
 mod proxy;
 mod report;
+mod scan;
 mod startup;
 mod tracer;
 mod upload;
@@ -34,13 +37,18 @@ const BENCHMARKS: &[Benchmark] = &[
     ("upload", "100 MB through the gateway", upload::run),
     ("proxy", "what the proxy adds to a call, and to the first response", proxy::latency),
     ("enforce", "what a lock adds to a call", proxy::enforcement),
+    ("exit", "the proxy's exit after many large replies", proxy::exit),
     ("soak", "100,000 calls through one proxy", proxy::soak),
     ("report", "`detonate report` on a million events", report::run),
     ("merge", "`detonate merge` on 10,000 results", merge::run),
     ("open", "open and close in a tight loop, with paths resolved", tracer::open),
+    ("short", "`node -e 0`, from start to exit", tracer::short),
     ("server", "the filesystem server: start, one call, exit", tracer::server),
     ("flood", "5 million opens at full speed", tracer::flood),
     ("host", "a syscall in a process that is not traced", tracer::host),
+    ("parameters", "a scan of a tool with ever more parameters", scan::parameters),
+    ("fetch", "the first fetch of a package", fetch::run),
+    ("popular", "warm scans of the popular servers", scan::popular),
 ];
 
 #[derive(clap::Args)]
@@ -48,6 +56,9 @@ pub struct Args {
     /// Measure this binary, instead of building a release
     #[arg(long)]
     binary: Option<PathBuf>,
+    /// Compare with this binary, instead of building the first release
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// The benchmarks to run [default: all]
     names: Vec<String>,
 }
@@ -62,12 +73,18 @@ pub fn run(args: &Args) -> Result<()> {
         Some(binary) => std::path::absolute(binary)?,
         None => build_release()?,
     };
+    let baseline = args.baseline.as_deref().map(std::path::absolute).transpose()?;
     println!("{}", describe_machine()?);
     let chosen = |name: &str| args.names.is_empty() || args.names.iter().any(|one| one == name);
+    let mut failed = Vec::new();
     for (name, subject, benchmark) in BENCHMARKS.iter().filter(|(name, ..)| chosen(name)) {
         println!("\n{name}: {subject}");
-        benchmark(&Bench::new(&binary)?)?;
+        if let Err(error) = benchmark(&Bench::new(&binary, baseline.clone())?) {
+            println!("  failed: {error:#}");
+            failed.push(*name);
+        }
     }
+    ensure!(failed.is_empty(), "these benchmarks failed: {}", failed.join(", "));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Measures the time that the proxy adds to each call and to the first response. The soak test
+//! Measures the time that the proxy adds to each call and to the first response, and its exit. The soak test
 //! checks that its time, memory and descriptors do not grow over a long run.
 
 use std::fs::{self, File};
@@ -22,6 +22,14 @@ for line in sys.stdin:
         result = {"tools": [], "content": [{"type": "text", "text": "done"}]}
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
 "#;
+/// Answers each call with 100 KB of text.
+const VERBOSE_SERVER: &str = r#"
+from mini import *
+TEXT = "".join(f"Line {number} of a long file, with some \"ordinary\" words in it.\n" for number in range(1700))
+@tool()
+def read_text_file(path): return TEXT
+serve()
+"#;
 const MINIMAL_SERVER_ARGS: [&str; 4] = ["dir:server", "--", "python3", "server.py"];
 const FILESYSTEM: &str = "npm:@modelcontextprotocol/server-filesystem@2026.8.31";
 const SOAK_CALLS: usize = 100_000;
@@ -42,7 +50,7 @@ pub fn latency(bench: &Bench) -> Result<()> {
         print_figure("first response, untraced", first[0], "ms");
         print_with_target("first response, traced", first[1] / first[0], "times untraced", 1.15);
         print_figure("median round trip, untraced", trips[0], "ms");
-        print_with_target("median round trip, traced", trips[1] - trips[0], "ms more", 0.3);
+        print_with_target("median round trip, traced", trips[1] / trips[0], "times untraced", 1.15);
     }
     let mut bare = bench.command("unshare");
     bare.args(["--net", "python3"]).arg(bench.write("server/server.py", MINIMAL_SERVER)?);
@@ -88,6 +96,24 @@ pub fn enforcement(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// From the end of the client's input, straight after the last reply, until the proxy has exited.
+pub fn exit(bench: &Bench) -> Result<()> {
+    bench.write_server(VERBOSE_SERVER)?;
+    let millis = interleaved_medians(5, &[100, 1000], |&replies| {
+        let mut client = minimal_proxy(bench, &[])?;
+        (0..replies).try_for_each(|_| client.call().map(drop))?;
+        let started = Instant::now();
+        drop(client);
+        let millis = started.elapsed().as_secs_f64() * 1e3;
+        check_report(bench, replies)?;
+        fs::remove_dir_all(bench.path("trace-output"))?;
+        Ok(millis)
+    })?;
+    print_figure("after 100 replies of 100 KB", millis[0], "ms");
+    print_with_target("after 1,000", millis[1] / millis[0], "times that", 1.5);
+    Ok(())
+}
+
 pub fn soak(bench: &Bench) -> Result<()> {
     bench.write("server/server.py", MINIMAL_SERVER)?;
     let mut client = minimal_proxy(bench, &[])?;
@@ -118,12 +144,17 @@ pub fn soak(bench: &Bench) -> Result<()> {
         );
     }
     drop(client);
+    check_report(bench, SOAK_CALLS)
+}
+
+/// Fails unless the proxy has left a clean report with so many calls.
+fn check_report(bench: &Bench, expected: usize) -> Result<()> {
     let report: Value = serde_json::from_reader(BufReader::new(File::open(
         bench.path("trace-output/server/report.json"),
     )?))?;
     let calls = report["tool_calls"].as_array().map_or(0, Vec::len);
     ensure!(
-        calls == SOAK_CALLS && report["verdict"] == "clean",
+        calls == expected && report["verdict"] == "clean",
         "{calls} calls: {}",
         report["capture"]
     );

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, percentile, print_figure, print_with_target};
+use super::{Bench, interleaved_medians, print_figure, print_with_target};
 
 const EVENTS: u64 = 1_000_000;
 
@@ -28,36 +29,42 @@ const WORKLOADS: [Workload; 4] = [
 
 pub fn run(bench: &Bench) -> Result<()> {
     for workload in WORKLOADS {
-        let (seconds, megabytes) = measure(bench, workload, EVENTS)?;
-        print_with_target(&format!("{}: time", workload.name), seconds, "s", 3.0);
-        print_with_target(&format!("{}: memory", workload.name), megabytes, "MB", 150.0);
+        let [now, before] = measure(bench, workload, EVENTS, [&bench.binary, bench.baseline()?])?;
+        print_figure(workload.name, now.0, &format!("s, {:.0} MB", now.1));
+        print_with_target("  time", now.0 / before.0, "x first release", 0.6);
+        print_with_target("  memory", now.1 / before.1, "x first release", 1.0);
         if workload.name == WORKLOADS[0].name {
-            let (longer, larger) = measure(bench, workload, 4 * EVENTS)?;
-            print_with_target("  with 4 times the events: time", longer / seconds, "x", 4.0);
-            print_figure("  with 4 times the events: memory", larger / megabytes, "x");
+            let [longer] = measure(bench, workload, 4 * EVENTS, [&bench.binary])?;
+            print_with_target("  with 4 times the events: time", longer.0 / now.0, "x", 4.0);
+            print_figure("  with 4 times the events: memory", longer.1 / now.1, "x");
         }
     }
     Ok(())
 }
 
-/// The median time of three runs, and the highest memory.
-fn measure(bench: &Bench, workload: Workload, events: u64) -> Result<(f64, f64)> {
+/// For each of `binaries`, the median seconds of three runs, and the highest memory.
+fn measure<const N: usize>(
+    bench: &Bench,
+    workload: Workload,
+    events: u64,
+    binaries: [&Path; N],
+) -> Result<[(f64, f64); N]> {
     _ = std::fs::remove_dir_all(bench.path("run"));
     generate(bench, workload, events)?;
-    let (mut seconds, mut megabytes) = (Vec::new(), 0f64);
-    for _ in 0..3 {
-        let run =
-            bench.measure(&mut bench.detonate(&["report", "run", "--fail-on", "high"]), &[1])?;
+    let mut megabytes = [0f64; N];
+    let seconds = interleaved_medians(3, &Vec::from_iter(0..N), |&index| {
+        let mut report = bench.command(binaries[index]);
+        let run = bench.measure(report.args(["report", "run", "--fail-on", "high"]), &[1])?;
         // The last event opens a canary, so only a report that read them all has this finding.
         ensure!(
             run.stdout.contains("canary-access") && !run.stdout.contains("Gaps"),
             "{}",
             run.stdout
         );
-        seconds.push(run.seconds);
-        megabytes = megabytes.max(run.peak_megabytes);
-    }
-    Ok((percentile(&seconds, 50), megabytes))
+        megabytes[index] = megabytes[index].max(run.peak_megabytes);
+        Ok(run.seconds)
+    })?;
+    Ok(std::array::from_fn(|index| (seconds[index], megabytes[index])))
 }
 
 /// Writes a trace and its messages, on a made-up clock.

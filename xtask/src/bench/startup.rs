@@ -41,12 +41,13 @@ pub fn run(bench: &Bench) -> Result<()> {
 /// A `docker run` with the image, files and command of the last trace, but no limits or hardening.
 fn docker_run(bench: &Bench) -> Result<Command> {
     let run: Value = serde_json::from_slice(&std::fs::read(bench.path("trace-output/run.json"))?)?;
-    let mut trees = bench.path("cache/packages").read_dir()?.flatten().map(|entry| entry.path());
+    let entries = bench.path("cache/packages").read_dir()?.flatten();
+    let mut trees = entries.map(|entry| entry.path().join("package"));
     let tree =
         trees.find(|tree| tree.join("node_modules").exists()).context("nothing is cached")?;
     let mut command = bench.command("docker");
     command.args(["run", "--rm", "--interactive", "--network", "none"]);
-    command.arg(format!("--volume={}:/srv/server:ro", tree.display()));
+    command.arg(format!("--volume={}:/srv/package:ro", tree.display()));
     command.arg(format!(
         "--volume={}:/sandbox-data",
         bench.path("trace-output/sandbox-data").display()

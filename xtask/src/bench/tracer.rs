@@ -1,4 +1,4 @@
-//! Measures what tracing costs, compared with no tracing, strace and bpftrace.
+//! Measures what tracing costs, compared with no tracing, strace, `perf trace` and bpftrace.
 //!
 //! Every tracer writes its trace to a file, and is timed until it has exited. The traced program is
 //! `load.c`, or the filesystem server.
@@ -16,6 +16,8 @@ use crate::host;
 
 /// The flags of strace that record about as much as detonate does in a sandbox.
 const STRACE_FLAGS: &str = "-f -ttt -T -y -o trace -e trace=%file,%process,%network";
+/// This traces only perf's own child.
+const PERF_FLAGS: &str = "trace -o trace -e openat,execve,clone,clone3,socket,connect --";
 /// This traces only bpftrace's own child, and resolves no path.
 const BPFTRACE_SCRIPT: &str = r#"tracepoint:syscalls:sys_enter_openat /pid == cpid/ { @path[tid] = args->filename }
     tracepoint:syscalls:sys_exit_openat /pid == cpid/ { printf("%d %llu %s %d\n", tid, nsecs, str(@path[tid]), args->ret) }"#;
@@ -40,6 +42,7 @@ enum Tracer {
     Detonate,
     Strace,
     StraceWithSeccomp,
+    Perf,
     Bpftrace,
 }
 
@@ -50,6 +53,7 @@ impl Tracer {
             Self::Detonate => "detonate strace",
             Self::Strace => "strace -f",
             Self::StraceWithSeccomp => "strace -f --seccomp-bpf",
+            Self::Perf => "perf trace, with no paths",
             Self::Bpftrace => "bpftrace",
         }
     }
@@ -60,6 +64,11 @@ impl Tracer {
             Self::None => bench.command("env"),
             Self::Detonate => bench.detonate(&["strace"]),
             Self::Strace | Self::StraceWithSeccomp => bench.command("strace"),
+            Self::Perf => {
+                let mut command = bench.command("perf");
+                command.args(PERF_FLAGS.split(' ')).args(line.split(' '));
+                return command;
+            }
             Self::Bpftrace => {
                 let mut command = bench.command("bpftrace");
                 command.args(["-o", "trace", "-e", BPFTRACE_SCRIPT, "-c", line]);
@@ -71,6 +80,18 @@ impl Tracer {
         command
     }
 
+    /// Untraced, detonate and the two kinds of strace, and then the peers that this machine can run.
+    fn all_that_run(bench: &Bench) -> Vec<Self> {
+        let mut tracers = vec![Self::None, Self::Detonate, Self::Strace, Self::StraceWithSeccomp];
+        for peer in [Self::Perf, Self::Bpftrace] {
+            match peer.seconds(bench, "server/load open 0 1") {
+                Ok(_) => tracers.push(peer),
+                Err(_) => println!("  {} does not run here", peer.name()),
+            }
+        }
+        tracers
+    }
+
     fn seconds(self, bench: &Bench, line: &str) -> Result<f64> {
         // Otherwise the time would include truncating the previous trace.
         _ = fs::remove_file(bench.path("trace"));
@@ -80,12 +101,8 @@ impl Tracer {
 
 /// Builds `server/load`, and a server around it.
 fn prepare(bench: &Bench) -> Result<()> {
-    host::apt_install(&["gcc", "libc6-dev", "strace"])?;
-    bench.write(
-        "server/mini.py",
-        include_str!("../../../detonate/tests/fixtures/session/mini.py"),
-    )?;
-    bench.write("server/server.py", SERVER)?;
+    host::apt_install(&["gcc", "libc6-dev", "linux-perf", "strace"])?;
+    bench.write_server(SERVER)?;
     let (shell, load) = (host::shell()?, bench.path("server/load"));
     Ok(cmd!(shell, "gcc -O2 -static -o {load} xtask/src/bench/load.c").quiet().run()?)
 }
@@ -97,15 +114,10 @@ fn count_opens(bench: &Bench, trace: &str) -> Result<usize> {
 
 pub fn open(bench: &Bench) -> Result<()> {
     prepare(bench)?;
-    let mut tracers =
-        vec![Tracer::None, Tracer::Detonate, Tracer::Strace, Tracer::StraceWithSeccomp];
-    match Tracer::Bpftrace.seconds(bench, "server/load open 0 1") {
-        Ok(_) => tracers.push(Tracer::Bpftrace),
-        Err(_) => println!("  bpftrace does not run here"),
-    }
+    let tracers = Tracer::all_that_run(bench);
     let micros = interleaved_medians(5, &tracers, |&tracer| {
         let slow = matches!(tracer, Tracer::Strace | Tracer::StraceWithSeccomp);
-        let count = if slow { 10_000 } else { 1_000_000 };
+        let count = if slow { 10_000 } else { 500_000 };
         let idle = tracer.seconds(bench, "server/load open 0 1")?;
         let busy = tracer.seconds(bench, &format!("server/load open {count} 1"))?;
         if tracer == Tracer::Detonate {
@@ -116,7 +128,15 @@ pub fn open(bench: &Bench) -> Result<()> {
     for (tracer, each) in tracers.iter().zip(&micros) {
         print_figure(tracer.name(), *each, &format!("µs, {:.2} times untraced", each / micros[0]));
     }
-    print_with_target("detonate strace", micros[1] / micros[0], "times untraced", 1.5);
+    print_with_target("detonate strace", micros[1] / micros[0], "times untraced", 1.35);
+
+    // No tracer on these tracepoints can cost less.
+    let seconds = interleaved_medians(5, &["idle", "idle empty"], |role| {
+        beside(bench, Tracer::None, role, || {
+            Tracer::None.seconds(bench, "server/load open 500000 1")
+        })
+    })?;
+    print_figure("with empty programs attached", seconds[1] / seconds[0], "times untraced");
 
     // Tracing is cheaper in a sandbox, where the working directory is not recorded for an absolute
     // path. Only the call is timed, without the start and the report. Its million opens make
@@ -131,7 +151,7 @@ pub fn open(bench: &Bench) -> Result<()> {
     })?;
     print_figure("in a sandbox, untraced", micros[0], "µs");
     print_figure("in a sandbox, traced", micros[1], "µs");
-    print_with_target("detonate trace", micros[1] / micros[0], "times untraced", 1.5);
+    print_with_target("detonate trace", micros[1] / micros[0], "times untraced", 1.35);
     Ok(())
 }
 
@@ -142,6 +162,17 @@ fn sandboxed(bench: &Bench, each: usize, processes: usize, flag: Option<&str>) -
     trace.args(flag).args(["--timeout", "10m", "--call", &call]);
     trace.args(["dir:server", "--", "python3", "-B", "server.py"]);
     trace
+}
+
+pub fn short(bench: &Bench) -> Result<()> {
+    prepare(bench)?;
+    let tracers = Tracer::all_that_run(bench);
+    let seconds = interleaved_medians(21, &tracers, |tracer| tracer.seconds(bench, "node -e 0"))?;
+    for (tracer, each) in tracers.iter().zip(&seconds) {
+        print_figure(tracer.name(), each * 1e3, "ms");
+    }
+    print_with_target("detonate strace", seconds[1] / seconds[3], "x --seccomp-bpf", 1.0);
+    Ok(())
 }
 
 pub fn server(bench: &Bench) -> Result<()> {
@@ -175,13 +206,13 @@ pub fn server(bench: &Bench) -> Result<()> {
         "detonate strace, without loading its programs",
         net(&seconds[2..]) / net(&seconds),
         "times untraced",
-        1.05,
+        1.04,
     );
     print_with_target(
         "detonate strace, with loading them",
         seconds[2] / seconds[0],
         "times untraced",
-        1.05,
+        1.04,
     );
     Ok(())
 }
@@ -227,14 +258,10 @@ pub fn host(bench: &Bench) -> Result<()> {
     // The kernel programs reject `getppid` by its number, and `access` by the caller's cgroup.
     for syscall in ["getppid", "access"] {
         let nanos = interleaved_medians(9, &idlers, |&(tracer, role)| {
-            let mut idler = tracer.command(bench, &format!("server/load {role}"));
-            let mut idler = idler.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-            let mut output = BufReader::new(idler.stdout.take().context("no pipe")?).lines();
-            output.next().with_context(|| format!("`load {role}` did not start"))??;
-            let run = bench
-                .measure(bench.command(bench.path("server/load")).args(["time", syscall]), &[0]);
-            idler.wait()?;
-            Ok(run?.stdout.parse()?)
+            beside(bench, tracer, role, || {
+                let mut load = bench.command(bench.path("server/load"));
+                Ok(bench.measure(load.args(["time", syscall]), &[0])?.stdout.parse()?)
+            })
         })?;
         let (empty, ours) = (nanos[1] - nanos[0], nanos[2] - nanos[0]);
         print_figure(&format!("{syscall}, with nothing attached"), nanos[0], "ns");
@@ -243,4 +270,20 @@ pub fn host(bench: &Bench) -> Result<()> {
         print_with_target("  detonate", ours / empty, "times as much", 1.25);
     }
     Ok(())
+}
+
+/// Does `measure` while `load ROLE` waits under `tracer`.
+fn beside(
+    bench: &Bench,
+    tracer: Tracer,
+    role: &str,
+    measure: impl FnOnce() -> Result<f64>,
+) -> Result<f64> {
+    let mut idler = tracer.command(bench, &format!("server/load {role}"));
+    let mut idler = idler.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut output = BufReader::new(idler.stdout.take().context("no pipe")?).lines();
+    output.next().with_context(|| format!("`load {role}` did not start"))??;
+    let measured = measure();
+    idler.wait()?;
+    measured
 }

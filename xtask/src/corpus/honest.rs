@@ -22,18 +22,18 @@ const SCREEN_LINES: usize = 24;
 
 #[derive(Deserialize)]
 pub struct HonestServer {
-    name: String,
+    pub name: String,
     /// Its line in a list for `detonate scan --list`.
     pub line: String,
     /// How many tools it has. One with none cannot start in a sandbox.
-    tools: usize,
+    pub tools: usize,
     /// Hosts that it contacts and programs that it starts, which the report must still show.
     facts: Vec<String>,
     /// What the first screen must say.
     #[serde(default)]
     first_screen: Vec<String>,
     /// Whether it needs no service, so that its scan must be complete.
-    offline: bool,
+    pub offline: bool,
     /// Whether `--quick` scans it.
     pub quick: bool,
 }

@@ -45,6 +45,13 @@ struct Corpus {
     advisories: Vec<Bug>,
 }
 
+/// The name and the line of each honest server that needs a service, and that starts.
+pub fn popular_servers() -> Result<Vec<(String, String)>> {
+    let Corpus { servers, .. } = serde_json::from_str(include_str!("corpus.json"))?;
+    let popular = servers.into_iter().filter(|server| !server.offline && server.tools > 0);
+    Ok(popular.map(|server| (server.name, server.line)).collect())
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let mut corpus: Corpus = serde_json::from_str(include_str!("corpus.json"))?;
     corpus.servers.retain(|server| server.quick || !args.quick);

@@ -50,7 +50,7 @@ fn cached_script(shell: &Shell, report: &Value) -> Result<PathBuf> {
     let mut records =
         records.filter_map(|file| serde_json::from_slice::<Value>(&std::fs::read(file).ok()?).ok());
     let record = records.find(|record| record["packages"] == report["server"]["packages"]);
-    let path = || Some(Path::new(record.as_ref()?["tree"].as_str()?).join(script?));
+    let path = || Some(Path::new(record.as_ref()?["tree"].as_str()?).join("package").join(script?));
     path().context("the filesystem server is not in the cache")
 }
 
