@@ -47,7 +47,7 @@ fn docker_run(bench: &Bench) -> Result<Command> {
         trees.find(|tree| tree.join("node_modules").exists()).context("nothing is cached")?;
     let mut command = bench.command("docker");
     command.args(["run", "--rm", "--interactive", "--network", "none"]);
-    command.arg(format!("--volume={}:/srv/package:ro", tree.display()));
+    command.arg(format!("--volume={}:/srv/server:ro", tree.display()));
     command.arg(format!(
         "--volume={}:/sandbox-data",
         bench.path("trace-output/sandbox-data").display()

@@ -201,19 +201,7 @@ pub fn server(bench: &Bench) -> Result<()> {
             &format!("s, {ratio:.2} times untraced; {:.3} s on `true`", times[1]),
         );
     }
-    let net = |times: &[f64]| times[0] - times[1];
-    print_with_target(
-        "detonate strace, without loading its programs",
-        net(&seconds[2..]) / net(&seconds),
-        "times untraced",
-        1.04,
-    );
-    print_with_target(
-        "detonate strace, with loading them",
-        seconds[2] / seconds[0],
-        "times untraced",
-        1.04,
-    );
+    print_with_target("detonate strace", seconds[2] / seconds[0], "times untraced", 1.04);
     Ok(())
 }
 
