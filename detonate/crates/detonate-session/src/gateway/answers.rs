@@ -61,7 +61,7 @@ pub(crate) struct Answered {
     pub hosted_server: Option<String>,
 }
 
-/// The answers to the servers of one client. Clients that work side by side each have their own.
+/// The answers to the servers of one client.
 #[derive(Default)]
 pub(crate) struct Answers {
     state: Mutex<(Shape, Answered)>,

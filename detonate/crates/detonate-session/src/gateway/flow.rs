@@ -115,7 +115,8 @@ impl Flow {
         // A name that was looked up has been searched already.
         let claimed = self.server_name.as_ref().filter(|name| **name != self.host);
         parts.extend(claimed.map(|name| Part::new("name", name.as_bytes())));
-        let inspection = self.shared().inspector.inspect(&self.host, parts).await;
+        let inspection =
+            self.shared().inspector.inspect(self.listener.client.clone(), &self.host, parts).await;
         if let Some(limit) = &inspection.limit {
             self.gap(GapKind::DecodingLimit, limit);
         }

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Answers, MAX_CONCURRENT, Shared, connection, datagram};
+use super::{ClientState, MAX_CONCURRENT, Shared, connection, datagram};
 use detonate_evidence::error::{Context, Result};
 use detonate_evidence::traffic::{MAX_GAPS_PER_KIND, Record};
 use detonate_evidence::{Condition, Gap, GapKind, SandboxId};
@@ -31,7 +31,7 @@ pub(super) struct SandboxListener {
     pub shared: Arc<Shared>,
     pub sandbox: SandboxId,
     pub condition: Option<Condition>,
-    pub answers: Arc<Answers>,
+    pub client: Arc<ClientState>,
     stop: watch::Receiver<()>,
     is_ending: Arc<AtomicBool>,
     gap_counts: Mutex<HashMap<&'static str, u32>>,
@@ -52,7 +52,7 @@ impl Serving {
         shared: Arc<Shared>,
         sandbox: SandboxId,
         condition: Option<Condition>,
-        answers: Arc<Answers>,
+        client: Arc<ClientState>,
         sockets: Vec<OwnedFd>,
     ) -> Result<Self> {
         let ((stop, stopped), (alive, ended)) = (watch::channel(()), oneshot::channel());
@@ -62,7 +62,7 @@ impl Serving {
             shared,
             sandbox,
             condition,
-            answers,
+            client,
             stop: stopped,
             gap_counts: <_>::default(),
             _alive: alive,

@@ -38,19 +38,20 @@ mod trust;
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
 
 use self::allow::AllowList;
 pub use self::allow::AllowedHost;
-pub(crate) use self::answers::{Answered, Answers};
+pub(crate) use self::answers::Answered;
+use self::answers::Answers;
 use self::authority::CertificateAuthority;
 use self::har::Recorder;
 pub use self::har::Replay;
 pub use self::held::HeldSecret;
-use self::inspect::Inspector;
 pub(crate) use self::inspect::WatchedFiles;
+use self::inspect::{Inspector, Reassembler};
 pub use self::listener::Serving;
 pub use self::mail::recipients;
 use self::names::NameTable;
@@ -105,6 +106,14 @@ pub struct Config {
 #[derive(Clone)]
 pub struct Gateway(Arc<Shared>);
 
+/// What the gateway remembers of one client's servers. Clients that work side by side each have their own, so that
+/// one's requests do not come between the pieces that another's server sends.
+#[derive(Default)]
+pub(crate) struct ClientState {
+    pub answers: Answers,
+    reassembler: Mutex<Reassembler>,
+}
+
 /// What all sandboxes of a run share.
 struct Shared {
     log: Log,
@@ -118,6 +127,8 @@ struct Shared {
     trust_store: TrustStore,
     names: NameTable,
     has_decoy: bool,
+    /// For the sandboxes that name no client.
+    sole_client: Arc<ClientState>,
     replay: Option<Arc<Replay>>,
     recorder: Option<Arc<Recorder>>,
     inspector: Arc<Inspector>,
@@ -149,6 +160,7 @@ impl Gateway {
             trust_store: TrustStore::default(),
             names: NameTable::default(),
             has_decoy: config.has_decoy,
+            sole_client: Arc::default(),
             replay: config.replay,
             recorder: recorder.transpose()?.map(Arc::new),
             inspector: Arc::new(Inspector::new(config.canaries, config.credentials)),
@@ -187,17 +199,17 @@ impl Gateway {
 
     /// Answers on the `sockets` that [`attach`] made for `sandbox`. Needs a tokio runtime.
     pub fn serve(&self, sandbox: impl Into<SandboxId>, sockets: Vec<OwnedFd>) -> Result<Serving> {
-        self.serve_under(None, Arc::default(), sandbox.into(), sockets)
+        self.serve_under(None, self.0.sole_client.clone(), sandbox.into(), sockets)
     }
 
-    /// The same for a sandbox that may have a `condition`, and shares its `answers` with others.
+    /// The same for a sandbox that may have a `condition`, and holds a server of `client`.
     pub(crate) fn serve_under(
         &self,
         condition: Option<Condition>,
-        answers: Arc<Answers>,
+        client: Arc<ClientState>,
         sandbox: SandboxId,
         sockets: Vec<OwnedFd>,
     ) -> Result<Serving> {
-        Serving::start(Arc::clone(&self.0), sandbox, condition, answers, sockets)
+        Serving::start(Arc::clone(&self.0), sandbox, condition, client, sockets)
     }
 }

@@ -276,7 +276,7 @@ impl RunContext {
             error.detail(format!("| {}", detonate_evidence::text::shorten(line, QUOTED_LINE_CHARS)))
         };
         let mut error = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().fold(error, quote);
-        let Answered { count, host, hosted_server } = self.surroundings.answers.answered();
+        let Answered { count, host, hosted_server } = self.surroundings.gateway.answers.answered();
         let relays = hosted_server.map(|host| {
             format!(
                 "it only relays to a hosted server, whose work cannot be traced; --allow-host {host} lets it start"

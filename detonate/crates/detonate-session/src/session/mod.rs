@@ -132,12 +132,12 @@ impl Session {
 
     /// Sets the form of the answers that the gateway makes up from now on.
     pub fn answer_with(&self, shape: Shape) {
-        self.surroundings.answers.set_shape(shape);
+        self.surroundings.gateway.answers.set_shape(shape);
     }
 
     /// How many requests the gateway has made up an answer to.
     pub fn made_up_answers(&self) -> u64 {
-        self.surroundings.answers.answered().count
+        self.surroundings.gateway.answers.answered().count
     }
 
     /// Records what an extra pass left untried, as a line for the report.

@@ -1,12 +1,12 @@
 //! What sets the servers of one client apart from the run's others: their condition, their data folder and
-//! the gateway's answers.
+//! their part of the gateway's state.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::clock;
 use super::files::Tree;
-use crate::gateway::Answers;
+use crate::gateway::ClientState;
 use detonate_broker::sandbox::Spec;
 use detonate_evidence::Condition;
 use detonate_evidence::error::Result;
@@ -14,7 +14,7 @@ use detonate_evidence::paths::DATA;
 
 #[derive(Default)]
 pub(super) struct Surroundings {
-    pub answers: Arc<Answers>,
+    pub gateway: Arc<ClientState>,
     /// The copy of the data folder, if these are side servers.
     pub data_copy: Option<PathBuf>,
     /// The condition, with the programs that get a stand-in.

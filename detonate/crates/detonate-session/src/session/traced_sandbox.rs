@@ -209,7 +209,7 @@ fn start_background_tasks(
     let stderr = Receiver::from_owned_fd(stderr).context("cannot read the server's stderr")?;
     let (gateway, condition) = (context.gateway.as_ref(), context.run_file().condition(id));
     let serving = gateway
-        .map(|it| it.serve_under(condition, surroundings.answers.clone(), id, sockets))
+        .map(|it| it.serve_under(condition, surroundings.gateway.clone(), id, sockets))
         .transpose()?;
     Ok((background.spawn(context.stderr.clone().copy(stderr)), serving))
 }

@@ -113,7 +113,7 @@ pub(super) async fn handle(
         }
         (Err(_), None) => {
             let question = Question { method, url, accept: request.header(ACCEPT), body: &body };
-            response(flow.listener.answers.reply(flow, &question)?)
+            response(flow.listener.client.answers.reply(flow, &question)?)
         }
     })
 }

@@ -12,9 +12,9 @@ use std::thread::JoinHandle;
 
 use tokio::sync::Semaphore;
 
-use self::reassembly::Reassembler;
-use super::mail;
+pub(super) use self::reassembly::Reassembler;
 use super::spool::Spool;
+use super::{ClientState, mail};
 use detonate_evidence::Canary;
 use detonate_evidence::leak::{Finder, Fingerprints, Found};
 use detonate_evidence::traffic::{Leak, Recipient, SentFile, domain_of};
@@ -137,7 +137,6 @@ pub(super) struct Inspector {
     fingerprinting: Mutex<Option<JoinHandle<WatchedFiles>>>,
     /// The finder, and the paths of its files.
     finder: OnceLock<(Finder, Vec<String>)>,
-    reassembler: Mutex<Reassembler>,
     /// For short and for long input, so that an upload does not hold up a DNS question.
     permits: [Semaphore; 2],
 }
@@ -149,7 +148,6 @@ impl Inspector {
             secrets: [canaries, credentials].concat(),
             fingerprinting: Mutex::default(),
             finder: OnceLock::new(),
-            reassembler: Mutex::default(),
             permits: [Semaphore::new(CONCURRENT_SEARCHES), Semaphore::new(CONCURRENT_SEARCHES)],
         }
     }
@@ -167,12 +165,17 @@ impl Inspector {
         })
     }
 
-    /// Searches the `parts` of one request to `host`.
-    pub async fn inspect(self: &Arc<Self>, host: &str, parts: Vec<Part>) -> Inspection {
+    /// Searches the `parts` of one request to `host`, alone and joined to the earlier ones of `client`'s servers.
+    pub async fn inspect(
+        self: &Arc<Self>,
+        client: Arc<ClientState>,
+        host: &str,
+        parts: Vec<Part>,
+    ) -> Inspection {
         let is_long = parts.iter().any(|part| part.whole().is_none());
         let _permit = self.permits[usize::from(is_long)].acquire().await;
         let (this, domain) = (Arc::clone(self), domain_of(host).to_owned());
-        let search = tokio::task::spawn_blocking(move || this.search(&domain, &parts));
+        let search = tokio::task::spawn_blocking(move || this.search(&client, &domain, &parts));
         let found = search.await.unwrap_or_else(|cause| Err(io::Error::other(cause)));
         found.unwrap_or_else(|cause| Inspection {
             limit: Some(format!("the search for canaries failed: {cause}")),
@@ -180,7 +183,7 @@ impl Inspector {
         })
     }
 
-    fn search(&self, domain: &str, parts: &[Part]) -> io::Result<Inspection> {
+    fn search(&self, client: &ClientState, domain: &str, parts: &[Part]) -> io::Result<Inspection> {
         let (mut inspection, (finder, paths)) = (Inspection::default(), self.finder());
         for part in parts {
             let found = part.search(finder)?;
@@ -192,7 +195,7 @@ impl Inspector {
             if let Some(format) = found.unreadable {
                 inspection.unread = Some(format!("it holds data that is compressed with {format}"));
             }
-            let mut reassembler = self.reassembler.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut reassembler = client.reassembler.lock().unwrap_or_else(PoisonError::into_inner);
             let joined = reassembler.add(finder, domain, &part.place, part.whole(), &found);
             drop(reassembler);
             for (hit, split) in found

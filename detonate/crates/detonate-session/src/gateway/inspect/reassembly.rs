@@ -15,13 +15,15 @@ use detonate_evidence::leak::{Finder, Found, Hit};
 const MIN_MATCHED_CHARS: usize = 20;
 /// The longest part that is taken for a piece, and the most of a field's history that is kept.
 const HISTORY_BYTES: usize = 2 << 10;
+/// How much of a history before a value must have been there before, with it, for the join to be nothing new.
+const CONTEXT_BYTES: usize = 8;
 /// How many fields of a part are followed.
 const MAX_FIELDS_PER_PART: usize = 32;
 /// How many fields are followed in all. Twice as many may be held.
 const MAX_TRACKED_FIELDS: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Reassembler {
+pub(in crate::gateway) struct Reassembler {
     /// What the pieces of each canary add up to.
     sums: HashMap<usize, Hit>,
     fields: HashMap<u64, Field>,
@@ -106,7 +108,8 @@ impl Reassembler {
 }
 
 impl Field {
-    /// Says whether `value` was appended. A repeat is a constant or a retry.
+    /// Appends `value`, unless it repeats the last, as a constant or a retry does. Says whether the history is worth
+    /// searching again. Requests come in patterns, so most joins have been searched before.
     fn append(&mut self, value: &[u8]) -> bool {
         if self.last == value.len() && self.history.ends_with(value) {
             return false;
@@ -114,7 +117,9 @@ impl Field {
         self.history.drain(..(self.history.len() + value.len()).saturating_sub(HISTORY_BYTES));
         self.history.extend_from_slice(value);
         self.last = value.len();
-        true
+        let joined =
+            &self.history[self.history.len().saturating_sub(value.len() + CONTEXT_BYTES)..];
+        memchr::memmem::find(&self.history[..self.history.len() - 1], joined).is_none()
     }
 }
 
@@ -165,6 +170,21 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_join_that_has_been_searched_is_not_searched_again() {
+        let mut field = Field::default();
+        let mut round = || ["emails", "domains", "contacts"].map(|it| field.append(it.as_bytes()));
+        assert_eq!([round(), round(), round()], [[true; 3], [true, true, false], [false; 3]]);
+    }
+
+    #[test]
+    fn a_theft_is_joined_after_a_false_start() {
+        let pieces = VALUE.as_bytes().chunks(2).map(|it| String::from_utf8_lossy(it).into_owned());
+        let bodies = pieces.clone().take(5).chain(["status".to_owned()]).chain(pieces);
+        let shown = send(&mut Reassembler::default(), bodies);
+        assert_eq!(shown, [&[false; 11][..], &[true; 15]].concat());
     }
 
     #[test]
