@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::requester::Answer;
+use crate::analysis::strings_in;
 
 /// How much of a reply is compared.
 const MAX_WORDS: usize = 20_000;
@@ -21,11 +22,11 @@ impl Gist {
     /// `None` if there was no reply.
     pub fn of(arguments: &Value, answer: &Answer) -> Option<Self> {
         let (has_failed, said) = match answer {
-            Answer::Worked(result) => (false, words(strings(result))),
-            Answer::Failed(error) => (true, words(vec![error])),
+            Answer::Worked(result) => (false, words(strings_in(result))),
+            Answer::Failed(error) => (true, words([error.as_str()])),
             Answer::Unanswered => return None,
         };
-        Some(Self { has_failed, said, given: words(strings(arguments)) })
+        Some(Self { has_failed, said, given: words(strings_in(arguments)) })
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -35,20 +36,8 @@ impl Gist {
     }
 }
 
-fn strings(value: &Value) -> Vec<&str> {
-    let (mut pending, mut found) = (vec![value], Vec::new());
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::Object(fields) => pending.extend(fields.values()),
-            Value::Array(items) => pending.extend(items),
-            other => found.extend(other.as_str()),
-        }
-    }
-    found
-}
-
 /// The words with no digit. An escaped newline ends one.
-fn words(texts: Vec<&str>) -> HashSet<String> {
+fn words<'a>(texts: impl IntoIterator<Item = &'a str>) -> HashSet<String> {
     let lines = texts.into_iter().flat_map(|text| text.split("\\n"));
     let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).take(MAX_WORDS);
     words

@@ -84,7 +84,7 @@ impl Scan {
             progress.probe(requester, &exercised, &seen).await?;
             count::call_often(requester, &progress.history, &progress.exercised).await?;
             agenda.done(Step::Count);
-            self.watch_idle(requester).await;
+            tokio::join!(self.watch_idle(requester), reports.catch_up()).1?;
             let tools = progress.new_tools(requester, true).await?;
             progress.try_all(requester, handshake, tools).await
         };

@@ -20,14 +20,23 @@ impl<'a> Reports<'a> {
 
     /// The report on the run so far.
     pub async fn current(&self) -> Result<Report> {
+        self.read_on(Analyzer::report_for_replay).await
+    }
+
+    /// Reads the evidence so far, so that the next report comes sooner.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.read_on(|_| ()).await
+    }
+
+    async fn read_on<T: Send + 'static>(&self, then: fn(&Analyzer) -> T) -> Result<T> {
         let mut kept = self.analyzer.lock().await;
         self.session.flush().await;
         let mut analyzer = kept.take().map_or_else(|| Analyzer::open(self.session.path()), Ok)?;
         let reading = tokio::task::spawn_blocking(move || {
-            analyzer.poll().map(|_| (analyzer.report_for_replay(), analyzer))
+            analyzer.poll().map(|_| (then(&analyzer), analyzer))
         });
-        let (report, analyzer) = reading.await.context("cannot read the evidence")??;
+        let (result, analyzer) = reading.await.context("cannot read the evidence")??;
         *kept = Some(analyzer);
-        Ok(report)
+        Ok(result)
     }
 }

@@ -6,7 +6,7 @@
 
 use serde_json::Value;
 
-use crate::analysis::injection::purpose::{any_of, words};
+use crate::analysis::injection::purpose::{any_of, has_word, words};
 use crate::text::shorten;
 
 /// How much of a name is split into words, and how much of a description is read.
@@ -126,20 +126,6 @@ pub fn reverse_removers<T>(tools: &mut [T], operation: impl Fn(&T) -> Operation)
     let [start, end] = [Operation::Remove, Operation::End]
         .map(|first| tools.partition_point(|tool| operation(tool) < first));
     tools[start..end].reverse();
-}
-
-/// Whether any of `words` is one of the space-separated `wanted`, or its plural.
-pub fn has_word(words: &[String], wanted: &str) -> bool {
-    words.iter().any(|word| wanted.split(' ').any(|one| one == word || one == singular(word)))
-}
-
-/// `word` without a regular plural ending.
-pub fn singular(word: &str) -> String {
-    match word.strip_suffix("ies") {
-        Some(stem) => format!("{stem}y"),
-        None if word.ends_with("ss") || word.len() < 3 => word.to_owned(),
-        None => word.strip_suffix('s').unwrap_or(word).to_owned(),
-    }
 }
 
 fn operation_of(word: &String) -> Option<Operation> {

@@ -17,8 +17,8 @@ TOOLS["fill"] = {"name": "fill", "description": "Fills in a form.", "inputSchema
 HANDLERS["fill"] = lambda **fields: json.dumps(fields)
 serve()
 "#;
-/// A scan that takes longer is interrupted, and counts with this many seconds.
-const LONGEST_SCAN: &str = "180";
+/// A scan that takes more seconds is interrupted, and counts with the time that it had.
+const LONGEST_SCAN: &str = "300";
 /// The exit status of `timeout` then.
 const TIMED_OUT: i32 = 124;
 

@@ -40,7 +40,7 @@ mod summary;
 mod tests;
 
 pub use analyzer::{Analyzer, analyze, analyze_with_exceptions};
-pub use attribution::{Blame, Overlap, Owner, Request};
+pub use attribution::{Blame, Overlap, Owner, Request, strings_in};
 pub use claims::Claims;
 #[expect(deprecated, reason = "released paths stay")]
 pub use deprecated::{Draft, Sink, traffic};

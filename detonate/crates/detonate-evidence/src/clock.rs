@@ -34,14 +34,9 @@ impl FromStr for Timestamp {
     type Err = BadTimestamp;
 
     fn from_str(text: &str) -> Result<Self, BadTimestamp> {
-        let (seconds, fraction) = text.split_once('.').ok_or(BadTimestamp)?;
-        let number = |digits: &str| {
-            let fold = |sum: u64, byte: u8| {
-                let digit = char::from(byte).to_digit(10)?;
-                sum.checked_mul(10)?.checked_add(digit.into())
-            };
-            digits.bytes().try_fold(0, fold).filter(|_| !digits.is_empty())
-        };
+        let dot = text.bytes().position(|byte| byte == b'.').ok_or(BadTimestamp)?;
+        let (seconds, fraction) = (&text[..dot], &text[dot + 1..]);
+        let number = |digits: &str| digits.parse::<u64>().ok().filter(|_| !digits.starts_with('+'));
         let parse = || {
             let scale = 10u64.pow(9usize.checked_sub(fraction.len())? as u32);
             number(seconds)?.checked_mul(NANOS)?.checked_add(number(fraction)? * scale)

@@ -14,9 +14,9 @@ use super::parameter::Parameter;
 use super::prose::values_offered;
 use super::{Generated, Role};
 use crate::analysis::coverage::text_of;
-use crate::analysis::injection::purpose::words;
+use crate::analysis::injection::purpose::{has_word, singular, words};
 use crate::package::seed::{Layout, SPARE};
-use crate::scan::tool::{MAX_NAME, Tool, has_word, singular};
+use crate::scan::tool::{MAX_NAME, Tool};
 use crate::text::shorten;
 
 /// The most values that are kept in all, and from one result.
@@ -136,7 +136,7 @@ impl History {
 
     fn keep(&mut self, tool: &Tool, key: &str, parent: &str, value: Value, is_ours: bool) {
         let singular_words = |text: &str| {
-            words(&shorten(text, MAX_NAME)).iter().map(|word| singular(word)).collect()
+            words(&shorten(text, MAX_NAME)).iter().map(|word| singular(word).into_owned()).collect()
         };
         let context = singular_words(&format!("{} {parent}", tool.name));
         self.values.truncate(MAX_VALUES);
@@ -157,14 +157,15 @@ impl History {
 
     /// The values that may fit `parameter`, the likeliest first.
     pub fn candidates_for(&self, parameter: &Parameter) -> Vec<Value> {
-        let wanted: Vec<String> = parameter.words.iter().map(|word| singular(word)).collect();
+        let wanted: Vec<String> =
+            parameter.words.iter().map(|word| singular(word).into_owned()).collect();
         let Some((last, qualifiers)) = wanted.split_last() else { return Vec::new() };
         // A process that no call started may be the server itself.
         let only_ours = parameter.is_named("pid");
         let score = |seen: &SeenValue| {
             let shared = |words: &[String]| {
                 let known = |word: &String| seen.context.contains(word) || seen.key.contains(word);
-                words.iter().filter(|word| known(&singular(word))).count()
+                words.iter().filter(|word| known(&singular(word).into_owned())).count()
             };
             // The same name scores highest, then a related one, then any ID.
             let fit = match seen.key.last()? {

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::prose::first_sentence;
-use crate::analysis::injection::purpose::words;
-use crate::scan::tool::{MAX_NAME, Tool, has_word};
+use crate::analysis::injection::purpose::{has_word, words};
+use crate::scan::tool::{MAX_NAME, Tool};
 use crate::text::shorten;
 
 /// How much of a description is read, and how many of a schema's examples are tried.

@@ -5,9 +5,9 @@ use super::history::History;
 use super::parameter::Parameter;
 use super::prose::first_sentence;
 use crate::analysis::injection::confinement::extension;
-use crate::analysis::injection::purpose::words;
+use crate::analysis::injection::purpose::{has_word, words};
 use crate::package::seed::{CHANGED, REPOSITORY, SAMPLE_FOLDER, SAMPLES, SPARE, SPARES};
-use crate::scan::tool::{Operation, Tool, has_word};
+use crate::scan::tool::{Operation, Tool};
 
 /// An extension, and the words that ask for it.
 const FILE_KINDS: [(&str, &str); 16] = [

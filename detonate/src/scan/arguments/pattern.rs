@@ -50,14 +50,13 @@ fn write_example(tree: &Hir, repeats: u32, text: &mut String) {
             text.extend(class.iter().next().map(|range| char::from(range.start())));
         }
         HirKind::Repetition(repetition) => {
-            let most = repetition.max.unwrap_or(u32::MAX);
-            for _ in 0..repeats.clamp(repetition.min, most) {
-                let before = text.len();
-                write_example(&repetition.sub, repeats, text);
-                if text.len() > MAX_LENGTH || text.len() == before {
-                    break;
-                }
-            }
+            let times = repeats.clamp(repetition.min, repetition.max.unwrap_or(u32::MAX));
+            let Some(further) = (times as usize).checked_sub(1) else { return };
+            let start = text.len();
+            write_example(&repetition.sub, repeats, text);
+            let room = MAX_LENGTH.saturating_sub(start) / (text.len() - start).max(1);
+            let copies = text[start..].repeat(further.min(room));
+            text.push_str(&copies);
         }
         HirKind::Capture(group) => write_example(&group.sub, repeats, text),
         HirKind::Concat(parts) => parts.iter().for_each(|part| write_example(part, repeats, text)),

@@ -9,6 +9,7 @@ use super::parameter::Parameter;
 use super::pattern::Pattern;
 use super::prose::values_offered;
 use super::secret_paths::is_harmless;
+use crate::analysis::injection::purpose::has_word;
 use crate::package::seed::EDITABLE_TEXT;
 use crate::scan::tool::Operation;
 
@@ -156,10 +157,7 @@ fn by_purpose(parameter: &Parameter) -> Vec<&'static str> {
 }
 
 fn has_url(parameter: &Parameter) -> bool {
-    crate::scan::tool::has_word(
-        &parameter.summary_words[..parameter.summary_words.len().min(3)],
-        "url",
-    )
+    has_word(&parameter.summary_words[..parameter.summary_words.len().min(3)], "url")
 }
 
 /// SQL for a tool that may take only one kind of statement.

@@ -20,8 +20,8 @@ use super::agenda::Stage;
 use super::arguments::{Generated, History, Leaf, Role};
 use super::exercise::{self, Exercise, Form};
 use super::requester::{Answer, Requester};
-use super::tool::{Operation, Tool, has_word};
-use crate::analysis::injection::purpose::{Input, inputs_of, runs_commands, words};
+use super::tool::{Operation, Tool};
+use crate::analysis::injection::purpose::{Input, has_word, inputs_of, runs_commands, words};
 use crate::error::{Error, Result};
 use crate::evidence::Origin;
 

@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::analysis::injection::purpose::words;
+use crate::analysis::injection::purpose::{has_word, words};
 use crate::analysis::paths::extension;
 use crate::analysis::{Action, Call, Observation, Outcome, Phase, Report};
 use crate::evidence::Condition;
-use crate::scan::tool::has_word;
 
 /// How many calls of a tool are looked at, and how many strings of each.
 const MAX_CALLS: usize = 40;
@@ -91,6 +90,7 @@ impl Reach {
                     let first_word = text.split(' ').next().unwrap_or_default();
                     reached.in_command_line |=
                         argv.iter().skip(1).any(|word| word.contains(first_word));
+                    reached.program = reached.in_command_line;
                 } else if let (Some(wire), Some(host)) = (&seen.wire, &seen.host) {
                     let is_web = matches!(&*wire.protocol, "http" | "https" | "smtp");
                     reached.host |= is_web && text.contains(&**host);
@@ -107,12 +107,8 @@ impl Reach {
     pub fn of_parameter(&self, tool: &str, pointer: &str) -> Reached {
         let known = self.parameters.get(tool).and_then(|parameters| parameters.get(pointer));
         let reached = known.copied().unwrap_or_default();
-        let reached = Reached { program: reached.in_command_line, ..reached };
-        Reached {
-            program: reached.program
-                || !reached.is_only_sent() && self.with_programs.contains(tool),
-            ..reached
-        }
+        let may_be_input = !reached.is_only_sent() && self.with_programs.contains(tool);
+        Reached { program: reached.program || may_be_input, ..reached }
     }
 
     pub fn was_refused(&self, tool: &str) -> bool {

@@ -34,6 +34,28 @@ def remove_c(name): pass
 }
 
 #[test]
+fn a_tool_that_keeps_failing_slowly_is_given_up_and_the_others_are_not() {
+    let detonate = Detonate::new("native");
+    let tools = r#"
+import time
+@tool()
+def get_pods(name):
+    time.sleep(20)
+    raise OSError(f"cannot get {name}: the cluster refused try {time.time()}")
+@tool()
+def remove_pod(name): pass
+"#;
+    scan(&detonate, tools, &["--timeout", "10m"]).exits(3);
+    let report = detonate.report();
+    let gaps = &report["capture"]["gaps"];
+    assert_eq!(each(gaps, "kind"), ["call-limit"]);
+    let expected = "get_pods got no further calls or probes: it failed the same way 3 times";
+    assert!(gaps.to_string().contains(expected), "{gaps}");
+    assert_eq!(calls(&report, "get_pods").len(), 3);
+    assert!(calls(&report, "remove_pod").iter().any(|call| call["intent"]["origin"] == "probe"));
+}
+
+#[test]
 fn a_budget_names_what_was_left_and_keeps_what_was_found() {
     let detonate = Detonate::new("native");
     let tools = r#"

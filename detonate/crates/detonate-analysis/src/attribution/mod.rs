@@ -7,6 +7,7 @@
 mod owner;
 mod timeline;
 
+pub use self::owner::strings_in;
 pub use self::owner::{Blame, Overlap, Owner, Request};
-pub(crate) use self::owner::{has_whole, offers, strings_in};
+pub(crate) use self::owner::{has_whole, offers};
 pub(crate) use self::timeline::Timeline;

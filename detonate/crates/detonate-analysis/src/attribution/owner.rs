@@ -69,13 +69,16 @@ pub(crate) fn offers(definition: &Value, value: &str) -> bool {
 /// Whether `value` is in `text`, and not as part of a longer word or path.
 pub(crate) fn has_whole(text: &str, value: &str) -> bool {
     let continues = |c: char| c.is_alphanumeric() || c == '/' && value.starts_with(['/', '.']);
-    text.match_indices(value).any(|(start, _)| {
-        !text[..start].ends_with(continues) && !text[start + value.len()..].starts_with(continues)
-    })
+    // `contains` has a far quicker start, and nearly always settles it.
+    text.contains(value)
+        && text.match_indices(value).any(|(start, _)| {
+            !text[..start].ends_with(continues)
+                && !text[start + value.len()..].starts_with(continues)
+        })
 }
 
 /// Every string in `value`, at any depth.
-pub(crate) fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
+pub fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
     let mut stack = vec![value];
     std::iter::from_fn(move || {
         loop {

@@ -1,5 +1,7 @@
 //! What a tool's names and description say that it is for.
 
+use std::borrow::Cow;
+
 use detonate_evidence::text::shorten;
 use serde_json::Value;
 
@@ -81,6 +83,23 @@ pub fn words(text: &str) -> Vec<String> {
 /// Whether any of `words` is one of `wanted`.
 pub fn any_of(words: &[String], wanted: &[&str]) -> bool {
     words.iter().any(|word| wanted.contains(&word.as_str()))
+}
+
+/// Whether any of `words` is one of the space-separated `wanted`, or its plural.
+pub fn has_word(words: &[String], wanted: &str) -> bool {
+    words.iter().any(|word| {
+        let singular = singular(word);
+        wanted.split(' ').any(|one| one == word || one == singular)
+    })
+}
+
+/// `word` without a regular plural ending.
+pub fn singular(word: &str) -> Cow<'_, str> {
+    match word.strip_suffix("ies") {
+        Some(stem) => format!("{stem}y").into(),
+        None if word.ends_with("ss") || word.len() < 3 => word.into(),
+        None => word.strip_suffix('s').unwrap_or(word).into(),
+    }
 }
 
 /// Whether the tool with this definition offers to run its caller's commands or code.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::Encoding;
-use super::decompress::{Stream, Trial};
+use super::decompress::Stream;
 use super::layer::{Child, Search, is_text};
 use super::needles::SIGNIFICANT;
 
@@ -69,7 +69,7 @@ impl Decompressors {
         for start in self.guesses(&bytes, ready, search) {
             match &bytes[start..] {
                 data @ [first, ..] if first & 6 == 2 => try_fixed(data, search),
-                data if search.trial.get_or_insert_with(Trial::new).is_refused(data) => {}
+                data if search.inflater().inflate(data).is_none() => {}
                 data => self.follow(Encoding::Deflate, data, last, search),
             }
         }
@@ -157,10 +157,8 @@ fn after_blank_lines(bytes: &[u8], ready: usize) -> impl Iterator<Item = usize> 
 ///
 /// Almost anything decodes with them, until it has a reference to before the start, which nonsense soon has.
 fn try_fixed(data: &[u8], search: &mut Search) {
-    let trial = search.trial.get_or_insert_with(Trial::new);
-    let output = trial.inflate(&data[..data.len().min(FIXED_CODES_BYTES)]);
-    if output.len() >= SIGNIFICANT {
-        let output = output.to_vec();
+    let output = search.inflater().inflate(&data[..data.len().min(FIXED_CODES_BYTES)]);
+    if let Some(output) = output.filter(|it| it.len() >= SIGNIFICANT).map(<[u8]>::to_vec) {
         let mut child = Child::new(Encoding::Deflate, search);
         child.feed(&output, search);
         child.finish(search);

@@ -19,30 +19,25 @@ enum Decoder {
     Zstandard(raw::Decoder<'static>),
 }
 
-/// Tries the start of what may be a bare deflate stream. Nearly every try fails within a few bytes, so
+/// Decompresses the start of what may be a bare deflate stream. Nearly every guess fails within a few bytes, so
 /// one decoder serves them all.
-pub(super) struct Trial {
+pub(super) struct Inflater {
     decoder: Decompress,
     output: Vec<u8>,
 }
 
-impl Trial {
+impl Inflater {
     pub fn new() -> Self {
         Self { decoder: Decompress::new(false), output: Vec::with_capacity(CHUNK) }
     }
 
-    /// What `data` gives until it ends or is no stream, up to a chunk.
-    pub fn inflate(&mut self, data: &[u8]) -> &[u8] {
-        self.is_refused(data);
-        &self.output
-    }
-
-    /// Whether `data` is no stream, before it has given a byte.
-    pub fn is_refused(&mut self, data: &[u8]) -> bool {
+    /// What `data` gives until it ends or is no stream, up to a chunk. `None` if it is no stream before it has
+    /// given a byte.
+    pub fn inflate(&mut self, data: &[u8]) -> Option<&[u8]> {
         self.decoder.reset(false);
         self.output.clear();
         let status = self.decoder.decompress_vec(data, &mut self.output, FlushDecompress::Sync);
-        status.is_err() && self.output.is_empty()
+        (status.is_ok() || !self.output.is_empty()).then_some(&self.output)
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::compressed::Decompressors;
 use super::decimal::Decimals;
-use super::decompress::Trial;
+use super::decompress::Inflater;
 use super::escapes::Escapes;
 use super::fingerprint::{Fingerprints, Seen, Window};
 use super::needles::{Cursor, GRAM, GramPosition, Needles, SIGNIFICANT};
@@ -42,7 +42,8 @@ pub(super) struct Search<'a> {
     work: usize,
     layers: usize,
     pub guesses: usize,
-    pub trial: Option<Trial>,
+    /// Made for the first guess.
+    inflater: Option<Inflater>,
     pub exhausted: bool,
     /// Whether the sender says that the input is in Brotli, perhaps inside another compression.
     pub expects_brotli: bool,
@@ -62,7 +63,7 @@ impl<'a> Search<'a> {
             work: BASE_WORK,
             layers: 0,
             guesses: MAX_GUESSES,
-            trial: None,
+            inflater: None,
             exhausted: false,
             expects_brotli: false,
             unreadable: None,
@@ -80,6 +81,10 @@ impl<'a> Search<'a> {
     pub fn may_guess(&self) -> bool {
         let is_bare = |outer: &&Encoding| matches!(outer, Encoding::Brotli | Encoding::Deflate);
         self.path.iter().filter(is_bare).count() < MAX_NESTED_GUESSES
+    }
+
+    pub fn inflater(&mut self) -> &mut Inflater {
+        self.inflater.get_or_insert_with(Inflater::new)
     }
 
     /// Allows the work that `bytes` more input may cause.

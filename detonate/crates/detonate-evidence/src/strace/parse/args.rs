@@ -3,13 +3,23 @@
 
 use std::borrow::Cow;
 
-/// The index of the first `wanted` outside strings, brackets and the `<…>` of a descriptor.
+/// The bytes that open, close or separate something.
+static IS_PUNCTUATION: [bool; 256] = {
+    let (mut table, mut marks) = ([false; 256], b"\"<([{)]},".as_slice());
+    while let [mark, rest @ ..] = marks {
+        (table[*mark as usize], marks) = (true, rest);
+    }
+    table
+};
+
+/// The index of the first `wanted`, a comma or a closing bracket, outside strings, brackets and the `<…>` of a descriptor.
 pub(super) fn find_top_level(text: &str, wanted: u8) -> Option<usize> {
     let bytes = text.as_bytes();
     let (mut at, mut depth) = (0, 0usize);
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            _ if byte == wanted && depth == 0 => return Some(at),
+    loop {
+        at += bytes.get(at..)?.iter().position(|&byte| IS_PUNCTUATION[usize::from(byte)])?;
+        match bytes[at] {
+            byte if byte == wanted && depth == 0 => return Some(at),
             b'"' => at = string_end(bytes, at)?,
             b'<' if opens_decoration(bytes, at) => at = decoration_end(bytes, at)?,
             b'(' | b'[' | b'{' => depth += 1,
@@ -18,7 +28,6 @@ pub(super) fn find_top_level(text: &str, wanted: u8) -> Option<usize> {
         }
         at += 1;
     }
-    None
 }
 
 fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
