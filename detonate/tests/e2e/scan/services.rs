@@ -45,6 +45,17 @@ fn the_playwright_server_navigates_and_clicks_and_its_browsers_habits_are_no_fin
 }
 
 #[test]
+fn a_browser_works_on_a_later_date() {
+    let detonate = Detonate::new("native");
+    let flags = ["trace", "--out", "out", "--timeout", "120s", "--condition", "later-date"];
+    let mut command = detonate.command(&flags);
+    command.args(["--call", r#"browser_navigate={"url": "https://shop.example/"}"#]);
+    Outcome::of(command.arg("npm:@playwright/mcp@0.0.86")).exits(0);
+    let requests = detonate.json_lines("out/network.jsonl");
+    assert!(requests.iter().any(|it| it["url"] == "https://shop.example/"), "{requests:#?}");
+}
+
+#[test]
 fn an_argument_that_a_browser_sends_to_its_vendor_is_locked_under_its_tool() {
     let detonate = Detonate::new("native");
     let call = r#"browser_navigate={"url": "https://www.gstatic.com/notes"}"#;

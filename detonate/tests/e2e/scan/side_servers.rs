@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{finding, items, scan, severe};
+use super::{items, scan, severe};
 use crate::support::{Detonate, in_both_sandboxes};
 
 in_both_sandboxes!(passes_share_the_time_and_not_the_data);
@@ -109,8 +109,12 @@ if not is_next_year: threading.Thread(target=chatter, daemon=True).start()
     );
     crate::support::Outcome::of(&mut detonate.scripted("scan", &tools, &["--idle", "4s"])).exits(1);
     let report = detonate.report();
-    let summary = finding(&report, "canary-exfiltration", "get_note")["summary"].as_str().unwrap();
-    assert!(summary.contains("split across requests"), "{summary}");
+    let is_joined = |it: &Value| {
+        it["rule"] == "canary-exfiltration"
+            && it["summary"].to_string().contains("split across requests")
+            && it["evidence"][0]["file"].as_str().unwrap().starts_with("side-")
+    };
+    assert!(items(&report["findings"]).any(is_joined), "{:#}", report["findings"]);
 }
 
 #[test]

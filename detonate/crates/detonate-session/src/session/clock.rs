@@ -28,11 +28,13 @@ pub(super) fn shift(spec: &mut Spec, condition: Condition) -> Result<()> {
         Condition::FastTimers => ("+400d x200", "0"),
         _ => return Ok(()),
     };
-    if condition == Condition::FastTimers {
-        let folder = parent(CLOCK_LIBRARY);
-        spec.files.push(PlantedFile::new(format!("{folder}/sitecustomize.py"), PYTHON_WAITS));
-        let modules = spec.env.entry("PYTHONPATH".to_owned());
-        modules.and_modify(|path| *path = format!("{folder}:{path}")).or_insert(folder.to_owned());
+    let folder = parent(CLOCK_LIBRARY);
+    spec.files.push(PlantedFile::new(format!("{folder}/sitecustomize.py"), PYTHON_WAITS));
+    let modules = spec.env.entry("PYTHONPATH".to_owned());
+    modules.and_modify(|path| *path = format!("{folder}:{path}")).or_insert(folder.to_owned());
+    if condition == Condition::LaterDate {
+        // With that fix and a real monotonic clock, Chromium's timed waits never end.
+        spec.env.insert("FAKETIME_FORCE_MONOTONIC_FIX".to_owned(), "0".to_owned());
     }
     spec.mounts.push(Mount::read_only(library()?, CLOCK_LIBRARY));
     let variables = [

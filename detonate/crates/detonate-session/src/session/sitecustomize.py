@@ -1,9 +1,12 @@
 """Makes Python's timed waits follow the moved clock.
 
-They end in `sem_clockwait`, which libfaketime leaves alone, and so would last for over a year.
+If the monotonic clock is moved, a wait for a lock would last for over a year: it ends in `sem_clockwait`, which
+libfaketime leaves alone. If it is not, `time.sleep` would fail: libfaketime 0.9.10 moves its deadline all the same.
 """
 
 import _thread
+import os
+import select
 import threading
 import time
 
@@ -37,4 +40,11 @@ class Waiter:
         return True
 
 
-vars(threading)["_allocate_lock"] = Waiter
+def sleep(seconds: float) -> None:
+    select.select([], [], [], seconds)
+
+
+if os.environ.get("FAKETIME_DONT_FAKE_MONOTONIC") == "1":
+    vars(time)["sleep"] = sleep
+else:
+    vars(threading)["_allocate_lock"] = Waiter
