@@ -21,11 +21,10 @@ mod upload;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use xshell::cmd;
 
 use self::figures::{interleaved_medians, percentile, print_figure, print_with_target};
 use self::harness::{Bench, Measurement};
-use crate::host::{self, JSON_MESSAGES};
+use crate::host;
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
@@ -71,7 +70,9 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(host::is_root(), "the benchmarks need root: try `sudo -E cargo xtask bench`");
     let binary = match &args.binary {
         Some(binary) => std::path::absolute(binary)?,
-        None => build_release()?,
+        None => {
+            host::build(host::cargo_for_release(&host::shell()?), ["detonate"]).map(|[it]| it)?
+        }
     };
     let baseline = args.baseline.as_deref().map(std::path::absolute).transpose()?;
     println!("{}", describe_machine()?);
@@ -86,12 +87,6 @@ pub fn run(args: &Args) -> Result<()> {
     }
     ensure!(failed.is_empty(), "these benchmarks failed: {}", failed.join(", "));
     Ok(())
-}
-
-fn build_release() -> Result<PathBuf> {
-    let shell = host::shell()?;
-    let cargo = cmd!(shell, "cargo build --quiet --locked --release {JSON_MESSAGES}");
-    host::build(cargo, ["detonate"]).map(|[binary]| binary)
 }
 
 fn describe_machine() -> Result<String> {

@@ -74,10 +74,8 @@ pub fn run(args: &Args) -> Result<()> {
     let binary = match &args.binary {
         Some(binary) => binary.canonicalize()?,
         None => {
-            let (profile, folder) =
-                if args.quick { ("dev", "debug") } else { ("release", "release") };
-            cmd!(shell, "cargo build --locked --profile {profile}").run()?;
-            target.join(folder).join("detonate")
+            let cargo = if args.quick { host::cargo_for_tests } else { host::cargo_for_release };
+            host::build(cargo(&shell), ["detonate"]).map(|[binary]| binary)?
         }
     };
 

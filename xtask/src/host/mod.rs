@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Cmd, Shell};
+use xshell::{Cmd, Shell, cmd};
 
 pub use self::apt::{apt_install, apt_install_backport, apt_unpack};
 
@@ -47,6 +47,17 @@ pub fn build<const N: usize>(cargo: Cmd, names: [&str; N]) -> Result<[PathBuf; N
         *path = built.with_context(|| format!("cargo did not build {name}"))?.into();
     }
     Ok(paths)
+}
+
+/// For [`build`]: the end-to-end tests and their `detonate`. Any other selection of packages would give the
+/// dependencies other features, and build most of them again.
+pub fn cargo_for_tests(shell: &Shell) -> Cmd<'_> {
+    cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {JSON_MESSAGES}")
+}
+
+/// For [`build`]: a release of `detonate`.
+pub fn cargo_for_release(shell: &Shell) -> Cmd<'_> {
+    cmd!(shell, "cargo build --quiet --locked --release {JSON_MESSAGES}")
 }
 
 /// Whether this process is root.

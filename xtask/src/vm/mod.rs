@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use self::qemu::{Guest, Qemu};
-use crate::host::{self, JSON_MESSAGES};
+use crate::host;
 
 /// What [`RUN_TESTS`] prints if every test passed.
 const PASSED: &str = "vm: the tests exited with 0";
@@ -154,8 +154,7 @@ impl Machine {
 
     /// Builds `detonate` and the end-to-end tests, and returns their paths.
     fn build(&self, shell: &Shell, gcc: &str) -> Result<[PathBuf; 2]> {
-        let mut cargo =
-            cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {JSON_MESSAGES}");
+        let mut cargo = host::cargo_for_tests(shell);
         if self.arch != std::env::consts::ARCH {
             host::apt_install(&[
                 self.cross_compiler_package,

@@ -11,7 +11,7 @@ use xshell::cmd;
 
 use super::qemu::{Guest, Qemu};
 use crate::engine;
-use crate::host::{self, JSON_MESSAGES};
+use crate::host;
 
 /// The tests that depend on how the host arranges its cgroups.
 const TESTS: [&str; 4] = [
@@ -52,8 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
 
     // The tests know the program by its absolute path.
-    let cargo = cmd!(shell, "cargo test --locked --workspace --test e2e --no-run {JSON_MESSAGES}");
-    let binaries = host::build(cargo, ["detonate", "e2e"])?;
+    let binaries = host::build(host::cargo_for_tests(&shell), ["detonate", "e2e"])?;
     for binary in &binaries {
         let copy = root.join(binary.strip_prefix("/")?);
         cmd!(shell, "install -D {binary} {copy}").quiet().run()?;
