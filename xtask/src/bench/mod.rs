@@ -19,6 +19,7 @@ mod tracer;
 mod upload;
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 
@@ -58,6 +59,9 @@ pub struct Args {
     /// Compare with this binary, instead of building the first release
     #[arg(long)]
     baseline: Option<PathBuf>,
+    /// Run the benchmarks in this process, with no heading
+    #[arg(long, hide = true, requires = "binary")]
+    in_process: bool,
     /// The benchmarks to run [default: all]
     names: Vec<String>,
 }
@@ -75,13 +79,21 @@ pub fn run(args: &Args) -> Result<()> {
         }
     };
     let baseline = args.baseline.as_deref().map(std::path::absolute).transpose()?;
+    let is_chosen = |name: &str| args.names.is_empty() || args.names.iter().any(|one| one == name);
+    let mut chosen = BENCHMARKS.iter().filter(|(name, ..)| is_chosen(name));
+    if args.in_process {
+        return chosen
+            .try_for_each(|(.., benchmark)| benchmark(&Bench::new(&binary, baseline.clone())?));
+    }
     println!("{}", describe_machine()?);
-    let chosen = |name: &str| args.names.is_empty() || args.names.iter().any(|one| one == name);
     let mut failed = Vec::new();
-    for (name, subject, benchmark) in BENCHMARKS.iter().filter(|(name, ..)| chosen(name)) {
+    for (name, subject, _) in chosen {
         println!("\n{name}: {subject}");
-        if let Err(error) = benchmark(&Bench::new(&binary, baseline.clone())?) {
-            println!("  failed: {error:#}");
+        // A child's peak memory starts at its parent's, so one benchmark's data must not count in the next.
+        let mut own = Command::new(std::env::current_exe()?);
+        own.args(["bench", name, "--in-process", "--binary"]).arg(&binary);
+        own.args(baseline.iter().flat_map(|path| ["--baseline".as_ref(), path.as_os_str()]));
+        if !own.status()?.success() {
             failed.push(*name);
         }
     }

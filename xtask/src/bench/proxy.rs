@@ -105,9 +105,7 @@ pub fn exit(bench: &Bench) -> Result<()> {
         let started = Instant::now();
         drop(client);
         let millis = started.elapsed().as_secs_f64() * 1e3;
-        // Parsing it would make this process large, and a child's peak memory starts at its parent's.
-        let bytes = fs::metadata(bench.path("trace-output/server/report.json"))?.len();
-        ensure!(bytes >= replies * 100_000, "report.json has only {bytes} bytes");
+        check_report(bench, replies)?;
         fs::remove_dir_all(bench.path("trace-output"))?;
         Ok(millis)
     })?;

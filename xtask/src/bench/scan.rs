@@ -18,7 +18,7 @@ HANDLERS["fill"] = lambda **fields: json.dumps(fields)
 serve()
 "#;
 /// A scan that takes more seconds is interrupted, and counts with the time that it had.
-const LONGEST_SCAN: &str = "300";
+const LONGEST_SCAN: &str = "180";
 /// The exit status of `timeout` then.
 const TIMED_OUT: i32 = 124;
 
