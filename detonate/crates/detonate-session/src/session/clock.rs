@@ -33,7 +33,8 @@ pub(super) fn shift(spec: &mut Spec, condition: Condition) -> Result<()> {
     let modules = spec.env.entry("PYTHONPATH".to_owned());
     modules.and_modify(|path| *path = format!("{folder}:{path}")).or_insert(folder.to_owned());
     if condition == Condition::LaterDate {
-        // With that fix and a real monotonic clock, Chromium's timed waits never end.
+        // libfaketime has a workaround for timed waits on the monotonic clock. While that clock is real, it makes
+        // Chromium's waits endless.
         spec.env.insert("FAKETIME_FORCE_MONOTONIC_FIX".to_owned(), "0".to_owned());
     }
     spec.mounts.push(Mount::read_only(library()?, CLOCK_LIBRARY));

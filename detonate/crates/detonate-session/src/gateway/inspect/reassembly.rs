@@ -15,7 +15,7 @@ use detonate_evidence::leak::{Finder, Found, Hit};
 const MIN_MATCHED_CHARS: usize = 20;
 /// The longest part that is taken for a piece, and the most of a field's history that is kept.
 const HISTORY_BYTES: usize = 2 << 10;
-/// How much of a history before a value must have been there before, with it, for the join to be nothing new.
+/// A history is not searched again if its newest value, with this many bytes in front of it, is also earlier in it.
 const CONTEXT_BYTES: usize = 8;
 /// How many fields of a part are followed.
 const MAX_FIELDS_PER_PART: usize = 32;
